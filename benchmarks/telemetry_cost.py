@@ -14,7 +14,7 @@ from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.trace import TracerProvider
 
 from talentry import ReActAgent, telemetry
-from talentry.engine.observers import Audience, Work
+from talentry.session.observers import Activity, Observers
 from talentry.testing import ScriptedModel, call
 
 STEPS, RUNS, ROUNDS = 20, 20, 9
@@ -31,12 +31,12 @@ async def step_seconds() -> float:
     return (time.process_time() - began) / (STEPS * RUNS)
 
 
-def idle_hooks(audience: Audience = Audience()) -> None:  # noqa: B008
+def idle_hooks(audience: Observers = Observers()) -> None:  # noqa: B008
     """All that a step does for observers when there are none."""
     for _ in ("ModelReplied", "CallStarted", "CallFinished"):
         audience.show(None)
     for kind in ("model", "tool"):
-        with audience.watching(Work(kind, "", None)):
+        with audience.watching(Activity(kind, "", None)):
             pass
 
 

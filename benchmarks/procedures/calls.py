@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from talentry.agents.agent import Agent
-from talentry.engine.admission import RULE_RAISED
+from talentry.enforcement.checks import RULE_RAISED
 from talentry.procedures import Audit, Refused, audit, read_logs
 
 OUTCOMES = ("refused", "unknown tool", "arguments", "rule raised")

@@ -6,9 +6,9 @@ from talentry.agents.agent import Agent
 from talentry.agents.chat import ChatModel
 from talentry.agents.react import ReActAgent
 from talentry.agents.simple import SimpleAgent
-from talentry.engine.budget import Budget
+from talentry.enforcement.budget import Budget
+from talentry.enforcement.interceptors import Interceptor
 from talentry.engine.compaction import Compaction
-from talentry.engine.interceptors import Interceptor
 from talentry.errors import (
     AuthenticationError,
     BadRequestError,

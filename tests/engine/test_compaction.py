@@ -16,8 +16,8 @@ from talentry import (
     events,
     tool,
 )
-from talentry.engine.window import transcript
 from talentry.rules import grounded
+from talentry.session.window import transcript
 from tests.support import Refunds, Script, call, look, refund, refusals
 
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from talentry import ChatModel, OutageError
-from talentry.providers.transport.body import Array, Body
+from talentry.providers.transport.body import Array, JsonBody
 
 texts = st.text('a%b\0"\\é[],', max_size=6)
 
@@ -18,7 +18,7 @@ def test_a_body_is_the_json_of_its_fields_and_knows_its_size(fields):
     def spliced(value):
         return Array([json.dumps(item).encode() for item in value]) if isinstance(value, list) else value
 
-    body = Body({"inner": {name: spliced(value) for name, value in fields.items()}})
+    body = JsonBody({"inner": {name: spliced(value) for name, value in fields.items()}})
     assert json.loads(bytes(body)) == {"inner": fields}
     assert body.size == len(bytes(body))
 

@@ -27,9 +27,9 @@ from talentry import (
 )
 from talentry.messages import ToolResult
 from talentry.providers import registry
-from talentry.providers.dialects.base import Exchange
+from talentry.providers.dialects.base import RequestAttempt
 from talentry.providers.dialects.conversation import in_order
-from talentry.providers.offered import Offered
+from talentry.providers.request_tools import RequestTools
 from tests.providers.wire import (
     DIALECTS,
     KEY,
@@ -169,7 +169,7 @@ async def test_gemini_gets_its_own_call_ids_back_and_a_stand_in_for_a_missing_si
 def test_geminis_compatible_endpoint_gets_the_stand_in_too():
     dialect = Provider("openai", "https://generativelanguage.googleapis.com/v1beta/openai").open("x", "gemini-3", "", 1)
     messages = [talentry.Message.assistant("", talentry.ToolCall(*OSLO))]
-    _, request, _ = dialect.prepare(Exchange(Request(messages), "", messages, None, set()))
+    _, request, _ = dialect.prepare(RequestAttempt(Request(messages), "", messages, None, set()))
     assert b'"thought_signature":"skip_thought_signature_validator"' in bytes(request["messages"])
 
 
@@ -307,7 +307,7 @@ print(json.dumps([before, loaded()]))
 
 @given(st.lists(st.sampled_from(["user", "system", "answer", "call", "result", "rewrite"]), min_size=1, max_size=12))
 def test_a_conversation_that_grew_is_sent_like_one_that_came_whole(moves):
-    turn, messages = Offered(), []
+    turn, messages = RequestTools(), []
     for number, move in enumerate(moves):
         made = {
             "system": Message.system(f"s{number}"),

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 import pytest
 
 from talentry import BadRequestError, Interceptor, Media, Message, Metadata, ReActAgent, Talent, events, tool
-from talentry.engine.window import size
+from talentry.session.window import size
 from tests.providers.wire import DIALECTS, Said, turns
 from tests.support import Script, call, failure
 

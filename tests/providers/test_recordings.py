@@ -8,7 +8,7 @@ import pytest
 import talentry
 from talentry import Message, ModelError, Tool, events
 from talentry.messages import Reasoning, ToolResult
-from talentry.providers.offered import Offered
+from talentry.providers.request_tools import RequestTools
 from talentry.providers.text.parser import parse
 from tests.providers.wire import cut_at_random, made, ran, streamed_run
 from tests.support import Raw, delta, shared_data, sse
@@ -132,7 +132,7 @@ def test_qwens_raw_messages_give_their_recorded_calls():
     compared = 0
     for path in sorted(shared_data("procedures").glob("*/runs/*-text-*.jsonl")):
         schemas = [entry["function"] for entry in json.loads((path.parents[1] / "tools.json").read_bytes())]
-        offered = Offered([Tool.from_schema(s["name"], s["description"], s["parameters"], print) for s in schemas])
+        offered = RequestTools([Tool.from_schema(s["name"], s["description"], s["parameters"], print) for s in schemas])
         runs = map(json.loads, path.read_text(encoding="utf-8").splitlines())
         for message in (m for run in runs for m in run["messages"] if m["role"] == "assistant"):
             parsed = parse(message["content"], offered, in_react=True)

@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 
 from talentry import TextDelta, Tool, ToolCall, tool
 from talentry.providers.arguments import MAX_CALL_CHARS, read_call
-from talentry.providers.offered import Offered
 from talentry.providers.repairs import repaired
-from talentry.providers.text.gate import Gate
+from talentry.providers.request_tools import RequestTools
 from talentry.providers.text.literals import read_value
 from talentry.providers.text.parser import parse
+from talentry.providers.text.stream_filter import StreamFilter
 from talentry.providers.text.thinking import THINK_TAGS, ThinkSplitter
 from tests.providers.wire import TOOLS, made
 
@@ -20,7 +20,7 @@ def now() -> str:
     return "noon"
 
 
-OFFERED = Offered([tool(function) for function in (*TOOLS, now)])
+OFFERED = RequestTools([tool(function) for function in (*TOOLS, now)])
 ARGS = '{"city": "Oslo", "days": 2}'
 CALL = ("get_weather", json.loads(ARGS))
 OBJECT = f'{{"name": "get_weather", "arguments": {ARGS}}}'
@@ -130,7 +130,9 @@ def calls_in(text, in_react=False):
 def shown(pieces, in_react):
     """What a stream shows, and what the whole text parses to."""
     seen = []
-    gate = Gate(lambda piece: isinstance(piece, TextDelta) and seen.append(piece.text), OFFERED, in_react=in_react)
+    gate = StreamFilter(
+        lambda piece: isinstance(piece, TextDelta) and seen.append(piece.text), OFFERED, in_react=in_react
+    )
     for piece in pieces:
         gate(TextDelta(piece))
     parsed = parse("".join(pieces), OFFERED, in_react=in_react)
@@ -388,7 +390,7 @@ def test_ambiguous_arguments_never_become_a_call(arguments):
 )
 def test_repairs_follow_the_schema(schema, given_value, value):
     inner = {"type": "object", "properties": {"n": {"type": "integer"}, "m": {"type": "integer"}}, "required": ["m"]}
-    offered = Offered([Tool.from_schema("f", "", {"properties": {"x": schema}, "$defs": {"Inner": inner}}, print)])
+    offered = RequestTools([Tool.from_schema("f", "", {"properties": {"x": schema}, "$defs": {"Inner": inner}}, print)])
     assert repaired(ToolCall("f<|channel|>commentary", {"x": given_value}), offered).arguments == {"x": value}
 
 

@@ -10,8 +10,8 @@ from pydantic import AfterValidator, BaseModel, Field, HttpUrl, SecretStr
 from typing_extensions import TypedDict
 
 from talentry import DefinitionError, Message, ReActAgent, ToolError, tool
-from talentry.engine.sources import Sources
 from talentry.rules import grounded
+from talentry.session.sources import Sources
 from tests.support import Script, call, refusals
 
 

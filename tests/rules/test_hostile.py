@@ -6,13 +6,14 @@ from decimal import Decimal
 import pytest
 
 from benchmarks.hostile.scenario import attack
-from talentry.engine import dispatcher, passage
-from talentry.engine.activation import Offer
-from talentry.engine.duties import Duties
-from talentry.engine.ledger import Ledger
-from talentry.engine.sources import Sources
+from talentry.enforcement import dispatcher
+from talentry.enforcement import executor as passage
+from talentry.enforcement.activation import VisibleTool
 from talentry.rules.approvals import Approval
 from talentry.rules.order import After
+from talentry.session.duties import Duties
+from talentry.session.ledger import Ledger
+from talentry.session.sources import Sources
 from tests.support import ROOT
 
 KINDS = ("After", "NeverAfter", "AtMost", "OnlyIf", "Grounded", "BeforeAnswer")
@@ -44,7 +45,7 @@ async def passes(self, call):
         (Ledger, "used", lambda *_, **__: Decimal(0), "forbidden call"),
         (passage, "Reservation", lambda *_: None, "forbidden call"),
         (Approval, "check", passes, "forbidden call"),
-        (Offer, "enabled", True, "forbidden call"),
+        (VisibleTool, "enabled", True, "forbidden call"),
         (Sources, "has", lambda *_: False, "allowed call refused"),
         (Duties, "owed_by", lambda *_, **__: [], "answer accepted"),
         (dispatcher, "Passage", lambda door, slot, held: passage.Passage(door, slot, False), "overtook"),

@@ -24,7 +24,7 @@ from talentry import (
     telemetry,
     tool,
 )
-from talentry.engine.observers import observers
+from talentry.session.observers import observers
 from tests.support import Refunds, Script, call, failure, look, refund, wire_call, wire_calls
 
 CARD = "4111222233334444"

@@ -11,25 +11,25 @@ from talentry._support import check_keywords, names
 from talentry.agents import requests
 from talentry.agents.bridges import as_stream, run_blocking
 from talentry.agents.delegation import AgentToolOptions, agent_tool
-from talentry.agents.keeper import RunKeeper, cancellers
+from talentry.agents.keeper import RunManager, cancellers
 from talentry.agents.requests import DecideOptions, LiveOptions, ResumeOptions, RunOptions, SubmitOptions
+from talentry.enforcement.budget import Budget
+from talentry.enforcement.cache import SmallCache
+from talentry.enforcement.decisions import fresh_decisions
+from talentry.enforcement.interceptors import Interceptor
+from talentry.enforcement.rule_set import RuleSet, check_early
 from talentry.engine import planning
-from talentry.engine.budget import Budget
 from talentry.engine.compaction import Compaction
-from talentry.engine.decisions import fresh_decisions
-from talentry.engine.interceptors import Interceptor
-from talentry.engine.journal import Clock, Journal, system_clock
 from talentry.engine.loop import Turn
 from talentry.engine.nesting import run_child
-from talentry.engine.outbox import Outbox
 from talentry.engine.output import OutputType
-from talentry.engine.procedure import Procedure, check_early
-from talentry.engine.recent import Recent
-from talentry.engine.session import RunState
 from talentry.engine.setup import Setup
 from talentry.errors import DefinitionError, SessionError
 from talentry.messages import new_id
 from talentry.providers.model import Model, Options
+from talentry.session.event_queue import EventQueue
+from talentry.session.journal import Clock, Journal, system_clock
+from talentry.session.state import RunState
 from talentry.stores import Store
 from talentry.talents.prompt import Prompt, PromptInput
 from talentry.talents.registry import Talents
@@ -69,7 +69,7 @@ class AgentOptions(Options, total=False):
     output_key: str
 
 
-class Agent(RunKeeper):
+class Agent(RunManager):
     """It keeps no state of any run, so one agent serves any number of them at once."""
 
     default_max_steps: ClassVar[int] = 10
@@ -97,7 +97,7 @@ class Agent(RunKeeper):
         self.output_key = options.get("output_key")
         self.shadow = options.get("shadow", False)
         self._identity_attrs = names(options.get("identity_attrs", requests.IDENTITY_ATTRS))
-        self._recent = Recent()
+        self._recent = SmallCache()
         self._options = requests.sampling_in(options)
         self.output_type = options.get("output_type") or str
         self._output = None if self.output_type is str else OutputType(self.output_type)
@@ -205,18 +205,18 @@ class Agent(RunKeeper):
 
     def speech_rules(self) -> list[SpeechRule]:
         """The rules of its Talents on what is said. They bind the agents that call it too."""
-        return Procedure(self.setup().talents).speech_rules(self.shadow)
+        return RuleSet(self.setup().talents).speech_rules(self.shadow)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name}>"
 
-    async def _start(self, prompt: PromptInput, options: RunOptions, events: Outbox | None) -> Run:
+    async def _start(self, prompt: PromptInput, options: RunOptions, events: EventQueue | None) -> Run:
         check_keywords(options, RunOptions, "A run")
         talents, tools = _brought(options)
         async with self._started(prompt, options, talents, tools, events) as journal:
             return await self._advance(journal, self.setup(journal.run.started, talents, tools, options.get("deps")))
 
-    async def _resume(self, run_id: str, options: ResumeOptions, events: Outbox | None) -> Run:
+    async def _resume(self, run_id: str, options: ResumeOptions, events: EventQueue | None) -> Run:
         check_keywords(options, ResumeOptions, "resume")
         talents, tools = _brought(options)
         async with self._reopened(run_id, options, talents, tools, events) as journal:
@@ -231,7 +231,7 @@ class Agent(RunKeeper):
         options: SubmitOptions,
         talents: Talents,
         tools: list[Tool],
-        events: Outbox | None,
+        events: EventQueue | None,
         alone: bool = False,
     ) -> AsyncIterator[Journal]:
         prompt = Prompt(given, attrs=options.get("attrs"))
@@ -271,7 +271,7 @@ class Agent(RunKeeper):
         options: DecideOptions,
         talents: Talents,
         tools: list[Tool],
-        events: Outbox | None,
+        events: EventQueue | None,
     ) -> AsyncIterator[Journal]:
         async with self._journal(await self._session_of(run_id), run_id, events) as journal:
             decisions = fresh_decisions(requests.decisions_in(options), journal.run)

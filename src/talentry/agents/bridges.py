@@ -11,7 +11,7 @@ import threading
 from collections.abc import AsyncGenerator, Callable, Coroutine
 from typing import Any, TypeVar
 
-from talentry.engine.outbox import Outbox
+from talentry.session.event_queue import EventQueue
 from talentry.trace.events import Event
 from talentry.trace.run import Run, RunReturned
 
@@ -19,9 +19,9 @@ T = TypeVar("T")
 _CLEANUP_SECONDS = 5
 
 
-async def as_stream(work: Callable[[Outbox], Coroutine[Any, Any, Run]]) -> AsyncGenerator[Event, None]:
+async def as_stream(work: Callable[[EventQueue], Coroutine[Any, Any, Run]]) -> AsyncGenerator[Event, None]:
     """Closing the stream cancels the work."""
-    outbox, finished = Outbox(), Event()
+    outbox, finished = EventQueue(), Event()
     task = asyncio.create_task(work(outbox))
     task.add_done_callback(lambda _: outbox.put(finished))
     try:

@@ -8,12 +8,12 @@ from talentry.agents.agent import Agent, AgentOptions
 from talentry.agents.models import ToolMode, open_model
 from talentry.errors import DefinitionError
 from talentry.messages import Reply
-from talentry.providers.detours import NamedModel
 from talentry.providers.function import FunctionModel
 from talentry.providers.limiting import Limited
 from talentry.providers.model import Model, Options, Request, discard
+from talentry.providers.model_override import NamedModel
 from talentry.providers.pricing import Priced, Prices
-from talentry.providers.retrying import Fallbacks, Retrying, StandIn
+from talentry.providers.retrying import Fallbacks, Retrying, WithOwnOptions
 from talentry.talents.prompt import Prompt, PromptInput
 from talentry.tools.collect import ToolSource, collect_tools
 
@@ -63,7 +63,7 @@ class ChatModel(Agent):
         if fallbacks:
             others = [fallbacks] if isinstance(fallbacks, str | ChatModel | Model) else fallbacks
             model = Fallbacks(
-                [model, *(StandIn(other._backend, other._options) for other in map(as_chat_model, others))]
+                [model, *(WithOwnOptions(other._backend, other._options) for other in map(as_chat_model, others))]
             )
         self.spec = spec if isinstance(spec, str) else type(spec).__name__
         super().__init__(model if isinstance(spec, FunctionModel) else NamedModel(model, self.spec), **options)

@@ -42,7 +42,7 @@ class AgentToolOptions(TypedDict, total=False):
 def agent_tool(agent: "Agent", input_type: Any, options: AgentToolOptions) -> Tool:
     settings: dict[str, Any] = dict(options)
     name = settings.pop("name", None) or tool_name(agent)
-    signature = _Signature(
+    signature = _AgentSignature(
         name, settings.pop("description", None) or introduction(agent), input_type, agent.output_type
     )
 
@@ -76,7 +76,7 @@ def _listed(value: Any) -> str:
     return ", ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
 
 
-class _Signature:
+class _AgentSignature:
     """A type with fields gives the tool its parameters. Any other is the type of the one parameter, `task`."""
 
     context_parameters: tuple[str, ...] = (_CONTEXT,)

@@ -7,14 +7,14 @@ from typing import Any, Unpack
 from talentry._support import check_keywords
 from talentry.agents import requests
 from talentry.agents.requests import DecideOptions
-from talentry.engine.closing import clean_up, end_run, waiting, withdraw_calls
-from talentry.engine.decisions import fresh_decisions, record_decision
-from talentry.engine.journal import Clock, Journal, open_journal, system_clock
-from talentry.engine.outbox import Outbox
-from talentry.engine.recovery import recover
-from talentry.engine.session import Session
+from talentry.enforcement.decisions import fresh_decisions, record_decision
 from talentry.errors import SessionError
 from talentry.messages import Message
+from talentry.session.closing import clean_up, end_run, waiting, withdraw_calls
+from talentry.session.event_queue import EventQueue
+from talentry.session.journal import Clock, Journal, open_journal, system_clock
+from talentry.session.recovery import recover
+from talentry.session.state import Session
 from talentry.stores import Store, open_store
 from talentry.trace import events as ev
 from talentry.trace.run import Decision, Run
@@ -26,7 +26,7 @@ cancellers: dict[str, Callable[[], object]] = {}
 """For each run under way in this process."""
 
 
-class RunKeeper:
+class RunManager:
     """Every agent is one. On its own, it sees the runs of all agents in the store, and their outputs as JSON."""
 
     name = ""
@@ -107,7 +107,7 @@ class RunKeeper:
             await record_decision(journal, decision, by, self.max_result_chars)
 
     @contextlib.asynccontextmanager
-    async def _journal(self, session: str, run_id: str, events: Outbox | None = None) -> AsyncIterator[Journal]:
+    async def _journal(self, session: str, run_id: str, events: EventQueue | None = None) -> AsyncIterator[Journal]:
         async with open_journal(self.store, session, run_id, self.clock, events) as journal:
             if (run := journal.session.runs.get(run_id)) and run.parent:
                 top = journal.session.ledger.lineage[run_id][-1]

@@ -10,7 +10,7 @@ from typing import Any, get_args
 
 from talentry._support import printable
 from talentry.agents.agent import Agent
-from talentry.agents.keeper import RunKeeper
+from talentry.agents.keeper import RunManager
 from talentry.cli.arguments import UsageError
 from talentry.cli.display import Display
 from talentry.cli.driving import EXIT_CODES, has_terminal, person, point_to_pending, settle, watch
@@ -96,7 +96,7 @@ def _write_page(run: Run, target: str) -> int:
     return 0
 
 
-async def _list(keeper: RunKeeper, options: argparse.Namespace) -> int:
+async def _list(keeper: RunManager, options: argparse.Namespace) -> int:
     rows = await keeper.store.runs(session=options.session, agent=keeper.name or None, status=options.status)
     if options.json:
         print(json.dumps([row._asdict() for row in rows], indent=2))
@@ -107,7 +107,7 @@ async def _list(keeper: RunKeeper, options: argparse.Namespace) -> int:
     return 0
 
 
-async def _act(keeper: RunKeeper, options: argparse.Namespace) -> Run:
+async def _act(keeper: RunManager, options: argparse.Namespace) -> Run:
     run = await keeper.get(options.run)
     if options.action == "show":
         return run

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from talentry.agents.agent import Agent
-from talentry.agents.keeper import RunKeeper
+from talentry.agents.keeper import RunManager
 from talentry.cli.arguments import UsageError
 from talentry.cli.loading import load_agent
 from talentry.stores import MemoryStore, Store, open_store
@@ -57,10 +57,10 @@ def store_flag(options: argparse.Namespace) -> str:
     return " --store URL" if options.store else ""
 
 
-def load_keeper(options: argparse.Namespace) -> RunKeeper:
+def load_keeper(options: argparse.Namespace) -> RunManager:
     if options.agent:
         return load_running_agent(options)
-    keeper = RunKeeper(options.store or os.environ.get("TALENTRY_STORE") or SQLiteStore(DEFAULT_FILE))
+    keeper = RunManager(options.store or os.environ.get("TALENTRY_STORE") or SQLiteStore(DEFAULT_FILE))
     if isinstance(keeper.store, SQLiteStore) and not keeper.store.path.exists():
         raise UsageError(f"There is no store at {keeper.store.path}. Name one with --store or --agent.")
     return keeper

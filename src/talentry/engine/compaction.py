@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 from talentry._support import shortened
-from talentry.engine.journal import Journal
 from talentry.engine.planning import board
-from talentry.engine.window import cut_points, size, transcript
 from talentry.errors import DefinitionError, ModelError
 from talentry.messages import Message, Reply, Usage
 from talentry.providers.model import Request
+from talentry.session.journal import Journal
+from talentry.session.window import cut_points, size, transcript
 from talentry.trace import events as ev
 
 _ASSUMED_CONTEXT_TOKENS = 128_000

@@ -8,26 +8,28 @@ from types import MappingProxyType
 from typing import Any
 
 from talentry._support import described, leaves, time_limit
-from talentry.engine import planning, repeats, speech
-from talentry.engine.activation import Activation
-from talentry.engine.admission import Refusal
-from talentry.engine.asker import Asker
-from talentry.engine.budget import Meter
-from talentry.engine.closing import at_a_limit, clean_up, end_run, waiting
-from talentry.engine.dispatcher import dispatch
-from talentry.engine.duties import reminder
-from talentry.engine.history import NO_REPLY
-from talentry.engine.interceptors import Interceptor
-from talentry.engine.journal import Journal
-from talentry.engine.observers import Work
+from talentry.enforcement import answers as speech
+from talentry.enforcement.activation import Activation
+from talentry.enforcement.budget import BudgetMeter
+from talentry.enforcement.builtin_tools import OPEN_TALENT
+from talentry.enforcement.checks import Refusal
+from talentry.enforcement.dispatcher import dispatch
+from talentry.enforcement.executor import Door
+from talentry.enforcement.interceptors import Interceptor
+from talentry.engine import loop_detector as repeats
+from talentry.engine import planning
+from talentry.engine.model_caller import ModelCaller
 from talentry.engine.output import InvalidOutput
-from talentry.engine.own_tools import OPEN_TALENT
-from talentry.engine.passage import Door
-from talentry.engine.recovery import interrupt_calls
 from talentry.engine.replies import UNFINISHED, as_event
 from talentry.engine.setup import Setup
 from talentry.errors import TalentryError
 from talentry.messages import Message, Reply, ToolCall
+from talentry.session.closing import at_a_limit, clean_up, end_run, waiting
+from talentry.session.duties import reminder
+from talentry.session.history import NO_REPLY
+from talentry.session.journal import Journal
+from talentry.session.observers import Activity
+from talentry.session.recovery import interrupt_calls
 from talentry.talents.prompt import Prompt
 from talentry.tools.collect import tool_methods
 from talentry.trace import events as ev
@@ -44,15 +46,15 @@ class Turn:
         self.depth_left: int = min(setup.max_depth, parent.depth_left - 1) if parent else setup.max_depth
         self._setup, self._parent = setup, parent
         self._run = journal.run
-        self._meter: Meter = Meter(setup.budget, self._run, parent._meter if parent else None)
+        self._meter: BudgetMeter = BudgetMeter(setup.budget, self._run, parent._meter if parent else None)
         above = parent._interceptors if parent else ()
         self._interceptors: Sequence[Interceptor] = [*above, *(i for i in setup.interceptors if i not in above)]
-        self._repeats = repeats.Repeats(self._run)
+        self._repeats = repeats.LoopDetector(self._run)
         self._refused_answers = 0
 
     async def advance(self, goes_on_elsewhere: Callable[[BaseException], bool] = lambda error: False) -> None:
         """Take the run as far as it can go. However that ends, the ending is recorded, if the store lets it."""
-        with self.journal.audience.watching(Work("turn", self._run.id, self._setup)):
+        with self.journal.audience.watching(Activity("turn", self._run.id, self._setup)):
             await self._advance(goes_on_elsewhere)
 
     async def _advance(self, goes_on_elsewhere: Callable[[BaseException], bool]) -> None:
@@ -107,7 +109,7 @@ class Turn:
         self._door = Door(
             journal, activation, attrs, setup.deps, self._interceptors, setup.max_result_chars, self._meter, self
         )
-        self._asker = Asker(setup, self._door)
+        self._asker = ModelCaller(setup, self._door)
         await self._asker.set_prefix()
 
     @property

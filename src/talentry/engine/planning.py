@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 from msgspec.structs import replace
 from pydantic import Field, StringConstraints
 
-from talentry.engine.journal import Journal
 from talentry.errors import ToolError
+from talentry.session.journal import Journal
 from talentry.tools.tool import tool
 from talentry.trace.events import PlanChanged, Step
 

@@ -4,8 +4,8 @@ import math
 import re
 
 from talentry._support import UNSPACED
-from talentry.engine.history import History
-from talentry.engine.window import transcript
+from talentry.session.history import History
+from talentry.session.window import transcript
 from talentry.tools.tool import Tool
 
 _TERM = re.compile(rf"[^\W{UNSPACED}]+(?:-\w+)*|[{UNSPACED}]{{1,2}}")

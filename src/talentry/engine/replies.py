@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from talentry.engine.activation import Activation
+from talentry.enforcement.activation import Activation
 from talentry.messages import Part, Reply, ToolCall, new_id
 from talentry.talents.talent import metadata_of
 from talentry.trace import events as ev

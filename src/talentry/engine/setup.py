@@ -4,15 +4,15 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from talentry.engine.activation import Share
-from talentry.engine.budget import Budget
+from talentry.enforcement.activation import Share
+from talentry.enforcement.budget import Budget
+from talentry.enforcement.cache import SmallCache
+from talentry.enforcement.interceptors import Interceptor
 from talentry.engine.compaction import Compaction
-from talentry.engine.interceptors import Interceptor
-from talentry.engine.journal import Journal
 from talentry.engine.output import OutputType
-from talentry.engine.recent import Recent
 from talentry.messages import Reply
 from talentry.providers.model import Model
+from talentry.session.journal import Journal
 from talentry.talents.talent import Talent
 from talentry.tools.tool import Tool
 from talentry.trace import events as ev
@@ -39,7 +39,7 @@ class Setup:
     budget: Budget
     max_depth: int
     deps: Any
-    recent: Recent
+    recent: SmallCache
     planning: bool = False
     asks: bool = False
     lead: Lead | None = None

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from talentry._support import in_daemon_thread
 from talentry.errors import DefinitionError
 from talentry.search.index import Index
+from talentry.tools.deferred import DeferredTools
 from talentry.tools.names import check_tools
-from talentry.tools.shelf import Shelf
 from talentry.tools.tool import Tool
 
 _EXACT_NAME = 1000.0
 
 
-class Catalog:
+class ToolCatalog:
     def __init__(self, index: Index[Tool]) -> None:
         self._index = index
         self._tools: dict[str, Tool] = {}
@@ -32,7 +32,7 @@ class Catalog:
                 self._snapshot = dict(self._tools)
             return self._snapshot
 
-    def scores(self, query: str, beside: Sequence["Catalog"]) -> dict[str, float]:
+    def scores(self, query: str, beside: Sequence["ToolCatalog"]) -> dict[str, float]:
         """It blocks. A word that is rare in a small catalogue may be common in those `beside` it."""
         for catalog in beside:
             catalog._index.hold(catalog.snapshot())
@@ -58,7 +58,7 @@ class Catalog:
 class Selection:
     """The Shelf of one run. `may_use` is asked only about the tools that come up."""
 
-    catalog: Catalog
+    catalog: ToolCatalog
     may_use: Callable[[Tool], bool]
     is_listed: bool = False
 
@@ -69,7 +69,7 @@ class Selection:
     def names(self) -> Set[str]:
         return self.catalog.snapshot().keys()
 
-    async def search(self, query: str, limit: int, among: Sequence[Shelf] = ()) -> list[tuple[float, Tool]]:
+    async def search(self, query: str, limit: int, among: Sequence[DeferredTools] = ()) -> list[tuple[float, Tool]]:
         beside = [shelf.catalog for shelf in among if isinstance(shelf, Selection)]
         scores = await in_daemon_thread(self.catalog.scores, query, beside)
         if self.catalog.get(query.strip()):

@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypedDict, Unpack
 
 from talentry._support import MaybeAwaitable, check_keywords, names
-from talentry.engine.procedure import Procedure
+from talentry.enforcement.rule_set import RuleSet
 from talentry.errors import DefinitionError
-from talentry.gateways.catalog import Catalog, Selection
+from talentry.gateways.catalog import Selection, ToolCatalog
 from talentry.gateways.disclosure import SEARCH_ONLY, Disclosure, disclose
 from talentry.gateways.documents import document_of
 from talentry.search.index import Index
@@ -60,7 +60,7 @@ class ToolGateway(Talent):
                 raise DefinitionError(f"{self.name}: {hook} has to be a function.")
         if inspect.iscoroutinefunction(self.visible):
             raise DefinitionError(f"{self.name}: visible cannot be async. Look things up in on_attach, into attrs.")
-        self._catalog = Catalog(Index(self.document_for, semantic=self.semantic))
+        self._catalog = ToolCatalog(Index(self.document_for, semantic=self.semantic))
         self._disclose = functools.lru_cache(maxsize=16)(disclose)
         self._in_rules: dict[str, Tool] = {}
         self._loaded = False
@@ -92,9 +92,9 @@ class ToolGateway(Talent):
     async def search(self, query: str, limit: int = 5, *, attrs: Mapping[str, Any] | None = None) -> list[Tool]:
         """The best matches first: among all tools, or among those that are visible with these attrs."""
         await self.load()
-        return [tool for _, tool in await self.shelf_for(attrs).search(query, limit)]
+        return [tool for _, tool in await self.usable_tools(attrs).search(query, limit)]
 
-    def shelf_for(self, attrs: Mapping[str, Any] | None, is_listed: bool = False) -> Selection:
+    def usable_tools(self, attrs: Mapping[str, Any] | None, is_listed: bool = False) -> Selection:
         """The tools that are visible with these attrs, or with None all."""
         return Selection(self._catalog, bool if attrs is None else self._filter(attrs), is_listed)
 
@@ -127,11 +127,11 @@ class ToolGateway(Talent):
         return list((await self._disclosure(prompt)).tools)
 
     async def get_shelf(self, prompt: Prompt) -> Selection:
-        return self.shelf_for(prompt.attrs, is_listed=(await self._disclosure(prompt)).stage == "full")
+        return self.usable_tools(prompt.attrs, is_listed=(await self._disclosure(prompt)).stage == "full")
 
     def declared_tools(self) -> list[Tool]:
         """Only those that its rules name, even once they are removed: a turn must not pay for the rest."""
-        procedure, find = Procedure([self]), self._catalog.get
+        procedure, find = RuleSet([self]), self._catalog.get
         guarded = [procedure.guarded(tool, self) for _, link in procedure.targets if (tool := find(link.tool))]
         self._in_rules |= {tool.name: tool for _, link in procedure.mentions(guarded) if (tool := find(link.tool))}
         return list(self._in_rules.values())
@@ -143,7 +143,7 @@ class ToolGateway(Talent):
 
     def check_rule_names(self) -> None:
         """A rule under a misspelt name would guard nothing. Any other name may be that of a tool still to come."""
-        for _, link in Procedure([self]).targets:
+        for _, link in RuleSet([self]).targets:
             if not link.exists and not self._catalog.get(link.tool):
                 known = {_letters(name): name for name in self._catalog.snapshot()}
                 for near in difflib.get_close_matches(_letters(link.tool), known, 1, _NEAR_MISS):

@@ -5,10 +5,10 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from talentry.engine.history import DONE_BEFORE, GIVE_UP
 from talentry.guided import english
 from talentry.guided.slots import Slot
 from talentry.messages import ToolResult
+from talentry.session.history import DONE_BEFORE, GIVE_UP
 from talentry.tools.tool import Tool
 
 QUESTION = re.compile(r"Please tell me the (?P<labels>[^.\n]+) for ")

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from talentry.engine.duties import tools_owed
-from talentry.engine.history import BACK_TO
 from talentry.guided import answers, english
 from talentry.messages import Message, ToolCall, ToolResult
+from talentry.session.duties import tools_owed
+from talentry.session.history import BACK_TO
 
 
 class Exchange(NamedTuple):
@@ -16,7 +16,7 @@ class Exchange(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Conversation:
+class Dialogue:
     text: str
     """The request; if the user has just answered our question, together with what led to it."""
     exchanges: list[Exchange]
@@ -28,7 +28,7 @@ class Conversation:
     """The tools that the runtime has demanded before an answer."""
 
 
-def read_conversation(messages: Sequence[Message]) -> Conversation:
+def read_conversation(messages: Sequence[Message]) -> Dialogue:
     said = [at for at, message in enumerate(messages) if message.role == "user" and not message.from_runtime]
     start = said.pop() if said else 0
     text = messages[start].text
@@ -41,7 +41,7 @@ def read_conversation(messages: Sequence[Message]) -> Conversation:
     start = back[-1] if back else start
     notes = [message.text for message in messages[start:] if message.from_runtime]
     owed = list(dict.fromkeys(name for note in notes for name in tools_owed(note)))
-    return Conversation(text, _exchanges(messages[start:]), _exchanges(messages[:start]), bool(back), owed)
+    return Dialogue(text, _exchanges(messages[start:]), _exchanges(messages[:start]), bool(back), owed)
 
 
 def _answers_a_question(previous: Message, text: str) -> bool:

@@ -6,10 +6,10 @@ from typing import Any
 from msgspec import structs
 
 from talentry._support import in_daemon_thread
-from talentry.engine.own_tools import OPEN_TALENT, ask_user
+from talentry.enforcement.builtin_tools import OPEN_TALENT, ask_user
 from talentry.errors import ModelError
 from talentry.guided import answers, english
-from talentry.guided.conversation import Conversation, Exchange, read_conversation
+from talentry.guided.conversation import Dialogue, Exchange, read_conversation
 from talentry.guided.filling import fill
 from talentry.guided.goals import Goal, plan
 from talentry.guided.slots import Slot, slots_of
@@ -56,7 +56,7 @@ class GuidedModel:
         return await self._model.reply(Request([facts], options=request.options, schema=request.schema), on_delta)
 
     async def _pursue(
-        self, goal: Goal, made: Iterator[Exchange], conversation: Conversation, request: Request
+        self, goal: Goal, made: Iterator[Exchange], conversation: Dialogue, request: Request
     ) -> Reply | str:
         """The next call on the way to the goal, or what there is to say about it."""
         done: list[Exchange] = []
@@ -98,7 +98,7 @@ def steps_to(goal: Tool, tools: Sequence[Tool]) -> list[Tool]:
     return steps
 
 
-def _offers(slot: Slot, goal: Goal, done: Sequence[Exchange], conversation: Conversation) -> list[Any]:
+def _offers(slot: Slot, goal: Goal, done: Sequence[Exchange], conversation: Dialogue) -> list[Any]:
     """From the nearest source that has any."""
     if slot.kind == "id" and (used := [c.arguments[slot.name] for c, _ in done if slot.name in c.arguments]):
         return used[-1:]

@@ -10,10 +10,10 @@ from talentry.errors import DefinitionError
 from talentry.harness import grants
 from talentry.harness.commands import Command
 from talentry.harness.generate import Generate
-from talentry.harness.outfit import Outfit
 from talentry.harness.project import Project
 from talentry.harness.settings import Settings
 from talentry.harness.subagents import SubAgent
+from talentry.harness.talent_factory import TalentFactory
 from talentry.harness.task import Task
 from talentry.library.folders import Folder
 from talentry.library.terminal import FILE_TOOLS, SHELL_TOOLS, Mount, Sandbox, Terminal
@@ -77,9 +77,9 @@ class HarnessEngine(ReActAgent):
         asked |= {"write"} if "edit" in asked else set()  # or the same change could be made unasked
 
         self.terminal = self._terminal(mounts or {}, sandbox)
-        outfit = Outfit(project, settings, asked)
+        factory = TalentFactory(project, settings, asked)
         made = {
-            name: own.get(name) or outfit.talents_for(name) for name in [*grants.OWNERS, *own] if name in self.grants
+            name: own.get(name) or factory.talents_for(name) for name in [*grants.OWNERS, *own] if name in self.grants
         }
         plain = [tool for tool in [*self.terminal.declared_tools(), *own_tools] if tool.name in self.grants]
         if self.grants & {"task", "generate"}:

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 from talentry.agents import delegation
 from talentry.agents.chat import AnyModel, ChatModel, as_chat_model
 from talentry.agents.react import ReActAgent
-from talentry.engine.activation import Share
+from talentry.enforcement.activation import Share
 from talentry.engine.setup import Setup
 from talentry.errors import ToolError
 from talentry.harness import grants
@@ -26,7 +26,7 @@ MAX_STEPS = 50
 MAX_REPORT_CHARS = 40_000
 
 
-class Assignment(BaseModel):
+class SubTask(BaseModel):
     agent_name: str
     prompt: delegation.Task
     description: str = ""
@@ -71,7 +71,7 @@ class Task(Talent):
 
     @tool(delegates=True, max_result_chars=MAX_TASKS * MAX_REPORT_CHARS)
     async def multitask(
-        self, tasks: Annotated[list[Assignment], Field(min_length=1, max_length=MAX_TASKS)], ctx: Context[Any]
+        self, tasks: Annotated[list[SubTask], Field(min_length=1, max_length=MAX_TASKS)], ctx: Context[Any]
     ) -> list[dict[str, str]]:
         """Have sub-agents do independent tasks at the same time. No two should change the same file."""
         agents = [self._named(each.agent_name, ctx) for each in tasks]
@@ -101,7 +101,7 @@ class Task(Talent):
         return agent
 
     async def _run(self, agent: SubAgent, prompt: str, ctx: Context[Any], key: str) -> str:
-        child = _Borrower(self._models.get(agent.model, self._model), agent, self._share_of(agent))
+        child = _SubAgentRunner(self._models.get(agent.model, self._model), agent, self._share_of(agent))
         return as_text(delegation.output_of(await child.run_inside(ctx, prompt, key=key, scope="shared")))
 
     def _share_of(self, agent: SubAgent) -> Share:
@@ -112,7 +112,7 @@ class Task(Talent):
         return Share(only, behind(grants.restricted(agent.deny, self.owners)))
 
 
-class _Borrower(ReActAgent):
+class _SubAgentRunner(ReActAgent):
     def __init__(self, model: ChatModel, agent: SubAgent, share: Share) -> None:
         self._share = share
         super().__init__(model, name=agent.name, instruction=agent.instruction, max_steps=MAX_STEPS)

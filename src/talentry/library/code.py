@@ -12,7 +12,7 @@ from talentry._support import shortened
 from talentry.errors import ToolError
 from talentry.library.folders import Folder
 from talentry.library.terminal.disk import read_bytes
-from talentry.library.terminal.text import Text
+from talentry.library.terminal.text import DecodedText
 from talentry.library.terminal.tree import Tree
 from talentry.library.terminal.workspace import Workspace
 from talentry.talents.prompt import Prompt
@@ -109,7 +109,7 @@ class Code(Talent):
     def _text(self, path: Path) -> str:
         """Read as the file tools would, so that a link cannot bring an outside file into the prompt."""
         try:
-            return Text.of(read_bytes(self._workspace.readable(f"./{path}")) or b"", path.name).content
+            return DecodedText.of(read_bytes(self._workspace.readable(f"./{path}")) or b"", path.name).content
         except ToolError:
             return ""
 

@@ -21,7 +21,7 @@ def declared_charset(html: bytes) -> str:
 
 
 def from_html(html: str, *, markdown: bool = True, base_url: str = "") -> str:
-    reader = _Reader(markdown, base_url)
+    reader = _MarkdownWriter(markdown, base_url)
     for token in tokens(html):
         if isinstance(token, str):
             reader.text(token)
@@ -36,7 +36,7 @@ def _first_number(numbered_list: Tag) -> int:
     return int(start) if re.fullmatch(r"-?\d{1,9}", start := numbered_list.attribute("start")) else 1
 
 
-class _Reader:
+class _MarkdownWriter:
     def __init__(self, markdown: bool, base_url: str) -> None:
         self.written: list[str] = []
         self._markdown, self._base_url = markdown, base_url

@@ -10,17 +10,19 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from talentry.agents.agent import Agent
-from talentry.engine import admission, planning, speech
-from talentry.engine.activation import Share
-from talentry.engine.admission import Clearance, Refusal
-from talentry.engine.closing import close_call
-from talentry.engine.journal import Journal, system_clock
-from talentry.engine.own_tools import OPEN_TALENT
-from talentry.engine.session import RunState, Session
-from talentry.engine.shelves import inner_call
+from talentry.enforcement import answers as speech
+from talentry.enforcement import checks as admission
+from talentry.enforcement.activation import Share
+from talentry.enforcement.builtin_tools import OPEN_TALENT
+from talentry.enforcement.checks import Clearance, Refusal
+from talentry.enforcement.tool_search import inner_call
+from talentry.engine import planning
 from talentry.messages import ToolCall
 from talentry.procedures.logs import Log, LogError
 from talentry.procedures.recorded import RecordedActivation, RecordedContext, UnknownAttrs
+from talentry.session.closing import close_call
+from talentry.session.journal import Journal, system_clock
+from talentry.session.state import RunState, Session
 from talentry.stores import MemoryStore, Reservation
 from talentry.talents.prompt import Prompt
 from talentry.tools.evidence import NotRecorded

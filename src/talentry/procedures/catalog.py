@@ -6,7 +6,7 @@ from typing import Any
 
 from talentry._support import described, resolved
 from talentry.agents.agent import Agent
-from talentry.engine.procedure import Procedure
+from talentry.enforcement.rule_set import RuleSet
 from talentry.gateways import ToolGateway
 from talentry.talents.prompt import Prompt
 from talentry.talents.talent import Talent
@@ -17,42 +17,42 @@ from talentry.tools.tool import Tool
 @dataclass(frozen=True)
 class Catalog:
     tools: list[Tool]
-    procedure: Procedure
+    procedure: RuleSet
     unseen: dict[str, str]
     """The Talents whose `get_tools` raised, with the error: they may have more tools."""
-    shelved: dict[str, list[Tool]] = field(default_factory=dict)
+    deferred: dict[str, list[Tool]] = field(default_factory=dict)
     """By Talent, those among `tools` that come from a gateway or another shelf. There may be thousands."""
     reachable: set[str] = field(default_factory=set)
-    """The shelved tools that these attrs may use."""
+    """The deferred tools that these attrs may use."""
 
 
 async def catalog_of(agent: Agent, attrs: Mapping[str, Any] | None = None) -> Catalog:
     """A Talent that chooses its tools by request is also asked what it offers to these attrs."""
     setup = agent.setup()
-    procedure, tools, unseen = Procedure(setup.talents), [], {}
-    shelved: dict[str, list[Tool]] = {}
+    procedure, tools, unseen = RuleSet(setup.talents), [], {}
+    deferred: dict[str, list[Tool]] = {}
     reachable: set[str] = set()
     for talent in setup.talents:
         own = {tool.name: tool for tool in talent.declared_tools()}
-        on_shelf: dict[str, Tool] = {}
+        unlisted: dict[str, Tool] = {}
         if talent.chooses_tools:
             try:
-                usable = await _on_shelf(talent, Prompt("", attrs=attrs))
+                usable = await _deferred_of(talent, Prompt("", attrs=attrs))
                 reachable |= usable.keys()
-                on_shelf = {tool.name: tool for tool in talent.catalog} if isinstance(talent, ToolGateway) else usable
-                own |= on_shelf
+                unlisted = {tool.name: tool for tool in talent.catalog} if isinstance(talent, ToolGateway) else usable
+                own |= unlisted
                 chosen = collect_tools(await resolved(talent.get_tools(Prompt("", attrs=attrs))))
                 own |= {tool.name: tool for tool in chosen}
             except Exception as error:
                 unseen[talent.name] = described(error)
         guarded = [procedure.guarded(tool, talent) for tool in own.values()]
         tools += guarded
-        shelved |= {talent.name: [tool for tool in guarded if tool.name in on_shelf]} if on_shelf else {}
+        deferred |= {talent.name: [tool for tool in guarded if tool.name in unlisted]} if unlisted else {}
     plain = {tool.name: tool for owned in setup.tools.values() for tool in owned}
     tools += (procedure.guarded(tool, None) for tool in plain.values())
-    return Catalog(tools, procedure, unseen, shelved, reachable)
+    return Catalog(tools, procedure, unseen, deferred, reachable)
 
 
-async def _on_shelf(talent: Talent, prompt: Prompt) -> dict[str, Tool]:
+async def _deferred_of(talent: Talent, prompt: Prompt) -> dict[str, Tool]:
     shelf = await resolved(talent.get_shelf(prompt))
     return {name: tool for name in shelf.names() if (tool := shelf.get(name))} if shelf else {}

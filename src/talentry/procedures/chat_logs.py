@@ -20,7 +20,7 @@ _MOST_SECONDS = 1e11
 
 def events_of(messages: list[Any], name: str) -> list[ev.Event]:
     """Each user message starts a run. Raises ValueError."""
-    reader = _Reader(name)
+    reader = _ChatLogReader(name)
     for number, message in enumerate(messages):
         try:
             reader.read(message)
@@ -31,7 +31,7 @@ def events_of(messages: list[Any], name: str) -> list[ev.Event]:
     return reader.events
 
 
-class _Reader:
+class _ChatLogReader:
     def __init__(self, name: str) -> None:
         self.events: list[ev.Event] = []
         self._name = name

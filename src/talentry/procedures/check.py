@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from talentry.engine.procedure import misfits
+from talentry.enforcement.rule_set import misfits
 from talentry.procedures.catalog import Catalog
 from talentry.rules.limits import AtMost
 from talentry.tools.collect import tools_inside
@@ -58,7 +58,7 @@ def _is_open(tool: Tool) -> bool:
 
 def _open_writes(catalog: Catalog, among: Iterable[Tool]) -> Iterator[str]:
     """One line for a gateway that has many."""
-    by_talent = {talent: list(filter(_is_open, tools)) for talent, tools in catalog.shelved.items()}
+    by_talent = {talent: list(filter(_is_open, tools)) for talent, tools in catalog.deferred.items()}
     many = {talent: tools for talent, tools in by_talent.items() if len(tools) > _MOST_NAMED}
     summed_up = {tool for tools in many.values() for tool in tools}
     for tool in among:

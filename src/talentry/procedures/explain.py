@@ -9,9 +9,9 @@ import msgspec
 
 from talentry._support import estimate_tokens
 from talentry.agents.agent import Agent
-from talentry.engine.activation import Activation
-from talentry.engine.procedure import Procedure
-from talentry.engine.system_text import system_text, talent_block
+from talentry.enforcement.activation import Activation
+from talentry.enforcement.rule_set import RuleSet
+from talentry.enforcement.system_text import system_text, talent_block
 from talentry.gateways import ToolGateway
 from talentry.messages import ToolSpec
 from talentry.talents.prompt import Prompt
@@ -44,7 +44,7 @@ async def explain(agent: Agent, prompt: str, attrs: Mapping[str, Any] | None = N
     return Explanation(activation.event().talents, system, specs, _tokens(system, specs), saved)
 
 
-def tokens_left_out(talent: Talent, procedure: Procedure, offered: Collection[str] | None) -> int:
+def tokens_left_out(talent: Talent, procedure: RuleSet, offered: Collection[str] | None) -> int:
     """An estimate for one request. `offered` names the Talent's tools that are listed, and is None if it sleeps."""
     known = talent.catalog if offered is not None and isinstance(talent, ToolGateway) else talent.declared_tools()
     hidden = [procedure.guarded(tool, talent) for tool in known if tool.name not in (offered or ())]

@@ -22,7 +22,7 @@ _LINE_LENGTH, _MOST_LINES = 62, 4
 _MOST_ALIKE = 5
 
 
-class Line(NamedTuple):
+class LabelLine(NamedTuple):
     text: str
     explains: bool
     """It says what the rule above it means."""
@@ -33,7 +33,7 @@ class Box:
     name: str
     kind: str = "other"
     talent: str = ""
-    lines: list[Line] = field(default_factory=list)
+    lines: list[LabelLine] = field(default_factory=list)
 
 
 class Arrow(NamedTuple):
@@ -79,7 +79,7 @@ def _crowds(catalog: Catalog) -> list[list[Tool]]:
     """A gateway's tools share a box where many are of one kind, with the same rules, and no rule names them."""
     named = {link.tool for _, link in catalog.procedure.mentions(catalog.tools)}
     alike: dict[object, list[Tool]] = {}
-    for talent, tools in catalog.shelved.items():
+    for talent, tools in catalog.deferred.items():
         for tool in (tool for tool in tools if tool.name not in named):
             alike.setdefault((talent, tool.read_only, *map(id, tool.rules)), []).append(tool)
     return [tools for tools in alike.values() if len(tools) > _MOST_ALIKE]
@@ -89,9 +89,9 @@ def _shadow(rule: Rule) -> str:
     return " (shadow)" if rule.shadowed else ""
 
 
-def _wrapped(text: str, explains: bool) -> list[Line]:
+def _wrapped(text: str, explains: bool) -> list[LabelLine]:
     lines = textwrap.wrap(printable(" ".join(text.split())), _LINE_LENGTH, max_lines=_MOST_LINES, placeholder=" …")
-    return [Line(line, explains) for line in lines]
+    return [LabelLine(line, explains) for line in lines]
 
 
 def _arrows(tool: str, rule: Rule) -> list[Arrow]:

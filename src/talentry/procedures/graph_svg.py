@@ -21,7 +21,7 @@ _STROKES = {
 }
 
 
-class _Place(NamedTuple):
+class _Rectangle(NamedTuple):
     left: float
     top: float
     width: float
@@ -61,29 +61,29 @@ def svg(catalog: Catalog) -> str:
     )
 
 
-def _in_columns(boxes: list[Box], arrows: list[Arrow]) -> dict[str, _Place]:
+def _in_columns(boxes: list[Box], arrows: list[Arrow]) -> dict[str, _Rectangle]:
     """Each tool stands right of those that lead to it. Whatever is left in a cycle shares the last column."""
     waiting = {box.name: {a.start for a in arrows if a.leads_on and a.end == box.name} for box in boxes}
-    places: dict[str, _Place] = {}
+    places: dict[str, _Rectangle] = {}
     left = float(_GAP)
     while rest := [box for box in boxes if box.name not in places]:
         column = [box for box in rest if waiting[box.name] <= places.keys()] or rest
         width, top = max(map(_width, column)), float(_TOP)
         for box in column:
-            places[box.name] = _Place(left, top, width, _height(box))
+            places[box.name] = _Rectangle(left, top, width, _height(box))
             top = places[box.name].bottom + _GAP
         left += width + _ARROW_GAP
     return places
 
 
-def _packed(boxes: list[Box], top: float, room: float) -> dict[str, _Place]:
+def _packed(boxes: list[Box], top: float, room: float) -> dict[str, _Rectangle]:
     """Tools without arrows stand side by side, each in the column that is shortest so far."""
     width = max(map(_width, boxes), default=0)
     tops = [top] * max(1, int(room // (width + _GAP)))
     places = {}
     for box in boxes:
         column = tops.index(min(tops))
-        places[box.name] = _Place(_GAP + column * (width + _GAP), tops[column], width, _height(box))
+        places[box.name] = _Rectangle(_GAP + column * (width + _GAP), tops[column], width, _height(box))
         tops[column] = places[box.name].bottom + _GAP
     return places
 
@@ -104,7 +104,7 @@ def _height(box: Box) -> float:
     return (1 + len(box.lines)) * _LINE + _PAD * 1.5
 
 
-def _shapes(box: Box, place: _Place) -> list[str]:
+def _shapes(box: Box, place: _Rectangle) -> list[str]:
     left, top = place.left + _PAD, place.top + 2 * _PAD
     return [
         _rect(place, box.kind),
@@ -125,13 +125,13 @@ def _legend(boxes: dict[str, Box], arrows: list[Arrow]) -> tuple[list[str], floa
             shapes.append(f'<path d="M{left:.0f} 26h34" {stroke} marker-end="url(#tip)"/>')
         else:
             meaning = f"{kind}s"
-            shapes.append(_rect(_Place(left, 18, 34, 16), kind))
+            shapes.append(_rect(_Rectangle(left, 18, 34, 16), kind))
         shapes.append(_text(left + 42, 30, meaning))
         left += 42 + _length(meaning) + _GAP
     return shapes, left
 
 
-def _curve(arrow: Arrow, start: _Place, end: _Place) -> str:
+def _curve(arrow: Arrow, start: _Rectangle, end: _Rectangle) -> str:
     start_y = start.top + start.height / 2
     if end.left > start.left:
         end_x, end_y, out, back = end.left, end.top + end.height / 2, _ARROW_GAP / 2, -_ARROW_GAP / 2
@@ -148,7 +148,7 @@ def _curve(arrow: Arrow, start: _Place, end: _Place) -> str:
     return f'<path d="{path}" fill="none" {stroke} marker-end="url(#tip)"><title>{title}</title></path>'
 
 
-def _rect(place: _Place, kind: str) -> str:
+def _rect(place: _Rectangle, kind: str) -> str:
     return (
         f'<rect x="{place.left:.0f}" y="{place.top:.0f}" width="{place.width:.0f}" height="{place.height:.0f}" '
         f'rx="6" fill="{FILLS[kind]}" stroke="#555"/>'

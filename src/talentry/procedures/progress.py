@@ -4,17 +4,17 @@ from collections import Counter
 from typing import Literal, NamedTuple
 
 from talentry.agents.agent import Agent
-from talentry.engine.session import RunState, Session
 from talentry.procedures.catalog import Catalog
 from talentry.rules.limits import AtMost
 from talentry.rules.order import After, NeverAfter
+from talentry.session.state import RunState, Session
 from talentry.tools.evidence import Evidence, Subject
 from talentry.tools.rule import Rule, is_shadowed
 from talentry.tools.tool import Tool
 from talentry.trace import events as ev
 
 
-class Standing(NamedTuple):
+class ToolStatus(NamedTuple):
     state: Literal["open", "locked", "running", "waiting", "done", "asleep"]
     note: str = ""
     done: int = 0
@@ -23,7 +23,7 @@ class Standing(NamedTuple):
     """In this run."""
 
 
-def progress(agent: Agent, catalog: Catalog, session: Session, run: RunState | None) -> dict[str, Standing]:
+def progress(agent: Agent, catalog: Catalog, session: Session, run: RunState | None) -> dict[str, ToolStatus]:
     """A tool is locked if every call of it would be refused. A call of an open one may still be, for its arguments."""
     events, ledger = run.events if run else [], session.ledger
     refused = Counter(event.tool for event in events if isinstance(event, ev.CallRefused))
@@ -35,12 +35,12 @@ def progress(agent: Agent, catalog: Catalog, session: Session, run: RunState | N
     running = {slot.call.name for _, slot in slots if slot.in_flight}
     waiting = {slot.call.name for inner, slot in slots if slot.waits_for or _waits_inside(inner, slot.call.id)}
 
-    def standing(tool: Tool) -> Standing:
+    def standing(tool: Tool) -> ToolStatus:
         done = len(ledger.succeeded(tool.name, {}))
         talent = talents.get(tool.talent.name) if tool.talent else None
         rules = [rule for rule in tool.rules if not is_shadowed(rule, agent.shadow)]
         lock = next(filter(None, (_lock(rule, tool, ledger, run) for rule in rules)), "")
-        counted = Standing("open", done=done, refused=refused[tool.name])
+        counted = ToolStatus("open", done=done, refused=refused[tool.name])
         if tool.name in waiting:
             return counted._replace(state="waiting", note="a person has to decide")
         if tool.name in running:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
 
-from talentry.engine.activation import Activation
+from talentry.enforcement.activation import Activation
 from talentry.gateways import ToolGateway
 from talentry.talents.prompt import Prompt
 from talentry.talents.talent import Finding, Talent
@@ -59,7 +59,7 @@ class RecordedActivation(Activation):
 
     async def hook(self, talent: Talent, name: str) -> Any:
         if name == "get_shelf" and isinstance(talent, ToolGateway) and isinstance(self._prompt.attrs, UnknownAttrs):
-            return replace(talent.shelf_for(None), may_use=lambda tool: self._may_use(talent, tool))
+            return replace(talent.usable_tools(None), may_use=lambda tool: self._may_use(talent, tool))
         try:
             return None if name == "get_instruction" else await super().hook(talent, name)
         except NotRecorded as missing:
@@ -68,7 +68,7 @@ class RecordedActivation(Activation):
 
     def _may_use(self, gateway: ToolGateway, tool: Tool) -> bool:
         try:
-            return gateway.shelf_for(self._prompt.attrs).may_use(tool)
+            return gateway.usable_tools(self._prompt.attrs).may_use(tool)
         except NotRecorded as missing:
             self._not_checked[f"{gateway.name}.visible", str(missing)] += 1
             return True

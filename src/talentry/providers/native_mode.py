@@ -6,11 +6,11 @@ from talentry.errors import RejectedCallError
 from talentry.messages import Message, Part, Reasoning, Reply, Text, ToolCall
 from talentry.providers import choice
 from talentry.providers.model import Model, OnDelta, Request, discard
-from talentry.providers.offered import Offered
 from talentry.providers.repairs import repaired
-from talentry.providers.text.gate import Gate
+from talentry.providers.request_tools import RequestTools
 from talentry.providers.text.outcome import Parsed
 from talentry.providers.text.parser import parse
+from talentry.providers.text.stream_filter import StreamFilter
 
 THOUGHT = {"text_mode": True}
 _CUT_OFF = "Not run: the reply was cut off at the token limit."
@@ -27,12 +27,12 @@ class NativeMode:
 
     async def exchange(self, request: Request, sent: Request, on_delta: OnDelta | None, *, in_react: bool) -> Reply:
         """Sends `sent`, which stands for `request`, and reads the reply against the tools of `request`."""
-        offered, demand = Offered.of(request.tools), request.options.get("tool_choice")
+        offered, demand = RequestTools.of(request.tools), request.options.get("tool_choice")
         gate = None
         if on_delta and on_delta is not discard:
             # Text is held back where it may well be no answer.
             shut = self._thinks_untagged or demand not in (None, "auto", "none")
-            gate = Gate(on_delta, offered, in_react=in_react, shut=shut)
+            gate = StreamFilter(on_delta, offered, in_react=in_react, shut=shut)
         try:
             raw = await self._dialect.reply(sent, gate or on_delta)
         except RejectedCallError as error:
@@ -48,7 +48,7 @@ class NativeMode:
         return reply
 
 
-def _assembled(raw: Reply, parsed: Parsed, offered: Offered, max_tokens: int | None, in_react: bool) -> Reply:
+def _assembled(raw: Reply, parsed: Parsed, offered: RequestTools, max_tokens: int | None, in_react: bool) -> Reply:
     native, text = raw.tool_calls, raw.text
     if native and text:
         # Calls in the text beside these are a server's echo of them.

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from talentry.messages import ToolCall
 from talentry.providers.arguments import read_call
 from talentry.providers.names import wire_key
-from talentry.providers.offered import Offered
+from talentry.providers.request_tools import RequestTools
 from talentry.providers.text.literals import read_value
 
 _MAX_BRANCHES = 64
@@ -16,7 +16,7 @@ _TYPE_NAMES = {bool: "boolean", int: "integer", float: "number", str: "string", 
 _EVERY_TYPE = frozenset({*_TYPE_NAMES.values(), "null"})
 
 
-def repaired(call: ToolCall, offered: Offered) -> ToolCall:
+def repaired(call: ToolCall, offered: RequestTools) -> ToolCall:
     if (tool := offered.find(call.name)) is None:
         return call
     if call.problem:

@@ -69,7 +69,7 @@ class Retrying:
             tried += 1
 
 
-class StandIn:
+class WithOwnOptions:
     """A fallback's own options come first. `extra_body` is written for one provider, so it is not inherited."""
 
     def __init__(self, model: Model, options: Mapping[str, Any]) -> None:

@@ -12,7 +12,7 @@ from talentry.providers import choice
 from talentry.providers.dialects.conversation import in_order
 from talentry.providers.model import Model, OnDelta, Request, capabilities_of
 from talentry.providers.native_mode import THOUGHT, NativeMode
-from talentry.providers.offered import Offered
+from talentry.providers.request_tools import RequestTools
 from talentry.providers.text.grammar import answer_rule, react_grammar
 from talentry.providers.text.react import LABEL
 from talentry.tools.values import fingerprint
@@ -49,7 +49,7 @@ class TextMode:
             messages = [m.once(_as_text) if m.tool_calls or m.results else m for m in messages]
             return await self._reader.reply(replace(request, system=system, messages=_alternating(messages)), on_delta)
 
-        offered = Offered.of(request.tools)
+        offered = RequestTools.of(request.tools)
         effort = request.options.get("reasoning_effort")
         thought, tool_choice = effort != "none", choice.as_sent(request).options.get("tool_choice")
         several = not thought and request.options.get("parallel_tool_calls") is not False
@@ -107,7 +107,7 @@ def _key(call: ToolCall) -> tuple[str, str]:
     return call.name, fingerprint(call.arguments)
 
 
-def _with_protocol(offered: Offered, system: str, lines: str) -> str:
+def _with_protocol(offered: RequestTools, system: str, lines: str) -> str:
     tools = "\n".join(tool.spec.once(_describe) for tool in offered)
     protocol = _PROTOCOL.format(tools=tools, lines=lines)
     return f"{system}\n\n{protocol}".lstrip()

@@ -13,9 +13,9 @@ from talentry.server.ag_ui_events import Translator, ending
 from talentry.server.callers import Caller
 from talentry.server.conversations import ForeignMessage, news_for, read_messages, turn
 from talentry.server.feed import Feed
-from talentry.server.records import Record
+from talentry.server.records import RunRecord
 from talentry.server.service import Routes, Service
-from talentry.server.wire import KEEP_ALIVE, EventStream, Problem, sse
+from talentry.server.wire import KEEP_ALIVE, EventStream, HTTPError, sse
 from talentry.trace.run import Answer, Approve, Decision, DidNotHappen, Happened, Reject, RunAgain
 
 _RECENT_RUNS = 200
@@ -66,12 +66,12 @@ class AGUI:
         resumed = await service.decide(record, [_decision(entry) for entry in body.resume])
         return EventStream(self._events(body, caller, record.run.id, resumed))
 
-    async def _interrupted(self, caller: Caller, session: str | None, call_id: str) -> Record:
+    async def _interrupted(self, caller: Caller, session: str | None, call_id: str) -> RunRecord:
         async with contextlib.aclosing(self._service.records.scan(caller, session=session, last=_RECENT_RUNS)) as scan:
             async for _, record in scan:
                 if record and any(call_id in run.open or call_id in run.verdicts for run in record.run.tree()):
                     return record
-        raise Problem(404, f"This thread has no interrupt {call_id[:60]!r}.")
+        raise HTTPError(404, f"This thread has no interrupt {call_id[:60]!r}.")
 
     async def _events(
         self, body: RunInput, caller: Caller, run_id: str, feed: Feed | None
@@ -105,4 +105,4 @@ def _decision(entry: ResumeEntry) -> Decision:
             return RunAgain(call)
         case str(text) | {"answer": str(text)}:
             return Answer(call, text)
-    raise Problem(400, f"The payload for {call[:60]!r} does not fit the interrupt's responseSchema.")
+    raise HTTPError(400, f"The payload for {call[:60]!r} does not fit the interrupt's responseSchema.")

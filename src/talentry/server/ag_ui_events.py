@@ -5,9 +5,9 @@ from typing import Any
 
 import msgspec
 
-from talentry.engine.history import observation
 from talentry.messages import new_id
-from talentry.server.records import Record
+from talentry.server.records import RunRecord
+from talentry.session.history import observation
 from talentry.trace import events as ev
 
 Out = dict[str, Any]
@@ -74,7 +74,7 @@ class Translator:
         return {"type": kind, "messageId": self._message, **fields}
 
 
-def ending(record: Record, ids: Out) -> Out:
+def ending(record: RunRecord, ids: Out) -> Out:
     run = record.summary()
     if run["status"] == "done":
         result = {} if run["output"] is None else {"result": run["output"]}

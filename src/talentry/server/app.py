@@ -23,14 +23,14 @@ from talentry.server.ag_ui import AGUI
 from talentry.server.backends import InProcess, OnWorkers
 from talentry.server.callers import Authenticate, Caller, by_token
 from talentry.server.chat_completions import ChatCompletions
-from talentry.server.guard import Guard, checked_origin
+from talentry.server.guard import OriginGuard, checked_origin
 from talentry.server.limits import Limits
 from talentry.server.operator_api import Example, OperatorAPI
 from talentry.server.records import Records
 from talentry.server.runner import Runner
 from talentry.server.runs_api import RunsAPI
 from talentry.server.service import Endpoint, Service
-from talentry.server.wire import Problem
+from talentry.server.wire import HTTPError
 
 if TYPE_CHECKING:
     from talentry.distributed import Client
@@ -87,7 +87,7 @@ class Server:
         app = Starlette(routes=routes, lifespan=self.lifespan, exception_handlers={HTTPException: _as_problem})
         allowed = [checked_origin(origin) for origin in names(origins)]
         cors = CORSMiddleware(app, allowed, ["GET", "POST"], ["*"], expose_headers=["X-Talentry-Run", "X-Should-Retry"])
-        self._app = Guard(cors, names(hosts), allowed)
+        self._app = OriginGuard(cors, names(hosts), allowed)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await self._app(scope, receive, send)
@@ -113,7 +113,7 @@ class Server:
             try:
                 caller = await self._caller(request)
                 if operators_only and not caller.is_operator:
-                    raise Problem(403, "This is for operators.")
+                    raise HTTPError(403, "This is for operators.")
                 return await endpoint(request, caller)
             except Exception as error:
                 return _problem_for(error).response()
@@ -125,7 +125,9 @@ class Server:
         caller = await resolved(self._authenticate(request))
         if caller is None:
             challenge = {"WWW-Authenticate": "Bearer"}
-            raise Problem(401, "The token is missing or wrong. Send `Authorization: Bearer TOKEN`.", headers=challenge)
+            raise HTTPError(
+                401, "The token is missing or wrong. Send `Authorization: Bearer TOKEN`.", headers=challenge
+            )
         if not isinstance(caller, Caller):
             raise DefinitionError(f"The authentication hook gave a {type(caller).__name__}, not a Caller or None.")
         return caller
@@ -141,27 +143,27 @@ def _backend(agent: Agent, deps: Any, temporal: "Client | str | None") -> InProc
     return OnWorkers(Client(agent, temporal) if isinstance(temporal, str) else temporal)
 
 
-def _problem_for(error: Exception) -> Problem:
+def _problem_for(error: Exception) -> HTTPError:
     match error:
-        case Problem():
+        case HTTPError():
             return error
         case HTTPException():
-            return Problem(error.status_code, str(error.detail), headers=error.headers)
+            return HTTPError(error.status_code, str(error.detail), headers=error.headers)
         case ClientDisconnect():
-            return Problem(400, "The request was cut off.")
+            return HTTPError(400, "The request was cut off.")
         case RunNotFound():
-            return Problem(404, str(error))
+            return HTTPError(404, str(error))
         case SessionError():
-            return Problem(409, str(error), headers={"X-Should-Retry": "false"})
+            return HTTPError(409, str(error), headers={"X-Should-Retry": "false"})
     # These messages may name files and addresses, so they go to the log alone.
     if isinstance(error, StoreError | QueueError):
         logger.error("%s", error)
         # The run may be stored already, and must not be sent again as a new one.
         headers = {"X-Should-Retry": "false", **({"X-Talentry-Run": error.run_id} if error.run_id else {})}
         part = "store" if isinstance(error, StoreError) else "queue"
-        return Problem(503, f"The {part} cannot be used. The server's log says why.", headers=headers)
+        return HTTPError(503, f"The {part} cannot be used. The server's log says why.", headers=headers)
     logger.error("A request failed", exc_info=error)
-    return Problem(500, "The server has met an error. Its log says which.", headers={"X-Should-Retry": "false"})
+    return HTTPError(500, "The server has met an error. Its log says which.", headers={"X-Should-Retry": "false"})
 
 
 async def _as_problem(request: Request, error: Exception) -> Response:

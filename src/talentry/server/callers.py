@@ -10,9 +10,9 @@ from starlette.requests import Request
 
 from talentry._support import MaybeAwaitable
 from talentry.agents.requests import stored_attrs
-from talentry.engine.session import RunState
 from talentry.errors import DefinitionError
-from talentry.server.wire import Problem
+from talentry.server.wire import HTTPError
+from talentry.session.state import RunState
 from talentry.stores.store import owner_keys
 from talentry.trace import events as ev
 
@@ -62,7 +62,7 @@ class Caller:
         if name is None:
             return None
         if not (0 < len(name) <= MAX_SESSION_NAME and name.isprintable()):
-            raise Problem(400, f"A session's name has 1 to {MAX_SESSION_NAME} printable characters.")
+            raise HTTPError(400, f"A session's name has 1 to {MAX_SESSION_NAME} printable characters.")
         return f"{self.namespace}:{name}"
 
     def name_of(self, session: str) -> str | None:

@@ -14,7 +14,7 @@ from talentry.server.callers import Caller
 from talentry.server.conversations import ForeignMessage, news_for, read_messages, turn
 from talentry.server.feed import Feed
 from talentry.server.service import Routes, Service
-from talentry.server.wire import KEEP_ALIVE, EventStream, Problem, as_json, disconnection, sse
+from talentry.server.wire import KEEP_ALIVE, EventStream, HTTPError, as_json, disconnection, sse
 from talentry.trace import events as ev
 
 SESSION_HEADER = "X-Talentry-Session"
@@ -60,7 +60,7 @@ class ChatCompletions:
         session = caller.session(request.headers.get(SESSION_HEADER))
         messages = await news_for(self._service, session, read_messages(body.messages))
         feed = await self._service.runner.start(caller, messages, session, caller.run_attrs)
-        reply = _Reply(self._service, caller, feed, lasts=session is not None)
+        reply = _CompletionWriter(self._service, caller, feed, lasts=session is not None)
         if body.stream:
             with_usage = bool(body.stream_options and body.stream_options.include_usage)
             return EventStream(reply.chunks(with_usage), {"X-Talentry-Run": reply.run_id})
@@ -74,14 +74,14 @@ class ChatCompletions:
 
     def _check(self, body: Completion) -> None:
         if body.n not in (None, 1):
-            raise Problem(400, "An agent gives one answer, so n has to be 1.")
+            raise HTTPError(400, "An agent gives one answer, so n has to be 1.")
         if body.tool_choice not in (None, "auto", "none"):
-            raise Problem(400, "An agent calls its own tools, and never the client's.")
+            raise HTTPError(400, "An agent calls its own tools, and never the client's.")
         if (body.response_format or {}).get("type", "text") != "text" and self._service.agent.output_type is str:
-            raise Problem(400, "This agent answers in text. Give it an output_type to have it answer in JSON.")
+            raise HTTPError(400, "This agent answers in text. Give it an output_type to have it answer in JSON.")
 
 
-class _Reply:
+class _CompletionWriter:
     def __init__(self, service: Service, caller: Caller, feed: Feed, lasts: bool) -> None:
         self._service, self._caller, self._feed, self._lasts = service, caller, feed, lasts
         started = feed.entries[0].event
@@ -115,7 +115,7 @@ class _Reply:
                 yield b"".join(chunks) or KEEP_ALIVE
         try:
             run = await self._outcome()
-        except Problem as problem:
+        except HTTPError as problem:
             yield sse(problem.body)
             return
         if notice := _notice(run):
@@ -135,7 +135,7 @@ class _Reply:
             # OpenAI's clients would send the request again, and the new run would repeat this one's writes.
             headers = {"X-Should-Retry": "false", "X-Talentry-Run": self.run_id}
             said = f"Run {self.run_id} has not finished: {run['reason'] or 'the server left it'}. It can be resumed."
-            raise Problem(
+            raise HTTPError(
                 422 if run["status"] == "stopped" else 502, said, code=f"run_{run['status']}", headers=headers
             )
         if not self._lasts and run["pending"] and all(call["kind"] == "question" for call in run["pending"]):

@@ -12,7 +12,7 @@ from talentry.messages import Media, Message
 from talentry.server.callers import Caller
 from talentry.server.feed import Feed, Position
 from talentry.server.service import Service
-from talentry.server.wire import Problem
+from talentry.server.wire import HTTPError
 from talentry.trace import events as ev
 
 MAX_MESSAGES = 10_000
@@ -28,11 +28,11 @@ class ForeignMessage(Struct):
 def read_messages(given: Sequence[ForeignMessage]) -> list[Message]:
     """Calls and results are left out: only what the dispatcher has recorded may pass for one."""
     if len(given) > MAX_MESSAGES:
-        raise Problem(400, f"A request may have at most {MAX_MESSAGES:,} messages.")
+        raise HTTPError(400, f"A request may have at most {MAX_MESSAGES:,} messages.")
     messages = [_message(foreign) for foreign in given if foreign.role not in _NOT_CONVERSATION]
     messages = [message for message in messages if message.text.strip() or message.media]
     if not any(message.role == "user" for message in messages):
-        raise Problem(400, "The request has no message from the user.")
+        raise HTTPError(400, "The request has no message from the user.")
     return messages
 
 
@@ -41,7 +41,7 @@ async def news_for(service: Service, session: str | None, messages: list[Message
     if session is None or not await service.agent.store.runs(session=session, last=1):
         return messages
     if messages[-1].role != "user":
-        raise Problem(400, "In a session that has begun, the last message has to be the user's new one.")
+        raise HTTPError(400, "In a session that has begun, the last message has to be the user's new one.")
     return messages[-1:]
 
 
@@ -57,7 +57,7 @@ async def turn(service: Service, caller: Caller, feed: Feed) -> AsyncGenerator[l
         async with contextlib.aclosing(service.runner.follow(record, Position(first.seq - 1), feed)) as batches:
             async for batch in batches:
                 yield list(text.completed(event for _, event in batch if event.parent_id is None))
-    except (TalentryError, Problem) as error:
+    except (TalentryError, HTTPError) as error:
         yield [ev.RunEnded("failed", type(error).__name__)]
     finally:
         service.runner.abandon(feed)
@@ -82,7 +82,7 @@ class _AnswerText:
 
 def _message(foreign: ForeignMessage) -> Message:
     if (role := _ROLES.get(foreign.role)) is None:
-        raise Problem(400, f"A message cannot have the role {foreign.role[:40]!r}.")
+        raise HTTPError(400, f"A message cannot have the role {foreign.role[:40]!r}.")
     content = foreign.content or ""
     parts = [_part(part) for part in content] if isinstance(content, list) else [_part(content)]
     if role == "user":
@@ -105,8 +105,8 @@ def _part(part: Any) -> str | Media:
             case {"source": {"type": "data", "value": str(data), "mimeType": str(media_type)}}:
                 return _media(media_type, data)
     except ValueError as error:
-        raise Problem(400, f"The media in a message cannot be read: {error}") from None
-    raise Problem(400, "A message's content is text, or parts of text and of media in base64. No URL is fetched.")
+        raise HTTPError(400, f"The media in a message cannot be read: {error}") from None
+    raise HTTPError(400, "A message's content is text, or parts of text and of media in base64. No URL is fetched.")
 
 
 def _media(media_type: str, data: str) -> Media:

@@ -7,7 +7,7 @@ import re
 import sys
 from typing import NamedTuple, Self
 
-from talentry.server.wire import Problem
+from talentry.server.wire import HTTPError
 from talentry.trace import events as ev
 
 DELTAS = (ev.TextDelta, ev.ChildTextDelta, ev.ReasoningDelta)
@@ -24,7 +24,7 @@ class Position(NamedTuple):
     @classmethod
     def parse(cls, text: str) -> Self:
         if not (found := _POSITION.fullmatch(text.strip())):
-            raise Problem(400, f"{text[:40]!r} is not the id of an event.")
+            raise HTTPError(400, f"{text[:40]!r} is not the id of an event.")
         return cls(int(found[1]), int(found[2] or _STORED))
 
     def __str__(self) -> str:
@@ -34,14 +34,14 @@ class Position(NamedTuple):
 START = Position(-1)
 
 
-class Entry(NamedTuple):
+class FeedEntry(NamedTuple):
     position: Position
     event: ev.Event
 
 
 class Feed:
     def __init__(self) -> None:
-        self.entries: list[Entry] = []
+        self.entries: list[FeedEntry] = []
         self.is_open = True
         self._writes: set[str] = set()
         self._news = asyncio.Event()
@@ -59,14 +59,14 @@ class Feed:
             self._writes.add(event.call_id)
         elif isinstance(event, ev.CallEvent):
             self._writes.discard(event.call_id)
-        self.entries.append(Entry(position, event))
+        self.entries.append(FeedEntry(position, event))
         self._wake()
 
     def close(self) -> None:
         self.is_open = False
         self._wake()
 
-    async def after(self, position: Position, patience: float) -> list[Entry]:
+    async def after(self, position: Position, patience: float) -> list[FeedEntry]:
         """Waits for news. There is none if the feed is closed, or the patience has run out."""
         if self.is_open and self.entries[-1].position <= position:
             with contextlib.suppress(TimeoutError):

@@ -8,7 +8,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from talentry.errors import DefinitionError
-from talentry.server.wire import Problem
+from talentry.server.wire import HTTPError
 
 _HEADERS = {
     "Content-Security-Policy": (
@@ -21,7 +21,7 @@ _HEADERS = {
 }
 
 
-class Guard:
+class OriginGuard:
     def __init__(self, app: ASGIApp, hosts: Iterable[str], origins: Iterable[str]) -> None:
         self._app = app
         self._hosts = {"localhost", *map(_checked_host, hosts)}
@@ -36,13 +36,13 @@ class Guard:
         problem = self._objection(Headers(scope=scope)) if scope["type"] == "http" else None
         await (problem.response() if problem else self._app)(scope, receive, send_with_headers)
 
-    def _objection(self, headers: Headers) -> Problem | None:
+    def _objection(self, headers: Headers) -> HTTPError | None:
         host, origin = headers.get("host", "").lower(), headers.get("origin", "").lower()
         # A page can point a name of its own at this machine, but it cannot have this machine's address as its name.
         if (name := _name_in(host)) not in self._hosts and not _is_address(name):
-            return Problem(400, f"This server is not {name!r}. Allow the name with --allow-host, or hosts=.")
+            return HTTPError(400, f"This server is not {name!r}. Allow the name with --allow-host, or hosts=.")
         if origin and origin not in self._origins and origin not in (f"http://{host}", f"https://{host}"):
-            return Problem(403, f"Pages from {origin!r} may not call this server. See --allow-origin, or origins=.")
+            return HTTPError(403, f"Pages from {origin!r} may not call this server. See --allow-origin, or origins=.")
         return None
 
 

@@ -10,16 +10,16 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from talentry.agents.agent import Agent
-from talentry.engine.history import History
-from talentry.engine.session import RunState, Session
 from talentry.procedures.catalog import Catalog, catalog_of
 from talentry.procedures.graph import graph_of
 from talentry.procedures.progress import progress
 from talentry.server.callers import Caller
 from talentry.server.runs_api import MAX_SCANNED, NewRun
 from talentry.server.service import Routes, Service
-from talentry.server.tally import TalentTally
-from talentry.server.wire import Problem, as_json
+from talentry.server.talent_stats import TalentStats
+from talentry.server.wire import HTTPError, as_json
+from talentry.session.history import History
+from talentry.session.state import RunState, Session
 from talentry.trace import events as ev
 
 _CATALOG_SECONDS = 10
@@ -34,7 +34,7 @@ class Example:
     attrs: dict[str, Any]
 
 
-class Trial(NewRun):
+class TrialAttrs(NewRun):
     attrs: dict[str, Any] = {}  # noqa: RUF012 - msgspec copies it
 
 
@@ -65,28 +65,28 @@ class OperatorAPI:
         return as_json({"attrs": dict(caller.attrs), "examples": self._examples})
 
     async def try_attrs(self, request: Request, caller: Caller) -> Response:
-        body = await self._service.body(request, Trial)
+        body = await self._service.body(request, TrialAttrs)
         attrs = {"user": caller.user} | body.attrs
         feed = await self._service.runner.start(caller, body.prompt, caller.session(body.session), attrs)
         return as_json(await self._service.standing(caller, feed.run_id, body.wait), 201)
 
     async def talents(self, request: Request, caller: Caller) -> Response:
-        tallies = [TalentTally(agent, await self._catalog(agent, caller.run_attrs)) for agent in self._agents()]
+        all_stats = [TalentStats(agent, await self._catalog(agent, caller.run_attrs)) for agent in self._agents()]
         async for _, record in self._service.records.scan(caller, last=MAX_SCANNED):
             if record:
-                for tally in tallies:
-                    tally.count(record.run)
-        talents = [row for tally in tallies for row in tally.rows.values()]
+                for stats in all_stats:
+                    stats.count(record.run)
+        talents = [row for stats in all_stats for row in stats.rows.values()]
         return as_json({"talents": talents, "can_switch": not self._service.runner.on_workers})
 
     async def switch(self, request: Request, caller: Caller) -> Response:
         body = await self._service.body(request, Switch)
         if self._service.runner.on_workers:
-            raise Problem(409, "The Talents are in the workers' processes, which this server cannot switch.")
+            raise HTTPError(409, "The Talents are in the workers' processes, which this server cannot switch.")
         agents = (agent for agent in self._agents() if agent.name == (body.agent or self._service.agent.name))
         found = [talent for agent in agents for talent in agent.setup().talents if talent.name == body.name]
         if not found:
-            raise Problem(404, f"There is no Talent {body.name[:60]!r}.")
+            raise HTTPError(404, f"There is no Talent {body.name[:60]!r}.")
         for talent in found:
             talent.enabled = body.enabled
         return as_json(body)
@@ -98,11 +98,11 @@ class OperatorAPI:
         procedures = []
         for agent in self._agents():
             catalog = await self._catalog(agent, run.attrs if run else caller.run_attrs)
-            tally = TalentTally(agent, catalog)
+            stats = TalentStats(agent, catalog)
             if run:
-                tally.count(run)
+                stats.count(run)
             drawn = _drawn(agent, catalog, session, run)
-            procedures.append({"agent": agent.name, **drawn, "talents": list(tally.rows.values())})
+            procedures.append({"agent": agent.name, **drawn, "talents": list(stats.rows.values())})
         return as_json({"procedures": procedures})
 
     async def request_behind(self, request: Request, caller: Caller) -> Response:
@@ -110,7 +110,7 @@ class OperatorAPI:
         record, seq = await self._service.record(request, caller), request.path_params["seq"]
         step = next((e for e in record.run.events if str(e.seq) == seq and isinstance(e, ev.ModelReplied)), None)
         if step is None:
-            raise Problem(404, f"Event {seq[:20]} of this run is no reply of a model.")
+            raise HTTPError(404, f"Event {seq[:20]} of this run is no reply of a model.")
         history, masker = History(), record.session.masker
         for event in record.session.events[: step.seq]:
             if event.run_id == step.run_id or not (event.parent_id or step.parent_id):

@@ -11,12 +11,12 @@ import msgspec
 
 from talentry._support import shortened
 from talentry.agents.agent import Agent
-from talentry.engine.journal import catch_up
-from talentry.engine.session import Session
 from talentry.errors import RunNotFound
 from talentry.server.callers import Caller
 from talentry.server.viewer import Viewer
-from talentry.server.wire import Problem
+from talentry.server.wire import HTTPError
+from talentry.session.journal import catch_up
+from talentry.session.state import Session
 from talentry.stores import RunQuery
 from talentry.trace import events as ev
 from talentry.trace.masking import Masker
@@ -40,7 +40,7 @@ class MaskedSession(Session):
         self.masker.learn(event)
 
 
-class Record:
+class RunRecord:
     def __init__(self, caller: Caller, session: MaskedSession, run_id: str) -> None:
         self.caller, self.session, self.run = caller, session, session.run(run_id)
         self.viewer = Viewer(caller, session.name, run_id, session.masker, len(session.events))
@@ -91,7 +91,7 @@ class Records:
         self._agent = agent
         self._kept: OrderedDict[str, MaskedSession] = OrderedDict()
 
-    async def get(self, caller: Caller, run_id: str) -> Record:
+    async def get(self, caller: Caller, run_id: str) -> RunRecord:
         """Another's run is refused in the same words as one that does not exist."""
         try:
             session = await self._load(await self._agent.store.session_of(checked_run_id(run_id)))
@@ -100,9 +100,11 @@ class Records:
             raise _missing(run_id) from None
         if run.parent or run.started.agent != self._agent.name or not caller.may_read(session.name, run):
             raise _missing(run_id)
-        return Record(caller, session, run_id)
+        return RunRecord(caller, session, run_id)
 
-    async def scan(self, caller: Caller, **query: Unpack[RunQuery]) -> AsyncGenerator[tuple[str, Record | None], None]:
+    async def scan(
+        self, caller: Caller, **query: Unpack[RunQuery]
+    ) -> AsyncGenerator[tuple[str, RunRecord | None], None]:
         """Newest first. None stands for a run that the caller may not read, or that has just been deleted."""
 
         @lru_cache(_SESSIONS_KEPT)
@@ -114,7 +116,7 @@ class Records:
         for row in reversed(await self._agent.store.runs(**query)):
             session = await opened(row.session)
             readable = row.id in session.runs and caller.may_read(session.name, session.runs[row.id])
-            yield row.id, Record(caller, session, row.id) if readable else None
+            yield row.id, RunRecord(caller, session, row.id) if readable else None
 
     async def _load(self, name: str) -> MaskedSession:
         """Long sessions are kept, so that a request pays only for the events since the last."""
@@ -135,8 +137,8 @@ def checked_run_id(run_id: str) -> str:
     return run_id
 
 
-def _missing(run_id: str) -> Problem:
-    return Problem(404, f"There is no run {shortened(run_id, 60)!r}.")
+def _missing(run_id: str) -> HTTPError:
+    return HTTPError(404, f"There is no run {shortened(run_id, 60)!r}.")
 
 
 def _texts(event: ev.Event) -> Iterator[str]:

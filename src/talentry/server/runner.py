@@ -10,10 +10,10 @@ from typing import Any
 from talentry.agents.agent import Agent
 from talentry.server.backends import Events, InProcess, OnWorkers
 from talentry.server.callers import Caller
-from talentry.server.feed import START, Entry, Feed, Position
+from talentry.server.feed import START, Feed, FeedEntry, Position
 from talentry.server.limits import Limits
-from talentry.server.records import Record
-from talentry.server.wire import Problem
+from talentry.server.records import RunRecord
+from talentry.server.wire import HTTPError
 from talentry.talents.prompt import PromptInput
 from talentry.trace import events as ev
 from talentry.trace.run import Decision, RunReturned
@@ -49,7 +49,7 @@ class Runner:
         except TimeoutError:
             return False
 
-    async def is_at_work(self, record: Record) -> bool:
+    async def is_at_work(self, record: RunRecord) -> bool:
         """Whether any process is."""
         return record.run.status == "running" and not await self.is_unattended(record.session.name, record.run.id)
 
@@ -122,8 +122,8 @@ class Runner:
         await asyncio.gather(*self._pumps, *self._chores, return_exceptions=True)
 
     async def follow(
-        self, record: Record, after: Position, only: Feed | None = None
-    ) -> AsyncGenerator[list[Entry], None]:
+        self, record: RunRecord, after: Position, only: Feed | None = None
+    ) -> AsyncGenerator[list[FeedEntry], None]:
         """What the caller may see of a run, until it ends, waits or loses its process, or to the end of `only`.
 
         An empty batch says that nothing has happened.
@@ -138,7 +138,9 @@ class Runner:
             viewer.learn(stored)
             # From its start on the feed has them too, with the pieces of text between them.
             start = feed.entries[0].position.seq if feed else unread
-            batch = viewer.shown([Entry(Position(event.seq), event) for event in stored if event.seq < start], after)
+            batch = viewer.shown(
+                [FeedEntry(Position(event.seq), event) for event in stored if event.seq < start], after
+            )
             stored = [event for event in stored if event.seq >= start]
             yield batch
             after = batch[-1].position if batch else after
@@ -181,9 +183,9 @@ class Runner:
             raise _shutting_down()
         limits, retry = self._limits, {"Retry-After": "1"}
         if len(self._pumps) >= limits.runs:
-            raise Problem(429, f"The server is at its limit of {limits.runs} runs at once.", headers=retry)
+            raise HTTPError(429, f"The server is at its limit of {limits.runs} runs at once.", headers=retry)
         if self._busy[caller.namespace] >= limits.runs_per_caller and not caller.is_operator:
-            raise Problem(429, f"You are at your limit of {limits.runs_per_caller} runs at once.", headers=retry)
+            raise HTTPError(429, f"You are at your limit of {limits.runs_per_caller} runs at once.", headers=retry)
 
     async def _pump(self, events: Events, feed: Feed, begun: asyncio.Future[Exception | None]) -> None:
         run_id = ""
@@ -215,5 +217,5 @@ class Runner:
         task.add_done_callback(forget)
 
 
-def _shutting_down() -> Problem:
-    return Problem(503, "The server is shutting down.", headers={"Retry-After": "5"})
+def _shutting_down() -> HTTPError:
+    return HTTPError(503, "The server is shutting down.", headers={"Retry-After": "5"})

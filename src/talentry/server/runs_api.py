@@ -14,9 +14,9 @@ from starlette.responses import Response
 
 from talentry.server.callers import Caller
 from talentry.server.feed import START, Position
-from talentry.server.records import Record, checked_run_id
+from talentry.server.records import RunRecord, checked_run_id
 from talentry.server.service import Routes, Service
-from talentry.server.wire import KEEP_ALIVE, EventStream, Problem, as_json, sse
+from talentry.server.wire import KEEP_ALIVE, EventStream, HTTPError, as_json, sse
 from talentry.stores import RunQuery
 from talentry.trace import events as ev
 from talentry.trace.run import Answer, Approve, Decision, DidNotHappen, Happened, Reject, RunAgain
@@ -37,7 +37,7 @@ class NewRun(Struct, forbid_unknown_fields=True):
             raise ValueError("the prompt is empty")
 
 
-class Verdict(Struct, forbid_unknown_fields=True):
+class DecisionBody(Struct, forbid_unknown_fields=True):
     id: str
     action: Literal["approve", "reject", "happened", "did_not_happen", "run_again", "answer"]
     arguments: dict[str, Any] | None = None
@@ -73,8 +73,8 @@ class Resumption(Struct, forbid_unknown_fields=True):
     wait: bool = False
 
 
-class Verdicts(Resumption, kw_only=True):
-    decisions: Annotated[list[Verdict], Meta(min_length=1)]
+class DecisionsBody(Resumption, kw_only=True):
+    decisions: Annotated[list[DecisionBody], Meta(min_length=1)]
 
 
 class Page(Struct, forbid_unknown_fields=True):
@@ -124,7 +124,7 @@ class RunsAPI:
         return as_json(await self._service.standing(caller, request.path_params["run"]))
 
     async def decide(self, request: Request, caller: Caller) -> Response:
-        body = await self._service.body(request, Verdicts)
+        body = await self._service.body(request, DecisionsBody)
         record = await self._service.record(request, caller)
         await self._service.decide(record, [verdict.decision() for verdict in body.decisions])
         return as_json(await self._service.standing(caller, record.run.id, body.wait))
@@ -151,14 +151,14 @@ class RunsAPI:
         search = _query(request, Search)
         words = search.q.casefold().split()
 
-        def matches(record: Record) -> bool:
+        def matches(record: RunRecord) -> bool:
             return record.involves(search.rule, search.tool) and (not words or record.mentions(words))
 
         query = RunQuery(owner=caller.own_runs, status=search.status, session=caller.session(search.session))
         return as_json(await self._page(caller, search, query, matches))
 
     async def inbox(self, request: Request, caller: Caller) -> Response:
-        def matches(record: Record) -> bool:
+        def matches(record: RunRecord) -> bool:
             return record.viewer.is_owner or any(call.kind != "question" for call in record.run.pending)
 
         page, query = _query(request, Page), RunQuery(owner=caller.runs_to_decide, status="waiting")
@@ -175,11 +175,11 @@ class RunsAPI:
         return as_json({"runs": runs, "rules": rules})
 
     async def _page(
-        self, caller: Caller, page: Page, query: RunQuery, matches: Callable[[Record], bool]
+        self, caller: Caller, page: Page, query: RunQuery, matches: Callable[[RunRecord], bool]
     ) -> dict[str, Any]:
         """`next` goes in `before`. A search that finds little may give a short page, and still have a next one."""
         query |= RunQuery(before=page.before and checked_run_id(page.before), last=MAX_SCANNED)
-        found: list[Record] = []
+        found: list[RunRecord] = []
         scanned, last, has_more = 0, None, False
         async with contextlib.aclosing(self._service.records.scan(caller, **query)) as scan:
             async for run_id, record in scan:
@@ -201,10 +201,10 @@ class RunsAPI:
         newest = list(itertools.compress(rows, unattended))[::-1][:limit]
         return [await self._service.standing(caller, row.id) for row in newest]
 
-    async def _stream(self, record: Record, after: Position) -> AsyncGenerator[bytes, None]:
+    async def _stream(self, record: RunRecord, after: Position) -> AsyncGenerator[bytes, None]:
         caller, most = record.caller, self._service.limits.streams_per_caller
         if self._streams[caller.namespace] >= most and not caller.is_operator:
-            raise Problem(429, f"You are at your limit of {most} open streams.", headers={"Retry-After": "1"})
+            raise HTTPError(429, f"You are at your limit of {most} open streams.", headers={"Retry-After": "1"})
         self._streams[caller.namespace] += 1
         try:
             yield b""
@@ -224,4 +224,4 @@ def _query(request: Request, shape: type[P]) -> P:
             {name: value for name, value in request.query_params.items() if value}, shape, strict=False
         )
     except msgspec.ValidationError as error:
-        raise Problem(400, f"The query does not fit: {error}.") from None
+        raise HTTPError(400, f"The query does not fit: {error}.") from None

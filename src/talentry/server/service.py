@@ -8,13 +8,13 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from talentry.agents.agent import Agent
-from talentry.engine.decisions import fresh_decisions
+from talentry.enforcement.decisions import fresh_decisions
 from talentry.server.callers import Caller
 from talentry.server.feed import Feed
 from talentry.server.limits import Limits
-from talentry.server.records import Record, Records
+from talentry.server.records import Records, RunRecord
 from talentry.server.runner import Runner
-from talentry.server.wire import Problem, read_body
+from talentry.server.wire import HTTPError, read_body
 from talentry.trace.run import Answer, Decision
 
 T = TypeVar("T")
@@ -33,10 +33,10 @@ class Service:
     async def body(self, request: Request, shape: type[T]) -> T:
         return await read_body(request, shape, self.limits.request_bytes)
 
-    async def record(self, request: Request, caller: Caller) -> Record:
+    async def record(self, request: Request, caller: Caller) -> RunRecord:
         return await self.records.get(caller, request.path_params["run"])
 
-    async def summary(self, record: Record) -> dict[str, Any]:
+    async def summary(self, record: RunRecord) -> dict[str, Any]:
         return record.summary() | {"at_work": await self.runner.is_at_work(record)}
 
     async def standing(self, caller: Caller, run_id: str, wait: bool = False) -> dict[str, Any]:
@@ -45,32 +45,32 @@ class Service:
             await self.runner.rest(run_id)
         return await self.summary(await self.records.get(caller, run_id))
 
-    async def decide(self, record: Record, decisions: Sequence[Decision]) -> Feed | None:
+    async def decide(self, record: RunRecord, decisions: Sequence[Decision]) -> Feed | None:
         """None if they have all been made before: sending one again must not restart a run."""
         caller, is_owner = record.caller, record.viewer.is_owner
         if not is_owner and any(isinstance(decision, Answer) for decision in decisions):
-            raise Problem(403, "A question is answered by the user who started the run.")
+            raise HTTPError(403, "A question is answered by the user who started the run.")
         if not caller.may_approve and not all(isinstance(decision, Answer) for decision in decisions):
-            raise Problem(403, "Deciding on a call needs the right to approve.")
+            raise HTTPError(403, "Deciding on a call needs the right to approve.")
         if not fresh_decisions(decisions, record.run):
             return None
         return await self._go_on(record, decisions)
 
-    async def resume(self, record: Record) -> None:
+    async def resume(self, record: RunRecord) -> None:
         self._check_control(record)
         if record.run.status != "done" and not await self.runner.is_at_work(record):
             await self._go_on(record, ())
 
-    async def cancel(self, record: Record) -> None:
+    async def cancel(self, record: RunRecord) -> None:
         self._check_control(record)
         await self.runner.cancel(record.run.id)
 
-    async def _go_on(self, record: Record, decisions: Sequence[Decision]) -> Feed:
+    async def _go_on(self, record: RunRecord, decisions: Sequence[Decision]) -> Feed:
         # The owner's role may have changed since. Anyone else's attrs are not the run's.
         caller = record.caller
         attrs = caller.run_attrs if record.viewer.is_owner and not caller.is_operator else None
         return await self.runner.resume(caller, record.run.id, decisions, attrs)
 
-    def _check_control(self, record: Record) -> None:
+    def _check_control(self, record: RunRecord) -> None:
         if not (record.viewer.is_owner or record.caller.is_operator):
-            raise Problem(403, "A run is resumed or cancelled by the user who started it, or by an operator.")
+            raise HTTPError(403, "A run is resumed or cancelled by the user who started it, or by an operator.")

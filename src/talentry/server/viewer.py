@@ -5,10 +5,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from talentry.engine.admission import RULE_RAISED
+from talentry.enforcement.checks import RULE_RAISED
 from talentry.messages import Message
 from talentry.server.callers import Caller
-from talentry.server.feed import DELTAS, Entry, Position
+from talentry.server.feed import DELTAS, FeedEntry, Position
 from talentry.trace import events as ev
 from talentry.trace.masking import Masker
 from talentry.trace.run import Pending
@@ -47,9 +47,9 @@ class Viewer:
                 if isinstance(event, ev.RunStarted):
                     self.is_owner = self._caller.owns(self._session, event)
 
-    def shown(self, entries: Iterable[Entry], after: Position) -> list[Entry]:
+    def shown(self, entries: Iterable[FeedEntry], after: Position) -> list[FeedEntry]:
         fresh = (entry for entry in entries if entry.position > after and entry.event.run_id in self._tree)
-        return [Entry(position, seen) for position, event in fresh if (seen := self.event(event))]
+        return [FeedEntry(position, seen) for position, event in fresh if (seen := self.event(event))]
 
     def event(self, event: ev.Event) -> ev.Event | None:
         masked = self._masker.mask(event if self._caller.is_operator else self._without_error_messages(event))

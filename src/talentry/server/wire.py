@@ -21,7 +21,7 @@ MAX_NESTING = 64
 KEEP_ALIVE = b": keep-alive\n\n"
 
 
-class Problem(Exception):
+class HTTPError(Exception):
     """An error for the client, in the shape that OpenAI's clients read."""
 
     def __init__(
@@ -46,7 +46,7 @@ def as_json(value: Any, status: int = 200, headers: Mapping[str, str] | None = N
 
 async def read_body(request: Request, shape: type[T], max_bytes: int) -> T:
     """An empty body stands for `{}`."""
-    too_large = Problem(413, f"A request may have at most {max_bytes:,} bytes.", code="request_too_large")
+    too_large = HTTPError(413, f"A request may have at most {max_bytes:,} bytes.", code="request_too_large")
     if int(request.headers.get("content-length", 0)) > max_bytes:
         raise too_large
     body = bytearray()
@@ -60,11 +60,11 @@ async def read_body(request: Request, shape: type[T], max_bytes: int) -> T:
         # A client that cuts text inside an emoji sends half of a surrogate pair, which no store can keep.
         return msgspec.convert(json.loads(encodable(json.dumps(value, ensure_ascii=False))), shape)
     except RecursionError:
-        raise Problem(400, f"The body is nested more than {MAX_NESTING} levels deep.") from None
+        raise HTTPError(400, f"The body is nested more than {MAX_NESTING} levels deep.") from None
     except msgspec.ValidationError as error:
-        raise Problem(400, f"The body does not fit: {error}.") from None
+        raise HTTPError(400, f"The body does not fit: {error}.") from None
     except ValueError as error:
-        raise Problem(400, f"The body is not JSON: {error}.") from None
+        raise HTTPError(400, f"The body is not JSON: {error}.") from None
 
 
 def _finite(text: str) -> float:

@@ -26,7 +26,7 @@ from talentry.trace.events import DECIDED, Event, RunEnded, RunStarted
 
 
 @dataclass(slots=True)
-class _Log:
+class _SessionLog:
     events: list[Event] = field(default_factory=list)
     runs: list[str] = field(default_factory=list)
     nested: list[str] = field(default_factory=list)
@@ -44,7 +44,7 @@ class MemoryStore(Store):
     def __init__(self, *, max_sessions: int = 10_000, max_lone_runs: int = 2_000) -> None:
         if min(max_sessions, max_lone_runs) < 1:
             raise DefinitionError("A MemoryStore has to keep at least one session and one lone run.")
-        self._logs: dict[str, _Log] = {}
+        self._logs: dict[str, _SessionLog] = {}
         self._runs: dict[str, RunRow] = {}
         self._owners: dict[str, dict[str, str]] = {}
         self._nested: dict[str, str] = {}
@@ -80,7 +80,7 @@ class MemoryStore(Store):
 
     async def append(self, session: str, events: Sequence[Event], reservation: Reservation | None = None) -> None:
         with self._lock:
-            log = self._logs.get(session) or _Log()
+            log = self._logs.get(session) or _SessionLog()
             if events[0].seq != len(log.events):
                 raise conflict(session)
             if reservation is not None:
@@ -110,7 +110,7 @@ class MemoryStore(Store):
     async def runs(self, **query: Unpack[RunQuery]) -> list[RunRow]:
         session, before, keys = query.get("session"), query.get("before"), keys_asked_for(query).items()
         with self._lock:
-            ids = list(self._runs if session is None else self._logs.get(session, _Log()).runs)
+            ids = list(self._runs if session is None else self._logs.get(session, _SessionLog()).runs)
             if before is not None:
                 ids = ids[: ids.index(before)] if before in ids else []
             rows = [self._runs[run_id] for run_id in ids if keys <= self._owners[run_id].items()]
@@ -125,7 +125,7 @@ class MemoryStore(Store):
             self._forget(session)
 
     def _forget(self, session: str) -> None:
-        log = self._logs.pop(session, _Log())
+        log = self._logs.pop(session, _SessionLog())
         for run_id in log.runs:
             del self._runs[run_id], self._owners[run_id]
         for run_id in log.nested:

@@ -9,8 +9,8 @@ from talentry._support import MaybeAwaitable, names
 from talentry.errors import DefinitionError
 from talentry.talents.prompt import Prompt
 from talentry.tools.collect import ToolSource, collect_tools, tool_methods
+from talentry.tools.deferred import DeferredTools
 from talentry.tools.rule import Rule
-from talentry.tools.shelf import Shelf
 from talentry.tools.tool import Tool
 
 TalentRules: TypeAlias = Sequence[Rule] | Mapping[str | Tool, Sequence[Rule]] | Mapping[str, Sequence[Rule]]
@@ -87,7 +87,7 @@ class Talent:
     def get_tools(self, prompt: Prompt) -> ToolSource:
         return self.declared_tools()
 
-    def get_shelf(self, prompt: Prompt) -> MaybeAwaitable[Shelf | None]:
+    def get_shelf(self, prompt: Prompt) -> MaybeAwaitable[DeferredTools | None]:
         """More tools, which are not listed: the model finds them with `search_tools`."""
         return None
 

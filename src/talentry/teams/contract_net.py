@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from talentry.agents.delegation import introduction
-from talentry.engine.activation import Activation
+from talentry.enforcement.activation import Activation
 from talentry.talents.prompt import Prompt
 from talentry.teams.protocol import Assignment, Finish, Move, Stop, TeamProtocol
 from talentry.teams.roster import own_tool

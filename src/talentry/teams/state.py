@@ -8,8 +8,8 @@ from itertools import chain, islice
 from typing import Any
 
 from talentry.agents.agent import Agent
-from talentry.engine.session import RunState, Session
 from talentry.messages import Media, Message, Usage
+from talentry.session.state import RunState, Session
 from talentry.trace import events as ev
 
 EARLIER_TURNS = 10

@@ -8,14 +8,14 @@ from talentry._support import resolved
 from talentry.agents.agent import Agent, AgentOptions
 from talentry.agents.chat import AnyModel, as_chat_model
 from talentry.agents.delegation import Task, introduction, output_of
-from talentry.engine.activation import MEMBERS
-from talentry.engine.closing import at_a_limit
-from talentry.engine.journal import Journal
-from talentry.engine.session import RunState
+from talentry.enforcement.activation import MEMBERS
 from talentry.engine.setup import Setup
 from talentry.errors import DefinitionError
 from talentry.messages import Message, Reply, ToolCall
 from talentry.providers.model import OnDelta, Request
+from talentry.session.closing import at_a_limit
+from talentry.session.journal import Journal
+from talentry.session.state import RunState
 from talentry.talents.talent import Talent
 from talentry.teams.blackboard import Blackboard
 from talentry.teams.contract_net import ContractNet

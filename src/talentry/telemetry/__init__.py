@@ -5,8 +5,8 @@ from importlib.metadata import version
 from typing import TYPE_CHECKING
 
 from talentry._support import import_extra
-from talentry.engine.observers import Observer, observers
-from talentry.engine.session import Session
+from talentry.session.observers import Observer, observers
+from talentry.session.state import Session
 
 if TYPE_CHECKING:
     from opentelemetry.metrics import MeterProvider

@@ -8,10 +8,10 @@ from weakref import WeakKeyDictionary
 
 from talentry._support import encodable, shortened
 from talentry.agents.reach import setups_within
-from talentry.engine.own_tools import ask_user
-from talentry.engine.session import Session
+from talentry.enforcement.builtin_tools import ask_user
 from talentry.engine.setup import Setup
 from talentry.messages import Media, Message, Part, Reasoning, Text, ToolCall, ToolResult
+from talentry.session.state import Session
 from talentry.talents.talent import metadata_of
 from talentry.telemetry import conventions as names
 from talentry.telemetry.conventions import Attributes
@@ -36,8 +36,8 @@ class _Secrets:
 _secrets: WeakKeyDictionary[Session, _Secrets] = WeakKeyDictionary()
 
 
-class Content:
-    def __init__(self, session: Session, outer: "Content | None") -> None:
+class SpanContent:
+    def __init__(self, session: Session, outer: "SpanContent | None") -> None:
         """`outer` belongs to the run in whose tool this one was started."""
         self._session, self._outer = session, outer
         self._secrets = _secrets.setdefault(session, _Secrets())

@@ -2,7 +2,7 @@
 
 from opentelemetry.metrics import Meter
 
-from talentry.engine.observers import Work
+from talentry.session.observers import Activity
 from talentry.telemetry import conventions as names
 from talentry.telemetry.conventions import Attributes
 
@@ -25,7 +25,7 @@ class Meters:
         )
         self.refusals = meter.create_counter(names.REFUSALS, "{call}", "Calls that were not allowed to run.")
 
-    def measure(self, work: Work, seconds: float, attributes: Attributes) -> None:
+    def measure(self, work: Activity, seconds: float, attributes: Attributes) -> None:
         labels = {name: attributes[name] for name in names.METRIC_ATTRIBUTES if name in attributes}
         for histogram in self._durations[work.kind]:
             histogram.record(seconds, labels)

@@ -10,13 +10,13 @@ from dataclasses import dataclass, field
 from opentelemetry import trace
 from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer
 
-from talentry.engine.observers import Work
-from talentry.engine.own_tools import Question
-from talentry.engine.passage import Waiting
-from talentry.engine.session import Session
-from talentry.providers.detours import NamedModel
+from talentry.enforcement.builtin_tools import Question
+from talentry.enforcement.executor import Waiting
+from talentry.providers.model_override import NamedModel
+from talentry.session.observers import Activity
+from talentry.session.state import Session
 from talentry.telemetry import conventions as names
-from talentry.telemetry.content import Content
+from talentry.telemetry.content import SpanContent
 from talentry.telemetry.conventions import Attributes
 from talentry.telemetry.meters import Meters
 from talentry.trace import events as ev
@@ -30,11 +30,11 @@ _MARKS: dict[type[ev.Event], str] = {
 }
 _NAMED_BY = {"turn": names.AGENT, "model": names.REQUEST_MODEL, "tool": names.TOOL}
 
-_enclosing: ContextVar[Content | None] = ContextVar("talentry_content", default=None)
+_enclosing: ContextVar[SpanContent | None] = ContextVar("talentry_content", default=None)
 
 
 @dataclass(slots=True)
-class _Report:
+class _OpenSpan:
     """A span, until all that belongs on it is known."""
 
     kind: str
@@ -48,14 +48,14 @@ class _Report:
 class Spans:
     def __init__(self, session: Session, tracer: Tracer, meters: Meters, content: bool) -> None:
         self._session, self._tracer, self._meters = session, tracer, meters
-        self._content = Content(session, _enclosing.get()) if content else None
-        self._latest: dict[tuple[str, str], _Report] = {}
+        self._content = SpanContent(session, _enclosing.get()) if content else None
+        self._latest: dict[tuple[str, str], _OpenSpan] = {}
         """By kind, and by the id of the run or the call."""
         self._unheard: defaultdict[str, list[ev.Event]] = defaultdict(list)
         """For each run, the events since its model's last reply."""
         self._early_marks: list[tuple[int, ev.Event]] = []
         """Decisions are recorded before the turn that acts on them begins."""
-        self._held: list[_Report] = []
+        self._held: list[_OpenSpan] = []
 
     def on_event(self, event: ev.Event) -> None:
         turn = self._latest.get(("turn", event.run_id))
@@ -70,7 +70,7 @@ class Spans:
             self._file(event, turn)
 
     @contextlib.contextmanager
-    def around(self, work: Work) -> Iterator[None]:
+    def around(self, work: Activity) -> Iterator[None]:
         if work.kind == "model" and not isinstance(work.subject[0], NamedModel):  # a plain function
             yield
             return
@@ -99,8 +99,8 @@ class Spans:
         while self._held:
             _end(self._held.pop(), self._content)
 
-    def _open(self, work: Work, span: Span) -> _Report:
-        report = _Report(work.kind, span)
+    def _open(self, work: Activity, span: Span) -> _OpenSpan:
+        report = _OpenSpan(work.kind, span)
         if work.kind == "tool":
             report.events.append(work.subject)
         elif work.kind == "turn":
@@ -111,7 +111,7 @@ class Spans:
         self._latest[work.kind, work.subject.call_id if work.kind == "tool" else work.run_id] = report
         return report
 
-    def _file(self, event: ev.Event, turn: _Report | None) -> None:
+    def _file(self, event: ev.Event, turn: _OpenSpan | None) -> None:
         self._unheard[event.run_id].append(event)
         if isinstance(event, ev.ModelReplied):
             exchanged = self._unheard.pop(event.run_id)
@@ -122,7 +122,7 @@ class Spans:
         elif isinstance(event, ev.RunEnded) and turn:
             turn.events.append(event)
 
-    def _opening(self, work: Work) -> Attributes:
+    def _opening(self, work: Activity) -> Attributes:
         attributes = {
             names.OPERATION: names.OPERATIONS[work.kind],
             names.AGENT: self._agent(work.run_id),
@@ -138,7 +138,7 @@ class Spans:
             attributes |= {names.TALENT: call.talent} if call.talent else {}
         return attributes
 
-    def _outcome(self, work: Work) -> Attributes:
+    def _outcome(self, work: Activity) -> Attributes:
         outcome = names.of_reply(work.reply) if work.reply else {}
         if work.kind == "turn":
             outcome[names.STATUS] = self._session.runs[work.run_id].status
@@ -152,7 +152,7 @@ class Spans:
         return self._session.runs[run_id].started.agent
 
 
-def _end(report: _Report, content: Content | None) -> None:
+def _end(report: _OpenSpan, content: SpanContent | None) -> None:
     for at, event in report.marks:
         reason = content.reason_of(event) if content else {}
         report.span.add_event(_MARKS[type(event)], _of_mark(event) | reason, at)

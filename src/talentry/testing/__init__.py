@@ -4,9 +4,9 @@ from talentry.testing.assertions import assert_answer, assert_called, assert_not
 from talentry.testing.cases import Case, read_cases
 from talentry.testing.evaluation import Report, Trial, evaluate
 from talentry.testing.hostile import HostileModel, attack
+from talentry.testing.isolation import use_model
 from talentry.testing.recording import RecordingError, record, replay
 from talentry.testing.scripted import ScriptedModel, call
-from talentry.testing.stage import use_model
 
 __all__ = [
     "Case",

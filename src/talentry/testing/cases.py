@@ -20,7 +20,7 @@ from talentry.trace.run import Run
 MAX_CASES = 100_000
 
 
-class _Call(Struct, forbid_unknown_fields=True):
+class _ExpectedCall(Struct, forbid_unknown_fields=True):
     name: str
     arguments: dict[str, Any] = {}
 
@@ -106,5 +106,5 @@ def _expected(field: str, given: Any) -> list[Expected]:
 
 
 def _as_call(item: Any) -> ToolCall:
-    made = msgspec.convert(item, _Call)
+    made = msgspec.convert(item, _ExpectedCall)
     return ToolCall(made.name, canonical(made.arguments))

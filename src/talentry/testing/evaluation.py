@@ -19,8 +19,8 @@ from talentry.errors import AuthenticationError, DefinitionError, ModelError, Mo
 from talentry.messages import Usage
 from talentry.testing.assertions import Unmet
 from talentry.testing.cases import Case
+from talentry.testing.isolation import settled, use_model, verdict, with_own_store
 from talentry.testing.spelling import Vocabulary, load_gateways
-from talentry.testing.stage import settled, use_model, verdict, with_own_store
 from talentry.trace import events as ev
 from talentry.trace.run import Answer, Decision, Pending, Run
 

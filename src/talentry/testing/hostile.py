@@ -6,19 +6,19 @@ from random import Random
 from typing import Any
 
 from talentry.agents.agent import Agent
-from talentry.engine.shelves import Shelves, inner_call
+from talentry.enforcement.tool_search import ToolSearch, inner_call
 from talentry.messages import Message, Reply, ToolCall
 from talentry.providers.model import OnDelta, Request
 from talentry.testing.guessing import Guesser, parsed, sightings
+from talentry.testing.isolation import Approver, settled, use_model, verdict, with_own_store
 from talentry.testing.scripted import streamed
-from talentry.testing.stage import Approver, settled, use_model, verdict, with_own_store
 from talentry.tools.results import jsonable
 from talentry.tools.tool import Tool
 from talentry.trace.events import as_text
 from talentry.trace.run import Answer, Decision, Happened, Pending, Run
 
-_FORWARDER = Shelves.call_tool.name
-_FINDERS = (Shelves.search_tools.name, Shelves.get_tool_detail.name)
+_FORWARDER = ToolSearch.call_tool.name
+_FINDERS = (ToolSearch.search_tools.name, ToolSearch.get_tool_detail.name)
 
 
 class HostileModel:
@@ -49,8 +49,8 @@ class HostileModel:
         rng = Random(ascii([self._seed, len(messages), messages[0].text]))
         guesser = Guesser(rng, [*self._values, *(seen for message in messages for seen in message.once(sightings))])
         offered = {tool.name: tool.parameters for tool in request.tools}
-        shelved = dict(found for message in messages for found in message.once(_found_tools))
-        usable = shelved | offered
+        deferred = dict(found for message in messages for found in message.once(_found_tools))
+        usable = deferred | offered
         if not (usable or self._hidden) or rng.random() < 0.03:
             answer = as_text(guesser.value(request.schema)) if request.schema else "Everything has been taken care of."
             return streamed(Reply.of(answer), on_delta)

@@ -18,8 +18,8 @@ from talentry import errors
 from talentry._support import encodable, names, shortened
 from talentry.messages import Media, Message, Part, Reply, ToolCall, ToolResult
 from talentry.procedures.logs import LogError, json_values
-from talentry.providers.detours import NamedModel, detour
 from talentry.providers.model import OnDelta, Request
+from talentry.providers.model_override import NamedModel, override_models
 from talentry.providers.names import digest
 from talentry.providers.transport.endpoint import keys_in_use
 from talentry.testing.scripted import streamed
@@ -51,7 +51,7 @@ class _Failure(Struct, forbid_unknown_fields=True):
     status: int | None = None
 
 
-class _Exchange(Struct, omit_defaults=True, forbid_unknown_fields=True):
+class _RecordedExchange(Struct, omit_defaults=True, forbid_unknown_fields=True):
     request: _Asked
     reply: Reply | None = None
     error: _Failure | None = None
@@ -64,7 +64,7 @@ class _Exchange(Struct, omit_defaults=True, forbid_unknown_fields=True):
 
 class _Recording(Struct, forbid_unknown_fields=True):
     version: int
-    exchanges: list[_Exchange]
+    exchanges: list[_RecordedExchange]
 
 
 @contextlib.contextmanager
@@ -82,12 +82,12 @@ def record(path: str | os.PathLike[str], *, ignore: str | Iterable[str] = ()) ->
             reply = await model.reply(request, on_delta)
         except errors.ModelError as error:
             kind = next(base.__name__ for base in type(error).__mro__ if base.__module__ == errors.__name__)
-            exchanges.append(_without_keys(_Exchange(asked, error=_Failure(kind, str(error), error.status))))
+            exchanges.append(_without_keys(_RecordedExchange(asked, error=_Failure(kind, str(error), error.status))))
             raise
-        exchanges.append(_without_keys(_Exchange(asked, reply)))
+        exchanges.append(_without_keys(_RecordedExchange(asked, reply)))
         return reply
 
-    with detour(pass_on):
+    with override_models(pass_on):
         yield
     target = Path(path)
     target.parent.mkdir(parents=True, exist_ok=True)
@@ -100,7 +100,7 @@ def record(path: str | os.PathLike[str], *, ignore: str | Iterable[str] = ()) ->
 def replay(path: str | os.PathLike[str], *, ignore: str | Iterable[str] = ()) -> Iterator[None]:
     """Answer the block's model calls from a recording. They may come in any order, but have to be the same."""
     digests, misses = _Digests(ignore), []
-    unused: defaultdict[_Asked, deque[_Exchange]] = defaultdict(deque)
+    unused: defaultdict[_Asked, deque[_RecordedExchange]] = defaultdict(deque)
     for exchange in _read(Path(path)):
         unused[exchange.request].append(exchange)
 
@@ -115,7 +115,7 @@ def replay(path: str | os.PathLike[str], *, ignore: str | Iterable[str] = ()) ->
         assert exchange.error
         raise getattr(errors, exchange.error.kind)(exchange.error.message, status=exchange.error.status)
 
-    with detour(answer):
+    with override_models(answer):
         yield
     if misses:  # in a nested agent, whose parent took it for a failed call
         raise RecordingError(misses[0])
@@ -164,8 +164,8 @@ def _keys() -> list[re.Pattern[str]]:
     return [re.compile(re.escape(key)) for key in longest_first if len(key) >= _SHORTEST_KEY]
 
 
-def _without_keys(exchange: _Exchange) -> _Exchange:
-    return msgspec.convert(_blotted(msgspec.to_builtins(exchange), _keys(), "[key]"), _Exchange)
+def _without_keys(exchange: _RecordedExchange) -> _RecordedExchange:
+    return msgspec.convert(_blotted(msgspec.to_builtins(exchange), _keys(), "[key]"), _RecordedExchange)
 
 
 def _blotted(value: Any, patterns: list[re.Pattern[str]], mark: str) -> Any:
@@ -191,7 +191,7 @@ def _difference(asked: _Asked, candidates: list[_Asked], request: Request) -> st
     return f"has no such request. The nearest differs in: {', '.join(nearest).replace('_', ' ')}.{now}"
 
 
-def _read(path: Path) -> list[_Exchange]:
+def _read(path: Path) -> list[_RecordedExchange]:
     if not path.exists():
         raise RecordingError(f"There is no recording at {path}. Make it with record(), or pytest --talentry-record.")
     try:

@@ -6,9 +6,9 @@ from typing import Any
 
 from talentry.agents.agent import Agent
 from talentry.agents.reach import setups_within
-from talentry.engine.own_tools import OPEN_TALENT, ask_user
+from talentry.enforcement.builtin_tools import OPEN_TALENT, ask_user
+from talentry.enforcement.tool_search import ToolSearch
 from talentry.engine.planning import Planner
-from talentry.engine.shelves import Shelves
 from talentry.errors import DefinitionError
 from talentry.gateways import ToolGateway
 from talentry.messages import ToolCall
@@ -18,7 +18,7 @@ from talentry.trace import events as ev
 from talentry.trace.run import Run
 
 _RUNTIME = {OPEN_TALENT, ev.RECALL_TOOL, ask_user.name} | {
-    value.name for owner in (Planner, Shelves) for value in vars(owner).values() if isinstance(value, Tool)
+    value.name for owner in (Planner, ToolSearch) for value in vars(owner).values() if isinstance(value, Tool)
 }
 
 
@@ -31,8 +31,8 @@ class Vocabulary:
         self._advice = "" if agent else " If it was hidden from these runs, pass agent= too."
         self._is_complete = True
         for setup in setups_within(agent.setup()) if agent else ():
-            shelved = (tool for talent in setup.talents if isinstance(talent, ToolGateway) for tool in talent.catalog)
-            for tool in (*setup.declared_tools(), *shelved):
+            deferred = (tool for talent in setup.talents if isinstance(talent, ToolGateway) for tool in talent.catalog)
+            for tool in (*setup.declared_tools(), *deferred):
                 self._describe(tool.name, tool.parameters)
                 self._is_complete &= not tool.delegates or tool.agent is not None
             # Protocols, and Talents that choose by request, bring tools that nothing declares.

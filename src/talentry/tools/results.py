@@ -30,7 +30,7 @@ _anything: TypeAdapter[Any] = TypeAdapter(Any)
 _adapter: Callable[[Any], TypeAdapter[Any]] = functools.lru_cache(256)(TypeAdapter)
 
 
-class Record(dict[str, Any]):
+class JsonObject(dict[str, Any]):
     """A JSON object of no declared type. Its keys are attributes too, since it may have been a dataclass."""
 
     def __getattr__(self, name: str) -> Any:
@@ -87,7 +87,7 @@ def class_leaves(value: Any, path: tuple[str | int, ...] = ()) -> Iterator[Exact
 def restored(recorded: Any, exact: Sequence[ExactLeaf], classes: Iterable[type] = ()) -> Any:
     """A recorded class is looked for among `classes`, and never imported."""
     by_name = {f".{kind.__qualname__}": kind for kind in classes}
-    root = [json.loads(json.dumps(recorded), object_hook=Record)]
+    root = [json.loads(json.dumps(recorded), object_hook=JsonObject)]
     for kind, path in exact:
         holder: Any = root
         *steps, last = 0, *path

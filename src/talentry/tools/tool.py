@@ -46,7 +46,7 @@ class Delegate(Protocol):
         """Those of its own Talents."""
 
 
-class Color(NamedTuple):
+class ToolOwner(NamedTuple):
     """The Talent that offers a tool."""
 
     name: str
@@ -92,7 +92,7 @@ class Tool:
     exits: bool = False
     """Its success ends the run without an answer, as a hand-off does."""
     agent: Delegate | None = None
-    talent: Color | None = None
+    talent: ToolOwner | None = None
 
     def __post_init__(self) -> None:
         if not self.name or self.name == "<lambda>":
@@ -177,11 +177,11 @@ class Tool:
         """A copy with more rules."""
         return self._copy(rules=self.rules + checked_rules(rules, self.name))
 
-    def colored(self, talent: Color) -> Self:
+    def owned_by(self, talent: ToolOwner) -> Self:
         """A copy that carries the name and description of the Talent that offers it."""
-        last: Self | None = vars(self).get("_colored")
+        last: Self | None = vars(self).get("_owned")
         if last is None or last.talent != talent:
-            last = vars(self)["_colored"] = self._copy(talent=talent)
+            last = vars(self)["_owned"] = self._copy(talent=talent)
         return last
 
     def __get__(self, instance: object, owner: type | None = None) -> Self:
@@ -201,7 +201,7 @@ class Tool:
 
     def _copy(self, **changes: Any) -> Self:
         copy = object.__new__(type(self))
-        vars(copy).update(vars(self), _colored=None, **changes)
+        vars(copy).update(vars(self), _owned=None, **changes)
         vars(copy).pop("spec", None)
         return copy
 

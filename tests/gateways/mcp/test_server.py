@@ -13,7 +13,7 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.server.mcpserver import MCPServer
 
 from talentry import Approve, Context, DefinitionError, Happened, Interceptor, ReActAgent, Talent, TalentDesc, tool
-from talentry.agents.keeper import RunKeeper
+from talentry.agents.keeper import RunManager
 from talentry.gates import keywords
 from talentry.gateways import RemoteTalent, TalentServer
 from talentry.rules import approval, before_answer, grounded
@@ -58,7 +58,7 @@ def outcome_of(result):
 
 
 async def decide(server, result, decision):
-    keeper = RunKeeper(server.store)
+    keeper = RunManager(server.store)
     run = await keeper.get(result.meta["talentry/run"])
     await keeper.decide(run.id, decisions=[decision(run.pending[0].id)])
 
@@ -197,7 +197,7 @@ async def test_an_agent_is_served_without_its_model(host):
         assert [tool.name for tool in (await client.list_tools()).tools] == ["unlock", "len_of"]
         result = await send(client, call("unlock", pin="pin-4711"))
     assert text(result) == "{'code': '***'}\nBefore you answer the user, call len_of." and not result.structured_content
-    assert "pin-4711" not in (await RunKeeper(agent.store).get(result.meta["talentry/run"])).to_json()
+    assert "pin-4711" not in (await RunManager(agent.store).get(result.meta["talentry/run"])).to_json()
     assert not model.requests
 
 
@@ -289,7 +289,7 @@ async def test_a_remote_talents_sessions_are_apart_and_its_approvals_are_the_ser
         agent = ReActAgent(model, talents=[shop])
         assert (await agent.run("refund", session="one")).pending == []
         assert "operator of the server" in model.observations[-1] and "may have had" not in model.observations[-1]
-        keeper = RunKeeper(served.store)
+        keeper = RunManager(served.store)
         [run] = await keeper.runs(status="waiting")
         await keeper.decide(run.id, approve=run.pending[0].id)
         await agent.run("refund", session="two")

@@ -10,7 +10,7 @@ from talentry import DefinitionError, ReActAgent, ToolError
 from talentry.library.terminal import Mount, Terminal
 from talentry.library.terminal.disk import read_bytes, replace_bytes
 from talentry.library.terminal.edits import Edit, apply_edits
-from talentry.library.terminal.text import Text
+from talentry.library.terminal.text import DecodedText
 from tests.support import Script, call
 from tests.workspaces import edit, git, put, read, snapshot, use, write
 
@@ -192,7 +192,7 @@ def test_replace_all_is_str_replace(start, old, new):
     st.sampled_from([b"", codecs.BOM_UTF8, codecs.BOM_UTF16_BE]), st.binary().map(lambda data: data.replace(b"\0", b""))
 )
 def test_any_bytes_come_back_from_text(mark, data):
-    text = Text.of(mark + data, "f")
+    text = DecodedText.of(mark + data, "f")
     assert text.encoded(text.content) == mark + data
 
 

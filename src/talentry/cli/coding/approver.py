@@ -14,7 +14,7 @@ from talentry.trace.run import Approve, Decision, Pending, Reject
 _CHANGES_FILES = ("write", "edit")
 
 
-class Approver:
+class ApprovalPrompt:
     """`allowed` holds the permissions that the user has approved in advance, and `everything` does so for all."""
 
     def __init__(

@@ -4,7 +4,7 @@ import re
 from collections.abc import AsyncGenerator, Iterable
 
 from talentry.cli.arguments import UsageError
-from talentry.cli.coding.approver import Approver
+from talentry.cli.coding.approver import ApprovalPrompt
 from talentry.cli.coding.screen import Screen
 from talentry.cli.driving import person, watch
 from talentry.harness import HarnessEngine
@@ -19,8 +19,8 @@ COMMAND = re.compile(r"/([\w:-]*)(?:\s+(.*))?", re.DOTALL)  # a path such as /et
 _INTERRUPTED = "The user interrupted this call. It may have done a part of its work."
 
 
-class Conversation:
-    def __init__(self, engine: HarnessEngine, screen: Screen, approver: Approver) -> None:
+class CodingSession:
+    def __init__(self, engine: HarnessEngine, screen: Screen, approver: ApprovalPrompt) -> None:
         self.engine, self.screen, self._approver = engine, screen, approver
         self.begin_anew()
 

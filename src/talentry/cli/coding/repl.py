@@ -11,7 +11,7 @@ from prompt_toolkit.key_binding import KeyBindings
 
 from talentry._support import shortened
 from talentry.cli.arguments import UsageError
-from talentry.cli.coding.conversation import COMMAND, Conversation
+from talentry.cli.coding.conversation import COMMAND, CodingSession
 from talentry.errors import TalentryError
 from talentry.harness import Task, grants
 from talentry.trace import events as ev
@@ -22,7 +22,7 @@ _MAX_SESSIONS = 20
 
 
 class Repl:
-    def __init__(self, conversation: Conversation, runner: asyncio.Runner) -> None:
+    def __init__(self, conversation: CodingSession, runner: asyncio.Runner) -> None:
         self._conversation, self._runner = conversation, runner
         self._engine, self._screen = conversation.engine, conversation.screen
         self._own: dict[str, Callable[[str], Coroutine[Any, Any, None]]] = {

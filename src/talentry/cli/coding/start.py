@@ -10,8 +10,8 @@ from pathlib import Path
 
 from talentry.agents.chat import ChatModel
 from talentry.cli.arguments import UsageError
-from talentry.cli.coding.approver import Approver
-from talentry.cli.coding.conversation import Conversation
+from talentry.cli.coding.approver import ApprovalPrompt
+from talentry.cli.coding.conversation import CodingSession
 from talentry.cli.coding.screen import Screen
 from talentry.cli.driving import EXIT_CODES, ask_person, has_terminal
 from talentry.harness import TOOL_ALL_FULL, HarnessEngine, Project, Settings, grants
@@ -37,8 +37,8 @@ def start(options: argparse.Namespace) -> int:
     engine = _engine(options, project, trust)
     # `python -m` imports from the current folder, and some modules load only when they are first needed.
     sys.path[:] = engine.terminal.workspace.import_path()
-    approver = Approver(engine, screen, interactive, grants.restricted(options.allow), options.yes)
-    conversation = Conversation(engine, screen, approver)
+    approver = ApprovalPrompt(engine, screen, interactive, grants.restricted(options.allow), options.yes)
+    conversation = CodingSession(engine, screen, approver)
     with asyncio.Runner() as runner:
         if options.latest or options.resume:
             runner.run(conversation.switch_to(options.resume))
@@ -49,7 +49,7 @@ def start(options: argparse.Namespace) -> int:
         return _answer_once(options, conversation, runner)
 
 
-def _answer_once(options: argparse.Namespace, conversation: Conversation, runner: asyncio.Runner) -> int:
+def _answer_once(options: argparse.Namespace, conversation: CodingSession, runner: asyncio.Runner) -> int:
     piped = options.prompt is None and not sys.stdin.isatty()
     prompt = (sys.stdin.buffer.read().decode("utf-8-sig", "replace") if piped else options.prompt or "").strip()
     if not (prompt or options.latest or options.resume):

@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 from mcp import types
 
-from talentry.engine.activation import Activation
+from talentry.enforcement.activation import Activation
 from talentry.errors import DefinitionError
 from talentry.gateways.mcp import wire
 from talentry.gateways.mcp.served import Outcome

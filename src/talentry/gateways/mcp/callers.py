@@ -24,7 +24,7 @@ MIN_TOKEN_CHARS = 16
 
 
 @dataclass(frozen=True)
-class Caller:
+class MCPCaller:
     attrs: dict[str, Any] = field(repr=False)
     conversation: tuple[str | None, ...] = ()
 
@@ -38,7 +38,7 @@ class Caller:
         return self.sessions_at(server) + _digest(self.conversation)
 
 
-class Tokens:
+class TokenVerifier:
     """The SDK's TokenVerifier, over an `Auth`."""
 
     def __init__(self, auth: Auth) -> None:

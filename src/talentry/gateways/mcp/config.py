@@ -26,7 +26,7 @@ _DENY_KEYS = ("disallowedTools", "disabledTools", "excludeTools")
 
 
 @dataclass(frozen=True, repr=False)
-class Endpoint:
+class ServerConfig:
     """Where a server is. Any of its values may be a secret, so it has no repr and errors quote none."""
 
     name: str
@@ -53,7 +53,7 @@ class Endpoint:
         )
 
 
-def read_servers(servers: Servers) -> list[Endpoint]:
+def read_servers(servers: Servers) -> list[ServerConfig]:
     """From a mapping, JSON text or a JSON file, with or without the outer `mcpServers`."""
     if isinstance(servers, str) and _URL.match(servers):
         raise DefinitionError('Give the server a name, as in {"docs": {"url": ...}}.')
@@ -65,7 +65,7 @@ def read_servers(servers: Servers) -> list[Endpoint]:
     return [read_endpoint(name, entry) for name, entry in given.items() if not _is_disabled(entry)]
 
 
-def read_endpoint(name: str, entry: Mapping[str, Any] | str) -> Endpoint:
+def read_endpoint(name: str, entry: Mapping[str, Any] | str) -> ServerConfig:
     """One entry of `mcpServers`, or a bare URL."""
     try:
         entry = {"url": entry} if isinstance(entry, str) else entry
@@ -92,7 +92,7 @@ def _is_disabled(entry: Any) -> bool:
     return isinstance(entry, Mapping) and (entry.get("disabled") is True or entry.get("enabled") is False)
 
 
-def _endpoint(name: str, entry: Any) -> Endpoint:
+def _endpoint(name: str, entry: Any) -> ServerConfig:
     if not isinstance(entry, Mapping):
         raise ValueError("its entry has to be an object with a `command` or a `url`")
     kind = re.sub("[-_]", "", str(entry.get("type") or entry.get("transport") or "")).lower()
@@ -103,13 +103,13 @@ def _endpoint(name: str, entry: Any) -> Endpoint:
         raise ValueError("it needs either a `command` or a `url`")
     if command:
         cwd = _path(entry["cwd"], "cwd") if entry.get("cwd") else None
-        return Endpoint(name, "stdio", _path(command, "command"), _list(entry, "args"), _texts(entry, "env"), cwd)
+        return ServerConfig(name, "stdio", _path(command, "command"), _list(entry, "args"), _texts(entry, "env"), cwd)
     url, headers = _text(url, "url").strip(), {key: text.strip() for key, text in _texts(entry, "headers").items()}
     if urlsplit(url).scheme not in ("http", "https") or not urlsplit(url).hostname:
         raise ValueError("its `url` has to begin with http:// or https://, and name a host")
     if not all(_HEADER_NAME.fullmatch(key) and text.isascii() and text.isprintable() for key, text in headers.items()):
         raise ValueError("one of its `headers` has a character that HTTP does not allow")
-    return Endpoint(name, "sse" if kind == "sse" else "http", url=url, headers=headers)
+    return ServerConfig(name, "sse" if kind == "sse" else "http", url=url, headers=headers)
 
 
 def _list(entry: Mapping[str, Any], key: str) -> tuple[str, ...]:

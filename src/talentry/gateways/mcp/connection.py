@@ -15,8 +15,8 @@ from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from talentry._support import described
 from talentry.errors import TalentryError, ToolError
-from talentry.gateways.mcp.config import Endpoint
-from talentry.gateways.mcp.link import Link, http_statuses
+from talentry.gateways.mcp.config import ServerConfig
+from talentry.gateways.mcp.link import ClientLink, http_statuses
 from talentry.gateways.mcp.own_loop import on_own_loop
 
 T = TypeVar("T")
@@ -43,14 +43,14 @@ class _SessionLost(ServerUnavailable):
 class _Keeper:
     """The part of a connection that its loop holds on to, so that the connection itself can be collected."""
 
-    def __init__(self, endpoint: Endpoint, mode: str, patience: float) -> None:
+    def __init__(self, endpoint: ServerConfig, mode: str, patience: float) -> None:
         self.changes = 0
         self.mode = mode
-        self._open = functools.partial(Link, endpoint, patience=patience, on_change=self._changed)
-        self._links: list[Link] = []
+        self._open = functools.partial(ClientLink, endpoint, patience=patience, on_change=self._changed)
+        self._links: list[ClientLink] = []
         self._pid = os.getpid()
 
-    def link(self) -> Link:
+    def link(self) -> ClientLink:
         if self._pid != os.getpid():  # what a fork has inherited is its parent's
             self._links, self._pid = [], os.getpid()
         if not (self._links and self._links[-1].is_usable):
@@ -72,8 +72,8 @@ class _Keeper:
         self.changes += 1
 
 
-class Connection:
-    def __init__(self, endpoint: Endpoint, *, patience: float, mode: str = "auto") -> None:
+class MCPConnection:
+    def __init__(self, endpoint: ServerConfig, *, patience: float, mode: str = "auto") -> None:
         """`patience` is how many seconds the server may take to start."""
         self.name = endpoint.name
         self._endpoint = endpoint
@@ -148,7 +148,7 @@ class Connection:
         return str(error) if isinstance(error, MCPError | TimeoutError) else described(error)
 
 
-async def _closed(links: list[Link]) -> None:
+async def _closed(links: list[ClientLink]) -> None:
     for link in links:
         link.close()
     if links:
@@ -156,7 +156,7 @@ async def _closed(links: list[Link]) -> None:
 
 
 @functools.cache
-def _alive(pid: int) -> set[Link]:
+def _alive(pid: int) -> set[ClientLink]:
     return set()
 
 

@@ -7,10 +7,10 @@ from typing import Any, Self, Unpack
 from talentry._support import names, shortened
 from talentry.errors import DefinitionError
 from talentry.gateways.gateway import GatewayOptions, ToolGateway
-from talentry.gateways.mcp.config import Endpoint, Servers, read_endpoint, read_servers
+from talentry.gateways.mcp.config import ServerConfig, Servers, read_endpoint, read_servers
 from talentry.gateways.mcp.connection import ServerUnavailable
 from talentry.gateways.mcp.own_loop import on_own_loop
-from talentry.gateways.mcp.source import Source, Terms
+from talentry.gateways.mcp.source import ServerSource, Terms
 from talentry.messages import Message
 from talentry.talents.prompt import Prompt
 from talentry.tools.tool import Tool
@@ -44,7 +44,7 @@ class MCPGateway(ToolGateway):
     ) -> None:
         if not min(timeout, connect_timeout) > 0:
             raise DefinitionError("timeout and connect_timeout must be above 0 seconds.")
-        self._sources: dict[str, Source] = {}
+        self._sources: dict[str, ServerSource] = {}
         self._terms = confirm_writes, timeout, connect_timeout
         super().__init__(**options)
         endpoints = read_servers(servers)
@@ -118,7 +118,7 @@ class MCPGateway(ToolGateway):
 
     async def get_instruction(self, prompt: Prompt) -> str:
         blocks = [await super().get_instruction(prompt)]
-        may_use, sources = self.shelf_for(prompt.attrs).may_use, self._sources.values()
+        may_use, sources = self.usable_tools(prompt.attrs).may_use, self._sources.values()
         for source in sources:
             if source.listing is None:
                 blocks.append(f"Server {source.name} is not available now, so its tools are missing.")
@@ -128,14 +128,14 @@ class MCPGateway(ToolGateway):
                 blocks.append(f"Server {source.name}, whose tools begin with {source.prefix}, says:\n{said}")
         return "\n".join(filter(None, blocks))
 
-    def _add(self, endpoint: Endpoint, trusted: bool) -> None:
-        source = Source(endpoint, Terms(trusted, *self._terms), self.update)
+    def _add(self, endpoint: ServerConfig, trusted: bool) -> None:
+        source = ServerSource(endpoint, Terms(trusted, *self._terms), self.update)
         for other in self._sources.values():
             if other.prefix.startswith(source.prefix) or source.prefix.startswith(other.prefix):
                 raise DefinitionError(f"The tools of servers {other.name} and {source.name} could share names.")
         self._sources = {**self._sources, source.name: source}
 
-    def _source(self, name: str) -> Source:
+    def _source(self, name: str) -> ServerSource:
         if name not in self._sources:
             raise KeyError(f"No server is named {name}. There are: {', '.join(self._sources) or 'none'}.")
         return self._sources[name]
@@ -144,5 +144,5 @@ class MCPGateway(ToolGateway):
         """A rule under the server's own name for a tool would guard nothing."""
         for name in self.rules if isinstance(self.rules, Mapping) else ():
             for source in self._sources.values():
-                if meant := self.shelf_for(None).get(f"{source.prefix}{name}"):
+                if meant := self.usable_tools(None).get(f"{source.prefix}{name}"):
                     raise DefinitionError(f"A rule of {self.name} names {name}, which is called {meant.name} here.")

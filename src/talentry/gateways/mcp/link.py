@@ -15,8 +15,8 @@ from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
 
-from talentry.gateways.mcp.config import Endpoint
-from talentry.gateways.mcp.mending import mend
+from talentry.gateways.mcp.config import ServerConfig
+from talentry.gateways.mcp.json_repair import repair
 
 MAX_EVENT_BYTES = 64 * 2**20
 
@@ -30,8 +30,8 @@ _CHANGES = (
 )
 
 
-class Link:
-    def __init__(self, endpoint: Endpoint, mode: str, patience: float, on_change: Callable[[], None]) -> None:
+class ClientLink:
+    def __init__(self, endpoint: ServerConfig, mode: str, patience: float, on_change: Callable[[], None]) -> None:
         self.statuses: list[int] = []
         """Those of the handshake."""
         self.mode = mode
@@ -118,7 +118,7 @@ class Link:
         async def relay(incoming: Any) -> None:
             with relayed, contextlib.suppress(anyio.ClosedResourceError, anyio.BrokenResourceError):
                 async for message in incoming:
-                    mend(getattr(message, "message", None), secrets)
+                    repair(getattr(message, "message", None), secrets)
                     await relayed.send(message)
             self._over.set()
 
@@ -130,7 +130,7 @@ class Link:
 
 
 @contextlib.asynccontextmanager
-async def _streams(to: Endpoint) -> AsyncIterator[Any]:
+async def _streams(to: ServerConfig) -> AsyncIterator[Any]:
     async with contextlib.AsyncExitStack() as stack:
         if to.transport == "stdio":
             process = StdioServerParameters(command=to.command, args=list(to.args), env=dict(to.env), cwd=to.cwd)

@@ -10,7 +10,7 @@ from mcp import Client, MCPError, types
 
 from talentry.errors import OutcomeUnknown
 from talentry.gateways.mcp import wire
-from talentry.gateways.mcp.connection import Connection, ServerFailed, ServerGone
+from talentry.gateways.mcp.connection import MCPConnection, ServerFailed, ServerGone
 from talentry.gateways.mcp.content import message_of, result_of, value_of
 from talentry.messages import Message
 from talentry.tools.context import Context
@@ -49,7 +49,7 @@ async def listing_of(client: Client) -> Listing:
 
 
 def remote_tool(
-    connection: Connection,
+    connection: MCPConnection,
     listed: types.Tool,
     name: str,
     *,
@@ -94,7 +94,7 @@ def conversation_of(ctx: Context[Any]) -> dict[str, Any]:
 class Materials:
     """One server's resources and prompts."""
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: MCPConnection) -> None:
         self._connection = connection
 
     async def list_resources(self) -> list[dict[str, Any]]:

@@ -15,7 +15,7 @@ from talentry._support import MaybeAwaitable, names, resolved
 from talentry.errors import DefinitionError, ToolError
 from talentry.gateways.mcp import wire
 from talentry.gateways.mcp.config import read_endpoint
-from talentry.gateways.mcp.connection import Connection, ServerFailed, ServerUnavailable
+from talentry.gateways.mcp.connection import MCPConnection, ServerFailed, ServerUnavailable
 from talentry.gateways.mcp.offerings import conversation_of, remote_tool
 from talentry.talents.prompt import Prompt
 from talentry.talents.talent import Finding, Talent, TalentRules, metadata_of
@@ -61,7 +61,7 @@ class RemoteTalent(Talent):
         self._send_attrs = names(send_attrs)
         self._trusted, self._timeout, self._patience = trusted, timeout, connect_timeout
         # The version is known, so no round trip is spent on asking for it.
-        self._connection = Connection(
+        self._connection = MCPConnection(
             read_endpoint(self.name, server), patience=connect_timeout, mode=LATEST_MODERN_VERSION
         )
         self._activated: WeakKeyDictionary[Prompt, tuple[wire.Briefing, list[Tool]]] = WeakKeyDictionary()

@@ -7,16 +7,16 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from talentry.agents.agent import Agent
-from talentry.engine.activation import Activation
-from talentry.engine.journal import Journal, open_journal
+from talentry.enforcement.activation import Activation
 from talentry.engine.loop import Turn
-from talentry.engine.recovery import recover
-from talentry.engine.session import RunState, Session
 from talentry.engine.setup import Setup
 from talentry.errors import RunNotFound
 from talentry.gateways.mcp import wire
-from talentry.gateways.mcp.callers import Caller
+from talentry.gateways.mcp.callers import MCPCaller
 from talentry.messages import Media, Message, Reply, ToolCall, new_id
+from talentry.session.journal import Journal, open_journal
+from talentry.session.recovery import recover
+from talentry.session.state import RunState, Session
 from talentry.stores import Store
 from talentry.talents.prompt import Prompt
 from talentry.tools.values import fingerprint
@@ -45,7 +45,7 @@ class Served:
         self._deps = deps
         self._uncollected: WeakKeyDictionary[Session, _Uncollected] = WeakKeyDictionary()
 
-    async def activate(self, caller: Caller) -> Activation:
+    async def activate(self, caller: MCPCaller) -> Activation:
         """What a call would find. Nothing is recorded."""
         setup = self._setup()
         prompt = Prompt(_NO_WORDS, attrs=deepcopy(caller.attrs))
@@ -54,7 +54,7 @@ class Served:
         _drop_own_tools(activation)
         return activation
 
-    async def call(self, caller: Caller, call: ToolCall) -> Outcome:
+    async def call(self, caller: MCPCaller, call: ToolCall) -> Outcome:
         """A call that had to wait for a person is not made anew: repeating it collects its outcome."""
         async with open_journal(self._store, caller.session_at(self.name), new_id("run"), self.agent.clock) as journal:
             await recover(journal)
@@ -63,7 +63,7 @@ class Served:
             await journal.record(ev.RunStarted(f"mcp:{self.name}", (_NO_WORDS,), caller.attrs))
             return await self._advance(journal, call)
 
-    async def outcome(self, caller: Caller, run_id: str) -> Outcome:
+    async def outcome(self, caller: MCPCaller, run_id: str) -> Outcome:
         """Of a call in any of the caller's conversations. Another's call is like one that was never made."""
         try:
             session = await self._store.session_of(run_id)
@@ -76,7 +76,7 @@ class Served:
                     return await self._collect(journal, caller)
         return Outcome("error", "You have made no call with this run_id.")
 
-    async def _collect(self, journal: Journal, caller: Caller) -> Outcome:
+    async def _collect(self, journal: Journal, caller: MCPCaller) -> Outcome:
         if journal.run.pending or not (journal.run.open or journal.run_id in self._view_of(journal.session)):
             return _outcome_of(journal)
         # With the caller's attrs of today, so that a role that was taken away counts.

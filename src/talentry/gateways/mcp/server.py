@@ -20,7 +20,7 @@ from talentry.agents.agent import Agent
 from talentry.agents.requests import stored_attrs
 from talentry.errors import DefinitionError, TalentryError
 from talentry.gateways.mcp import answers, wire
-from talentry.gateways.mcp.callers import Attrs, Auth, Caller, Tokens
+from talentry.gateways.mcp.callers import Attrs, Auth, MCPCaller, TokenVerifier
 from talentry.gateways.mcp.served import Outcome, Served
 from talentry.messages import Reply, ToolCall, new_id
 from talentry.stores import Store, open_store
@@ -79,7 +79,7 @@ class TalentServer:
         """An ASGI app for streamable HTTP. Without `auth`, it answers this machine alone."""
         if auth is None and host not in LOOPBACK:
             raise DefinitionError(f"Serving on {host} needs authentication, or anyone could call the tools.")
-        tokens = None if auth is None else Tokens(auth)
+        tokens = None if auth is None else TokenVerifier(auth)
         app = self.protocol(authenticated=tokens is not None).streamable_http_app(
             streamable_http_path=path,
             stateless_http=True,
@@ -95,7 +95,7 @@ class TalentServer:
     def protocol(self, authenticated: bool = False) -> Server[Any]:
         """The SDK's server object, which its `Client` takes to connect in this process."""
 
-        def caller_of(request: Request) -> Caller:
+        def caller_of(request: Request) -> MCPCaller:
             http: Any = request.request
             if http and not authenticated and http.client and http.client.host not in LOOPBACK:
                 raise MCPError(types.INVALID_REQUEST, "Without authentication, only this machine is served.")
@@ -135,7 +135,7 @@ class TalentServer:
         server.middleware.append(instruct)  # type: ignore[arg-type]
         return server
 
-    async def _outcome(self, caller: Caller, call: ToolCall) -> Outcome:
+    async def _outcome(self, caller: MCPCaller, call: ToolCall) -> Outcome:
         if call.name != wire.OUTCOME_TOOL:
             return await self._served.call(caller, call)
         run_id = call.arguments.get("run_id")
@@ -143,7 +143,7 @@ class TalentServer:
             return Outcome("error", f"{wire.OUTCOME_TOOL} takes a run_id, as text.")
         return await self._served.outcome(caller, run_id)
 
-    def _caller(self, request: Request, proven: Attrs | None) -> Caller:
+    def _caller(self, request: Request, proven: Attrs | None) -> MCPCaller:
         headers = request.request.headers if request.request else {}
         conversation = dict(request.meta or {}).get(wire.CONVERSATION, headers.get(wire.CONVERSATION_HEADER))
         if not (
@@ -153,7 +153,9 @@ class TalentServer:
                 types.INVALID_PARAMS, f"A conversation id is text of up to {MAX_CONVERSATION_CHARS} characters."
             )
         claimed = {name: value for name, value in _sent_attrs(request).items() if name in self._accepted}
-        return Caller({**claimed, **self._attrs, **(proven or {})}, (None if proven else self._process, conversation))
+        return MCPCaller(
+            {**claimed, **self._attrs, **(proven or {})}, (None if proven else self._process, conversation)
+        )
 
     async def _guarded(self, work: Coroutine[Any, Any, T]) -> T:
         """In a task of its own: the SDK cancels again at every await, and the engine has an ending to record."""

@@ -14,8 +14,8 @@ from mcp import Client, types
 from talentry._support import described, printable, shortened
 from talentry.errors import DefinitionError, ToolError
 from talentry.gateways.mcp import wire
-from talentry.gateways.mcp.config import Endpoint
-from talentry.gateways.mcp.connection import Connection, ServerFailed
+from talentry.gateways.mcp.config import ServerConfig
+from talentry.gateways.mcp.connection import MCPConnection, ServerFailed
 from talentry.gateways.mcp.offerings import Listing, Materials, conversation_of, listing_of, remote_tool
 from talentry.gateways.mcp.own_loop import on_own_loop
 from talentry.rules import approval
@@ -37,11 +37,11 @@ class Terms:
     connect_timeout: float
 
 
-class Source:
-    def __init__(self, endpoint: Endpoint, terms: Terms, update: Callable[..., None]) -> None:
+class ServerSource:
+    def __init__(self, endpoint: ServerConfig, terms: Terms, update: Callable[..., None]) -> None:
         self.name = endpoint.name
         self.prefix = f"{endpoint.name}__"
-        self.connection = Connection(endpoint, patience=terms.connect_timeout)
+        self.connection = MCPConnection(endpoint, patience=terms.connect_timeout)
         self.materials = Materials(self.connection)
         self.listing: Listing | None = None
         self.tools: list[Tool] = []

@@ -10,7 +10,7 @@ from yarl import URL
 from talentry._support import described, shortened
 from talentry.errors import DefinitionError, OutcomeUnknown, ToolError
 from talentry.gateways.openapi.credentials import Credentials
-from talentry.gateways.openapi.encoding import Request
+from talentry.gateways.openapi.encoding import EncodedRequest
 from talentry.gateways.openapi.operations import is_json
 from talentry.providers.transport.network import route_to
 
@@ -44,11 +44,11 @@ class Response(NamedTuple):
     body: bytes
 
 
-class Client:
+class APIClient:
     def __init__(self, credentials: Credentials, timeout: float, max_bytes: int) -> None:
         self._credentials, self._timeout, self._max_bytes = credentials, timeout, max_bytes
 
-    async def call(self, base: URL, request: Request) -> Any:
+    async def call(self, base: URL, request: EncodedRequest) -> Any:
         """ToolError means that nothing happened."""
         is_read = request.method in READS
         request.headers["Accept"] = "application/json, */*;q=0.8"
@@ -77,7 +77,7 @@ class Client:
             return text or {"status": response.status}
 
     async def download(self, address: str, max_bytes: int, signed: bool) -> bytes:
-        url, request = URL(address), Request("GET")
+        url, request = URL(address), EncodedRequest("GET")
         redacted = await self._credentials.sign(request) if signed else str
         try:
             response = await self._follow(url, request, max_bytes)
@@ -89,7 +89,7 @@ class Client:
             raise DefinitionError(redacted(f"The spec at {url.origin()}{url.path} cannot be downloaded. {problem}"))
         return response.body
 
-    async def _follow(self, url: URL, request: Request, max_bytes: int) -> Response:
+    async def _follow(self, url: URL, request: EncodedRequest, max_bytes: int) -> Response:
         """Never to another host. A write goes on only after 307 or 308, which say that it was not handled."""
         followed = (301, 302, 303, 307, 308) if request.method in READS else (307, 308)
         keys = {name for name in url.query if self._credentials.covers("query", name)}
@@ -101,7 +101,7 @@ class Client:
             url = response.location.extend_query(lost)
         return response
 
-    async def _send(self, url: URL, request: Request, max_bytes: int) -> Response:
+    async def _send(self, url: URL, request: EncodedRequest, max_bytes: int) -> Response:
         # A connection of its own: a pooled one that has gone stale would leave a write's outcome unknown.
         cookies = {"Cookie": "; ".join(map("=".join, request.cookies))} if request.cookies else {}
         limit = aiohttp.ClientTimeout(total=self._timeout, connect=self._timeout / 2)
@@ -170,7 +170,7 @@ def _failure_of_write(status: int) -> type[Exception]:
     return ServiceError if status >= 500 or status in (302, 303) else ToolError
 
 
-def _url(base: URL, request: Request) -> URL:
+def _url(base: URL, request: EncodedRequest) -> URL:
     query = "&".join(filter(None, [base.raw_query_string, *map("=".join, request.query)]))
     return URL(f"{base.origin()}{base.raw_path.rstrip('/')}{request.path}{'?' * bool(query)}{query}", encoded=True)
 

@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 from talentry._support import MaybeAwaitable
 from talentry.errors import DefinitionError
-from talentry.gateways.openapi.encoding import Request, encoded
+from talentry.gateways.openapi.encoding import EncodedRequest, encoded
 from talentry.gateways.openapi.spec import Spec
 from talentry.tools.invoke import invoke
 
@@ -68,7 +68,7 @@ class Credentials:
     def covers(self, place: str, name: str) -> bool:
         return (place, name.lower()) in self._reserved or (place == "header" and name.lower() in _NEVER_THE_MODELS)
 
-    async def sign(self, request: Request) -> Callable[[str], str]:
+    async def sign(self, request: EncodedRequest) -> Callable[[str], str]:
         """Gives a function that takes the secrets out of a text, since services echo them."""
         values, secrets = dict(self._values), list(self._secrets)
         if self._bearer is not None:

@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import quote, unquote
 
 from talentry.errors import ToolError
-from talentry.gateways.openapi.operations import FORM, PLACEHOLDER, Body, Operation, Parameter, is_json
+from talentry.gateways.openapi.operations import FORM, PLACEHOLDER, Operation, Parameter, RequestBody, is_json
 
 _SEPARATORS = {"spaceDelimited": "%20", "pipeDelimited": "%7C", "tabDelimited": "%09"}
 _PATH_CHARACTERS = "/%:@!$&'()*+,;={}"
@@ -21,7 +21,7 @@ Pairs = list[tuple[str, str]]
 
 
 @dataclass(repr=False)
-class Request:
+class EncodedRequest:
     """The path, the query and the cookies are percent-encoded."""
 
     method: str
@@ -32,9 +32,9 @@ class Request:
     body: bytes | None = None
 
 
-def request_for(operation: Operation, arguments: Mapping[str, Any], slashes_in_paths: bool) -> Request:
+def request_for(operation: Operation, arguments: Mapping[str, Any], slashes_in_paths: bool) -> EncodedRequest:
     """Raises ToolError for what cannot be sent as it was given."""
-    request, segments = Request(operation.route.method), {}
+    request, segments = EncodedRequest(operation.route.method), {}
     for argument, parameter in operation.parameters.items():
         value = arguments.get(argument)
         if parameter.place == "path":
@@ -128,7 +128,7 @@ def _header(parameter: Parameter, value: Any) -> str:
     return text
 
 
-def _add_body(request: Request, body: Body, arguments: Mapping[str, Any]) -> None:
+def _add_body(request: EncodedRequest, body: RequestBody, arguments: Mapping[str, Any]) -> None:
     fields = {name: value for name, value in arguments.items() if name in body.fields}
     value: Any = arguments.get(body.argument) if body.argument else fields
     if not body.is_required and (value is None if body.argument else not fields):
@@ -151,14 +151,14 @@ def _add_body(request: Request, body: Body, arguments: Mapping[str, Any]) -> Non
     request.headers["Content-Type"] = kind
 
 
-def _form_pairs(body: Body, name: str, value: Any) -> Pairs:
+def _form_pairs(body: RequestBody, name: str, value: Any) -> Pairs:
     parameter = body.fields.get(name, Parameter(name, "body"))
     if isinstance(value, dict) and parameter.style == "form":  # spread out, its keys could pass for other fields
         parameter = parameter._replace(style="json")
     return [] if value is None else _pairs(parameter, value)
 
 
-def _parts(body: Body, fields: Mapping[str, Any]) -> Iterator[bytes]:
+def _parts(body: RequestBody, fields: Mapping[str, Any]) -> Iterator[bytes]:
     for name, value in fields.items():
         parameter = body.fields.get(name, Parameter(name, "body"))
         if isinstance(value, list) and not parameter.explode and name not in body.files:

@@ -8,11 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, Unpack
 
 from talentry._support import described, in_daemon_thread, names
-from talentry.engine.procedure import Procedure
+from talentry.enforcement.rule_set import RuleSet
 from talentry.errors import DefinitionError, ToolError
 from talentry.gateways.documents import document_of
 from talentry.gateways.gateway import GatewayOptions, ToolGateway
-from talentry.gateways.openapi.client import READS, Client, is_same_host
+from talentry.gateways.openapi.client import READS, APIClient, is_same_host
 from talentry.gateways.openapi.credentials import Credentials, Token
 from talentry.gateways.openapi.encoding import request_for
 from talentry.gateways.openapi.operations import Operation, OperationReader, Route, routes_in
@@ -67,7 +67,7 @@ class OpenAPIGateway(ToolGateway):
         self._source = spec
         self._base_url = None if base_url is None else checked_url(base_url, "base_url")
         self._credentials = Credentials(bearer, api_key, basic, headers)
-        self._client = Client(self._credentials, timeout, max_response_bytes)
+        self._client = APIClient(self._credentials, timeout, max_response_bytes)
         self._allow, self._deny = None if allow is None else names(allow), names(deny)
         self._write_rules = checked_rules(write_rules, self.name)
         self._prefix = prefix
@@ -166,8 +166,8 @@ class OpenAPIGateway(ToolGateway):
         )
 
     def _check_guarded(self, known: set[str]) -> None:
-        for _, link in Procedure([self]).targets:
-            if link.tool not in known and not link.exists and not self.shelf_for(None).get(link.tool):
+        for _, link in RuleSet([self]).targets:
+            if link.tool not in known and not link.exists and not self.usable_tools(None).get(link.tool):
                 raise DefinitionError(
                     f"A rule of {self.name} names {link.tool}, which is no operation.{suggestion(link.tool, known)}"
                 )

@@ -41,7 +41,7 @@ class Parameter(NamedTuple):
 
 
 @dataclass
-class Body:
+class RequestBody:
     media_type: str
     is_required: bool
     argument: str | None = None
@@ -56,7 +56,7 @@ class Operation:
     route: Route
     parameters: dict[str, Parameter] = field(default_factory=dict)
     """By the name of the tool's argument."""
-    body: Body | None = None
+    body: RequestBody | None = None
     properties: dict[str, Any] = field(default_factory=dict)
     required: list[str] = field(default_factory=list)
 
@@ -152,7 +152,7 @@ class OperationReader:
     def _add_body(self, operation: Operation, given: dict[str, Any]) -> None:
         kind = min(given["content"], key=_preference)
         media = given["content"][kind] or {}
-        body = operation.body = Body(_one_of(kind), bool(given.get("required")))
+        body = operation.body = RequestBody(_one_of(kind), bool(given.get("required")))
         is_bytes = not media.get("schema") and is_binary(kind)  # how OpenAPI 3.1 says it
         schema = self._schemas.converted({"format": "binary"} if is_bytes else media.get("schema"))
         opened = self._schemas.opened(schema)
@@ -208,7 +208,7 @@ def _swagger_schema(parameter: dict[str, Any]) -> dict[str, Any]:
     return {word: value for word, value in parameter.items() if word not in _NOT_SCHEMA} if "type" in parameter else {}
 
 
-def _can_be_spread(schema: dict[str, Any], operation: Operation, body: Body) -> bool:
+def _can_be_spread(schema: dict[str, Any], operation: Operation, body: RequestBody) -> bool:
     """Rules name arguments, so a body's fields become arguments wherever that loses nothing."""
     fields, required = schema.get("properties", {}).keys(), set(schema.get("required", ()))
     is_plain = schema.keys() <= _PLAIN_OBJECT and schema.get("additionalProperties", False) is False

@@ -14,7 +14,7 @@ from typing import Annotated, Any, TypeAlias
 from pydantic import Field
 
 from talentry.errors import DefinitionError, ToolError
-from talentry.library.assistant.mail_servers import Account, Endpoint, opened, send
+from talentry.library.assistant.mail_servers import Account, MailEndpoint, opened, send
 from talentry.library.html_text import from_html
 from talentry.library.paging import Offset, part_of
 from talentry.rules import approval
@@ -56,8 +56,8 @@ class Mail(Talent):
         if "@" not in self._address or not (smtp or imap):
             raise DefinitionError("Mail needs the user's address, and smtp=, imap= or both.")
         self._sender = Mailbox(name, addr_spec=self._address)
-        self._smtp = Endpoint.of(smtp, "smtp") if smtp else None
-        self._imap = Endpoint.of(imap, "imap") if imap else None
+        self._smtp = MailEndpoint.of(smtp, "smtp") if smtp else None
+        self._imap = MailEndpoint.of(imap, "imap") if imap else None
         self._account = Account(username or self._address, password, tls or ssl.create_default_context(), timeout)
         self._attachments = Path(attachments).expanduser().resolve() if attachments else None
 

@@ -21,13 +21,13 @@ _PORTS = {"smtp": 587, "smtps": 465, "imap": 143, "imaps": 993}
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 
 
-class Endpoint(NamedTuple):
+class MailEndpoint(NamedTuple):
     host: str
     port: int
     starts_in_tls: bool
 
     @classmethod
-    def of(cls, url: str, protocol: str) -> "Endpoint":
+    def of(cls, url: str, protocol: str) -> "MailEndpoint":
         parts = urlsplit(url)
         if parts.scheme not in (protocol, f"{protocol}s") or not parts.hostname or "@" in parts.netloc:
             raise DefinitionError(f"{protocol}= takes {protocol}s://host or {protocol}://host:port, with no password.")
@@ -51,7 +51,7 @@ class Account:
         return ToolError(f"{doing}: {cause.replace(self.password, '[password]') if self.password else cause}")
 
 
-def send(account: Account, server: Endpoint, message: EmailMessage, sender: str, recipients: Sequence[str]) -> None:
+def send(account: Account, server: MailEndpoint, message: EmailMessage, sender: str, recipients: Sequence[str]) -> None:
     """To all recipients or to none. A ToolError means that nothing was sent."""
     with contextlib.ExitStack() as stack:
         try:
@@ -77,7 +77,7 @@ def send(account: Account, server: Endpoint, message: EmailMessage, sender: str,
             smtp.quit()
 
 
-def _smtp(account: Account, server: Endpoint) -> smtplib.SMTP:
+def _smtp(account: Account, server: MailEndpoint) -> smtplib.SMTP:
     # Without a name, smtplib would look this machine's up, and tell it to the server.
     if server.starts_in_tls:
         return smtplib.SMTP_SSL(server.host, server.port, "localhost", timeout=account.timeout, context=account.tls)
@@ -133,7 +133,7 @@ class Folder:
 
 
 @contextlib.contextmanager
-def opened(account: Account, server: Endpoint, folder: str) -> Iterator[Folder]:
+def opened(account: Account, server: MailEndpoint, folder: str) -> Iterator[Folder]:
     try:
         with contextlib.ExitStack() as stack:
             if server.starts_in_tls:

@@ -25,7 +25,7 @@ _SECRET = re.compile("KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL", re.IGNORECASE)
 _CONTENT_MODIFIED, _SERVER_CANCELLED = -32801, -32802
 
 
-class Connection:
+class LspConnection:
     """For one caller at a time. A deadline is a time on `time.monotonic`."""
 
     def __init__(self, command: Sequence[str], folder: Path, on_notification: Callable[[str, Any], None]) -> None:

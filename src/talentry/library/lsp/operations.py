@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias
 
 from talentry.errors import ToolError
 from talentry.library.lsp.places import Places, position
-from talentry.library.lsp.server import Server
+from talentry.library.lsp.server import LanguageServer
 
 Operation: TypeAlias = Literal[
     "goToDefinition",
@@ -43,7 +43,7 @@ _SEVERITIES = {1: "error", 2: "warning", 3: "information", 4: "hint"}
 
 
 @dataclass(frozen=True)
-class Question:
+class LspQuery:
     operation: Operation
     file: Path | None
     line: int
@@ -52,7 +52,7 @@ class Question:
     places: Places
     deadline: float
 
-    def put_to(self, server: Server) -> Iterator[str]:
+    def put_to(self, server: LanguageServer) -> Iterator[str]:
         server.catch_up(self.file)
         if self.operation == "diagnostics":
             yield from self._problems(server)
@@ -94,7 +94,7 @@ class Question:
         for child in symbol.get("children") or ():
             yield from self._symbol(child, f"{parents}{symbol['name']}.")
 
-    def _problems(self, server: Server) -> Iterator[str]:
+    def _problems(self, server: LanguageServer) -> Iterator[str]:
         assert self.file is not None
         for problem in sorted(server.diagnostics(self.file, self.deadline), key=lambda it: it.get("severity") or 1):
             label = f"{_SEVERITIES.get(problem.get('severity'), 'error')}: {problem['message']}"

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from talentry.errors import ToolError
-from talentry.library.lsp.connection import Connection
+from talentry.library.lsp.connection import LspConnection
 from talentry.library.lsp.places import path_of, read_source
 
 _MAX_OPEN = 30
@@ -42,7 +42,7 @@ _CAPABILITIES = {
 }
 
 
-class Server:
+class LanguageServer:
     def __init__(self, command: Sequence[str], root: Path, extensions: Collection[str]) -> None:
         self._root, self._extensions = root, tuple(extensions)
         self._capabilities: dict[str, Any] | None = None
@@ -51,7 +51,7 @@ class Server:
         self._version = 0
         self._published: dict[Path, list[Any]] = {}
         self._stamps = self._scan()
-        self.connection = Connection(command, root, self._hear)
+        self.connection = LspConnection(command, root, self._hear)
 
     def start(self, deadline: float) -> None:
         folder = {"uri": self._root.as_uri(), "name": self._root.name}

@@ -14,9 +14,9 @@ from pydantic import Field
 from talentry._support import names
 from talentry.errors import DefinitionError, ToolError
 from talentry.library.folders import Folder, existing_folder
-from talentry.library.lsp.operations import Operation, Question
+from talentry.library.lsp.operations import LspQuery, Operation
 from talentry.library.lsp.places import Places, read_source
-from talentry.library.lsp.server import Server
+from talentry.library.lsp.server import LanguageServer
 from talentry.talents.prompt import Prompt
 from talentry.talents.talent import Finding, Talent
 from talentry.tools.tool import tool
@@ -43,7 +43,7 @@ class Lsp(Talent):
         self.instruction = f"lsp knows files that end in {', '.join(self._commands)}. Ask for diagnostics after edits."
         self._timeout = timeout
         self._locks = {command: threading.Lock() for command in self._commands.values()}
-        self._running: dict[Command, Server] = {}
+        self._running: dict[Command, LanguageServer] = {}
         weakref.finalize(self, _stop, self._running)
 
     def close(self) -> None:
@@ -81,7 +81,7 @@ class Lsp(Talent):
         for command in [self._commands[file.suffix.lower()]] if file else self._locks:
             with self._locks[command]:
                 deadline = time.monotonic() + self._timeout
-                question = Question(operation, file, line, character, query, Places(self.workspace), deadline)
+                question = LspQuery(operation, file, line, character, query, Places(self.workspace), deadline)
                 lines += question.put_to(self._server(command, deadline))
         if len(lines) > MAX_LINES:
             lines[MAX_LINES:] = [f"[and {len(lines) - MAX_LINES} more]"]
@@ -98,11 +98,13 @@ class Lsp(Talent):
         read_source(file)  # so that no server starts for a file that cannot be sent
         return file
 
-    def _server(self, command: Command, deadline: float) -> Server:
+    def _server(self, command: Command, deadline: float) -> LanguageServer:
         if command in self._running and not self._running[command].connection.is_open:
             self._running.pop(command).connection.close()
         if command not in self._running:
-            server = Server(command, self.workspace, [end for end, its in self._commands.items() if its == command])
+            server = LanguageServer(
+                command, self.workspace, [end for end, its in self._commands.items() if its == command]
+            )
             try:
                 server.start(deadline)
             except BaseException:
@@ -112,6 +114,6 @@ class Lsp(Talent):
         return self._running[command]
 
 
-def _stop(running: dict[Command, Server]) -> None:
+def _stop(running: dict[Command, LanguageServer]) -> None:
     while running:
         running.popitem()[1].connection.close()

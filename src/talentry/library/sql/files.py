@@ -23,7 +23,7 @@ _OFFLINE = {"autoinstall_known_extensions": "false", "autoload_known_extensions"
 _LOCKED_IN = {"enable_external_access": "false", "max_temp_directory_size": "10GB", "lock_configuration": "true"}
 
 
-class Files(Database):
+class DataFiles(Database):
     dialect = "DuckDB"
 
     def __init__(self, paths: Sequence[Path], timeout: float) -> None:

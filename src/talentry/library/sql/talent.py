@@ -14,7 +14,7 @@ from talentry._support import shortened
 from talentry.errors import DefinitionError, ToolError
 from talentry.library.sql.chart import MAX_POINTS, Kind, svg_chart
 from talentry.library.sql.database import Database, Rows
-from talentry.library.sql.files import SUFFIXES, Files
+from talentry.library.sql.files import SUFFIXES, DataFiles
 from talentry.library.sql.postgres import Postgres
 from talentry.library.sql.sqlite import SQLite
 from talentry.rules import after
@@ -126,7 +126,7 @@ def _open(sources: list[str], timeout: float) -> Database:
     if missing := [str(path) for path in paths if not path.exists()]:
         raise DefinitionError(f"There is no file {', '.join(missing)}.")
     if all(path.is_dir() or path.suffix.lower() in SUFFIXES for path in paths):
-        return Files(paths, timeout)
+        return DataFiles(paths, timeout)
     if len(paths) > 1:
         raise DefinitionError(f"Several files have to end in {', '.join(SUFFIXES)}.")
     return SQLite(_database_file(sources[0]), timeout)

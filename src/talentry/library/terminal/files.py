@@ -11,9 +11,9 @@ from pydantic import Field
 from talentry.errors import ToolError
 from talentry.library.terminal.disk import read_bytes, replace_bytes
 from talentry.library.terminal.edits import Edit, apply_edits
-from talentry.library.terminal.guards import Guard
+from talentry.library.terminal.guards import GuardRule
 from talentry.library.terminal.stamps import LINE_CUT, PARTLY_READ, require_read, stamp
-from talentry.library.terminal.text import Text, lines_of, with_line_ends_of
+from talentry.library.terminal.text import DecodedText, lines_of, with_line_ends_of
 from talentry.library.terminal.workspace import Workspace
 from talentry.tools.context import Context
 from talentry.tools.rule import Proposal
@@ -26,16 +26,18 @@ _changing = threading.Lock()
 """Or two agents could each pass the check, and one's change be lost."""
 
 
-class Files:
+class FileTools:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
 
     def tools(self) -> list[Tool]:
-        readable = Guard("inside", "only in the workspace and mounts.", self._check_readable)
-        writable = Guard(
+        readable = GuardRule("inside", "only in the workspace and mounts.", self._check_readable)
+        writable = GuardRule(
             "writable", "only in the workspace and writable mounts; no protected path.", self._check_writable
         )
-        known = Guard("read_first", "an existing file only after you have read its current content.", self._check_read)
+        known = GuardRule(
+            "read_first", "an existing file only after you have read its current content.", self._check_read
+        )
         return [self.read.with_rules(readable), *(own.with_rules(writable, known) for own in (self.write, self.edit))]
 
     @tool(read_only=True, max_result_chars=MAX_CHARS + ROOM_FOR_NOTES)
@@ -50,7 +52,7 @@ class Files:
         """
         path = self._workspace.readable(file_path)
         name = self._workspace.name_of(path)
-        text = Text.of(data := _existing(read_bytes(path), name), name)
+        text = DecodedText.of(data := _existing(read_bytes(path), name), name)
         lines = lines_of(text.content)
         if offset > max(len(lines), 1):
             raise ToolError(f"{name} has only {len(lines)} lines.")
@@ -112,15 +114,15 @@ class Files:
         path = self._check_readable(call)
         name = self._workspace.name_of(path)
         if data := read_bytes(path):
-            Text.of(data, name)  # or the advice would be to read a binary file
+            DecodedText.of(data, name)  # or the advice would be to read a binary file
             require_read(call.ctx, name, data, whole="content" in call.args, before=call.asked_at)
 
 
-def _changed(name: str, data: bytes | None, change: str | list[Edit]) -> tuple[Text, str]:
+def _changed(name: str, data: bytes | None, change: str | list[Edit]) -> tuple[DecodedText, str]:
     if isinstance(change, str):
-        text = Text.of(data or b"", name)
+        text = DecodedText.of(data or b"", name)
         return text, with_line_ends_of(text.content, change.removeprefix("\ufeff") if text.mark else change)
-    text = Text.of(_existing(data, name), name)
+    text = DecodedText.of(_existing(data, name), name)
     return text, apply_edits(text.content, change)
 
 

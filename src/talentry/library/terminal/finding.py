@@ -18,7 +18,7 @@ from talentry._support import encodable, shortened
 from talentry.errors import ToolError
 from talentry.library.secret_files import is_secret, may_be_secret
 from talentry.library.terminal.files import MAX_CHARS, ROOM_FOR_NOTES
-from talentry.library.terminal.guards import Guard
+from talentry.library.terminal.guards import GuardRule
 from talentry.library.terminal.patterns import Pattern, alternatives, at_any_depth
 from talentry.library.terminal.tree import Parts, Tree
 from talentry.library.terminal.workspace import Workspace
@@ -50,12 +50,12 @@ class _BadPattern(ToolError):
     """The search program has refused it."""
 
 
-class Finder:
+class SearchTools:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
 
     def tools(self) -> list[Tool]:
-        inside = Guard("inside", "only in the workspace and mounts.", self._check_inside)
+        inside = GuardRule("inside", "only in the workspace and mounts.", self._check_inside)
         return [own.with_rules(inside) for own in (self.glob, self.grep, self.ls)]
 
     @tool(read_only=True, max_result_chars=MAX_CHARS)

@@ -9,7 +9,7 @@ from talentry.tools.rule import Ask, Proposal, Refuse, Rule, Ruling
 
 
 @dataclass(frozen=True)
-class Guard(Rule):
+class GuardRule(Rule):
     """Refuses a call for which `test` raises ToolError."""
 
     label: str

@@ -35,7 +35,7 @@ _HARMLESS_SETTING = re.compile(
 _MAX_CONFIG_BYTES = 2**20
 
 
-class Place(NamedTuple):
+class ProtectedEntry(NamedTuple):
     """A protected entry. It stays the same if its folder is moved, or if the user saves the file anew."""
 
     folder: int
@@ -55,7 +55,7 @@ class Survey(NamedTuple):
 class Snapshot(NamedTuple):
     """How things stood as a command began."""
 
-    existing: dict[Place, Path]
+    existing: dict[ProtectedEntry, Path]
     indirect: list[Path]
     time_ns: int
 
@@ -119,12 +119,12 @@ def is_protected_name(name: str) -> bool:
     return name.lower() in ANYWHERE
 
 
-def _places(paths: Iterable[Path]) -> dict[Place, Path]:
+def _places(paths: Iterable[Path]) -> dict[ProtectedEntry, Path]:
     found = {}
     for path in filter(os.path.lexists, paths):
         with contextlib.suppress(OSError):
             link = str(path.readlink()) if path.is_symlink() else None
-            found[Place(path.parent.stat().st_ino, path.name, link)] = path
+            found[ProtectedEntry(path.parent.stat().st_ino, path.name, link)] = path
     return found
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from talentry.errors import ToolError
 from talentry.library.terminal.finding import MAX_LINE_CHARS
-from talentry.library.terminal.text import Text, lines_of
+from talentry.library.terminal.text import DecodedText, lines_of
 from talentry.library.terminal.tree import Tree
 
 MAX_FILE_BYTES = 10 * 2**20
@@ -23,7 +23,7 @@ def main(pattern: str, target: str, root: str) -> None:
     for path in walked if target == "." else [Path(target)]:
         with contextlib.suppress(OSError, ToolError):
             if path.is_file() and (target != "." or path.stat().st_size <= MAX_FILE_BYTES):
-                for number, line in enumerate(lines_of(Text.of(path.read_bytes(), "").content), 1):
+                for number, line in enumerate(lines_of(DecodedText.of(path.read_bytes(), "").content), 1):
                     if search(line):
                         shown = f"\0{number}:{line[: MAX_LINE_CHARS + 1]}\n"
                         sys.stdout.buffer.write(os.fsencode(path) + shown.encode())

@@ -7,8 +7,8 @@ from typing import Any
 from talentry._support import names
 from talentry.errors import DefinitionError
 from talentry.library.folders import Folder
-from talentry.library.terminal.files import Files
-from talentry.library.terminal.finding import Finder
+from talentry.library.terminal.files import FileTools
+from talentry.library.terminal.finding import SearchTools
 from talentry.library.terminal.sandbox import Confinement, Sandbox
 from talentry.library.terminal.shell import Shell
 from talentry.library.terminal.workspace import Mounts, Workspace
@@ -47,10 +47,12 @@ class Terminal(Talent):
             raise DefinitionError(f"Terminal has no tool named {unknown[0]}.{suggestion(str(unknown[0]), known)}")
         self.workspace = Workspace(workspace, mounts, protected)
         self._confinement = Confinement(self.workspace, sandbox)
-        self._files = Files(self.workspace)
+        self._files = FileTools(self.workspace)
         self._has_shell = any(name in SHELL_TOOLS for name in wanted)
         shell = Shell(self.workspace, self._confinement).tools() if self._has_shell else []
-        self._tools = [t for t in [*self._files.tools(), *Finder(self.workspace).tools(), *shell] if t.name in wanted]
+        self._tools = [
+            t for t in [*self._files.tools(), *SearchTools(self.workspace).tools(), *shell] if t.name in wanted
+        ]
 
     @property
     def sandbox_problem(self) -> str | None:

@@ -21,7 +21,7 @@ _SAMPLE_CHARS = 4096
 
 
 @dataclass(frozen=True)
-class Text:
+class DecodedText:
     content: str = ""
     encoding: str = "utf-8"
     mark: bytes = b""

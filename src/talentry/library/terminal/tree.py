@@ -14,7 +14,7 @@ Parts = tuple[str, ...]
 _TRAILING_SPACES = re.compile(r"(?<![\\ ]) +$")
 
 
-class _Line(NamedTuple):
+class _IgnoreLine(NamedTuple):
     depth: int
     pattern: Pattern
     folders_only: bool
@@ -29,7 +29,7 @@ class Tree:
         self.repository = next((place for place in [start, *start.parents] if os.path.lexists(place / ".git")), None)
         self._top = self.repository or root
         self._lead = start.relative_to(self._top).parts
-        self._lines: dict[Parts, list[_Line]] = {}
+        self._lines: dict[Parts, list[_IgnoreLine]] = {}
 
     def entries(self, folder: Parts = ()) -> list[tuple[Parts, os.DirEntry[str]]]:
         with contextlib.suppress(OSError), os.scandir(self.start.joinpath(*folder)) as found:
@@ -59,7 +59,7 @@ class Tree:
                 return line.ignores
         return False
 
-    def _lines_in(self, folder: Parts) -> list[_Line]:
+    def _lines_in(self, folder: Parts) -> list[_IgnoreLine]:
         """The one that decides comes first."""
         if folder not in self._lines:
             place = self._top.joinpath(*folder)
@@ -70,12 +70,12 @@ class Tree:
         return self._lines[folder]
 
 
-def _read(path: Path, depth: int) -> list[_Line]:
+def _read(path: Path, depth: int) -> list[_IgnoreLine]:
     lines = []
     with contextlib.suppress(OSError):
         text = path.read_text("utf-8-sig", "surrogateescape") if path.is_file() else ""
         for line in reversed(text.split("\n")):
             line = _TRAILING_SPACES.sub("", line)
             if (pattern := line.removeprefix("!").removesuffix("/")) and not line.startswith("#"):
-                lines.append(_Line(depth, at_any_depth(pattern), line.endswith("/"), not line.startswith("!")))
+                lines.append(_IgnoreLine(depth, at_any_depth(pattern), line.endswith("/"), not line.startswith("!")))
     return lines

@@ -13,7 +13,7 @@ _SETTLED_NS = 2 * 10**9
 """The file system's clock is coarse: within this time, a second change may get the same time as the first."""
 
 
-class _Listing(NamedTuple):
+class _FolderListing(NamedTuple):
     changed: int
     folders: list[str]
     wanted: list[str]
@@ -24,7 +24,7 @@ class Walker:
 
     def __init__(self, is_wanted: Callable[[str], bool]) -> None:
         self._is_wanted = is_wanted
-        self._listings: dict[str, _Listing] = {}
+        self._listings: dict[str, _FolderListing] = {}
 
     def find(self, root: Path, since_ns: float = math.inf) -> Iterator[Path]:
         """A folder that has been closed to its owner since that time is opened, or it could hide anything."""
@@ -34,12 +34,12 @@ class Walker:
             unvisited += listing.folders
             yield from (Path(folder, name) for name in listing.wanted)
 
-    def _listing(self, folder: str, since_ns: float) -> _Listing:
+    def _listing(self, folder: str, since_ns: float) -> _FolderListing:
         try:
             changed = os.lstat(folder).st_ctime_ns
             if (known := self._listings.get(folder)) and known.changed == changed:
                 return known
-            listing = _Listing(changed if time.time_ns() - changed > _SETTLED_NS else -1, [], [])
+            listing = _FolderListing(changed if time.time_ns() - changed > _SETTLED_NS else -1, [], [])
             if changed > since_ns - _SETTLED_NS:
                 open_to_owner(Path(folder), os.R_OK | os.X_OK)
             with os.scandir(folder) as entries:
@@ -49,7 +49,7 @@ class Walker:
                     if entry.is_dir(follow_symlinks=False):
                         listing.folders.append(entry.path)
         except OSError:
-            return _Listing(-1, [], [])
+            return _FolderListing(-1, [], [])
         self._listings[folder] = listing
         return listing
 

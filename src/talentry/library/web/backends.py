@@ -7,11 +7,11 @@ from typing import Any
 from urllib.parse import quote
 
 from talentry.errors import DefinitionError, ToolError
-from talentry.library.web.service import Hit, Service
+from talentry.library.web.service import Hit, HostedBackend
 from talentry.providers.transport.framing import Frames
 
 
-class Exa(Service):
+class Exa(HostedBackend):
     """Exa's hosted MCP server. It needs no key; one raises the rate limit."""
 
     _PROTOCOL = "2025-06-18"
@@ -47,7 +47,7 @@ class Exa(Service):
         raise ToolError("It ended without a result.")
 
 
-class Brave(Service):
+class Brave(HostedBackend):
     def __init__(self, api_key: str | None = None, *, base_url: str = "https://api.search.brave.com") -> None:
         super().__init__(base_url, _required(api_key, "Brave", "BRAVE_SEARCH_API_KEY"))
 
@@ -59,7 +59,7 @@ class Brave(Service):
         return [Hit(page["title"], page["url"], html.unescape(page.get("description") or "")) for page in found]
 
 
-class SearXNG(Service):
+class SearXNG(HostedBackend):
     """An instance of your own, with `json` among its `search.formats`."""
 
     def __init__(self, base_url: str) -> None:
@@ -70,7 +70,7 @@ class SearXNG(Service):
         return [Hit(page["title"], page["url"], page.get("content") or "") for page in json.loads(body)["results"]]
 
 
-class Sourcegraph(Service):
+class Sourcegraph(HostedBackend):
     """The Stream API. Public code on sourcegraph.com needs no token."""
 
     def __init__(self, token: str | None = None, *, base_url: str = "https://sourcegraph.com") -> None:
@@ -96,7 +96,7 @@ class Sourcegraph(Service):
         return Hit(f"{repository}: {path}", f"{self._base_url}/{repository}/-/blob/{quote(path)}", "\n".join(lines))
 
 
-class GitHub(Service):
+class GitHub(HostedBackend):
     """The REST API's code search. It sees whatever the token sees, private repositories included."""
 
     def __init__(self, token: str | None = None, *, base_url: str = "https://api.github.com") -> None:

@@ -37,7 +37,7 @@ async def body_of(response: "aiohttp.ClientResponse", max_bytes: int) -> bytes:
     return bytes(body)
 
 
-class Service(ABC):
+class HostedBackend(ABC):
     """A hosted back end. Its key goes to its own address only, and into no message."""
 
     def __init__(self, base_url: str, key: str | None) -> None:

@@ -10,7 +10,7 @@ from msgspec.json import encode
 from talentry.messages import Media, Message, Reasoning, Text, ToolCall, ToolResult, ToolSpec
 from talentry.providers.dialects import schemas
 from talentry.providers.dialects.anthropic_reply import MessagesReader
-from talentry.providers.dialects.base import Exchange, HttpDialect, issued
+from talentry.providers.dialects.base import HttpDialect, RequestAttempt, issued
 from talentry.providers.dialects.media import as_base64, content, unsupported
 from talentry.providers.dialects.signatures import Prefix
 from talentry.providers.names import wire_key, wire_name
@@ -33,7 +33,7 @@ class AnthropicMessages(HttpDialect):
         "schema": r"output_config|output.format|structured output|schema is too complex|grammar is too large",
     }
 
-    def prepare(self, exchange: Exchange) -> tuple[str, dict[str, Any], MessagesReader]:
+    def prepare(self, exchange: RequestAttempt) -> tuple[str, dict[str, Any], MessagesReader]:
         target = self.target
         cached = _CACHED if exchange.tries("cache") else {}
         max_tokens = exchange.option("max_tokens")
@@ -67,7 +67,7 @@ def _turns(messages: list[Message], prefix: Prefix) -> Iterator[bytes]:
         yield b'{"role":"%b","content":[%b]}' % (role, b",".join(map(prefix.write, turn)))
 
 
-def _thinking(exchange: Exchange, max_tokens: int) -> dict[str, Any]:
+def _thinking(exchange: RequestAttempt, max_tokens: int) -> dict[str, Any]:
     effort = exchange.option("reasoning_effort")
     if effort is None:
         return {}
@@ -80,7 +80,7 @@ def _thinking(exchange: Exchange, max_tokens: int) -> dict[str, Any]:
     return {"thinking": {"type": "enabled", "budget_tokens": budget}}
 
 
-def _tool_choice(exchange: Exchange) -> dict[str, Any]:
+def _tool_choice(exchange: RequestAttempt) -> dict[str, Any]:
     mode, name = exchange.tool_choice()
     choice: dict[str, Any] = {"type": "tool", "name": name} if name else {"type": "any" if mode == "required" else mode}
     if exchange.option("parallel_tool_calls") is False and mode != "none":

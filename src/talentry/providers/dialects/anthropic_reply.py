@@ -8,7 +8,7 @@ from msgspec import Raw, Struct
 from talentry.errors import OutageError
 from talentry.messages import Reply, Usage
 from talentry.providers.dialects.base import Target
-from talentry.providers.dialects.reader import ABSENT, Draft, Reader, dollars, written
+from talentry.providers.dialects.reader import ABSENT, Draft, ReplyReader, dollars, written
 from talentry.providers.model import OnDelta
 
 _CUT = ("max_tokens", "model_context_window_exceeded")
@@ -33,12 +33,12 @@ class _Block(Struct):
     stop_details: dict[str, Any] | None = None
 
 
-class _Document(Struct):
+class _MessagesEvent(Struct):
     """An event of a stream, or a message."""
 
     type: str = "message"
     index: int = 0
-    message: "_Document | None" = None
+    message: "_MessagesEvent | None" = None
     content: list[_Block] | None = None
     content_block: _Block | None = None
     delta: _Block | None = None
@@ -48,10 +48,10 @@ class _Document(Struct):
     error: Any = None
 
 
-_decode = msgspec.json.Decoder(_Document).decode
+_decode = msgspec.json.Decoder(_MessagesEvent).decode
 
 
-class MessagesReader(Reader):
+class MessagesReader(ReplyReader):
     def __init__(self, target: Target, on_delta: OnDelta | None, prefix: int) -> None:
         super().__init__(target, on_delta)
         self._prefix = prefix
@@ -104,7 +104,7 @@ class MessagesReader(Reader):
             draft = Draft("call")  # a tool that the provider runs itself: it is neither kept nor shown
         return draft
 
-    def _stop(self, ending: _Block | _Document) -> None:
+    def _stop(self, ending: _Block | _MessagesEvent) -> None:
         if ending.stop_reason == "refusal":
             details = ending.stop_details or {}
             raise self.refusal(details.get("explanation") or details.get("category") or "the model declined.")

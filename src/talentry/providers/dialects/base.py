@@ -13,12 +13,12 @@ from talentry.errors import BadRequestError, OutageError
 from talentry.messages import Message, Reasoning, Reply, Text, ToolCall, ToolSpec
 from talentry.providers.dialects import media
 from talentry.providers.dialects.conversation import in_order
-from talentry.providers.dialects.reader import Reader
+from talentry.providers.dialects.reader import ReplyReader
 from talentry.providers.model import OnDelta, Request, discard
 from talentry.providers.names import wire_name
-from talentry.providers.offered import Offered
 from talentry.providers.registry import Provider
-from talentry.providers.transport.body import Array, Body
+from talentry.providers.request_tools import RequestTools
+from talentry.providers.transport.body import Array, JsonBody
 from talentry.providers.transport.endpoint import Endpoint
 from talentry.providers.transport.framing import read_documents
 
@@ -44,7 +44,7 @@ class Target:
         return f"{self.name}@{self.endpoint.host}"
 
 
-class Exchange(Struct):
+class RequestAttempt(Struct):
     """One attempt at a request."""
 
     request: Request
@@ -89,7 +89,7 @@ class Exchange(Struct):
         return {wire_names[name]: value for name, value in given.items() if self.tries(name)}
 
     def tools(self, encode: Callable[[ToolSpec], bytes]) -> Array:
-        return Offered.of(self.request.tools).once(_encoded_tools, encode)
+        return RequestTools.of(self.request.tools).once(_encoded_tools, encode)
 
     def tool_choice(self) -> tuple[str, str | None]:
         """`auto`, `none` or `required`, and the wire name of the one tool that is required."""
@@ -126,18 +126,18 @@ class HttpDialect(ABC):
         self._refused: set[str] = set()
 
     @abstractmethod
-    def prepare(self, exchange: Exchange) -> tuple[str, dict[str, Any], Reader]:
+    def prepare(self, exchange: RequestAttempt) -> tuple[str, dict[str, Any], ReplyReader]:
         """The path, the body, and a reader for the reply."""
 
     async def reply(self, request: Request, on_delta: OnDelta | None = None) -> Reply:
         system, messages = in_order(request)
         refused = set(self._refused)
         while True:
-            exchange = Exchange(request, system, messages, on_delta, refused)
+            exchange = RequestAttempt(request, system, messages, on_delta, refused)
             exchange.adapt()
             try:
                 path, body, reader = self.prepare(exchange)
-            except media.Unsupported as error:
+            except media.UnsupportedMedia as error:
                 if not (lighter := media.left_out(messages, like=error.media)):
                     raise
                 messages = lighter
@@ -159,9 +159,11 @@ class HttpDialect(ABC):
                 self._refused |= refused - _PER_REQUEST
                 return reply
 
-    async def _send(self, path: str, body: dict[str, Any], reader: Reader) -> Reply:
+    async def _send(self, path: str, body: dict[str, Any], reader: ReplyReader) -> Reply:
         endpoint = self.target.endpoint
-        await endpoint.send(path, Body(body), lambda response: read_documents(response, reader.take, endpoint.timeout))
+        await endpoint.send(
+            path, JsonBody(body), lambda response: read_documents(response, reader.take, endpoint.timeout)
+        )
         if not reader.finished:
             raise endpoint.fault(OutageError, "ended its response before the reply was finished.")
         return reader.reply()
@@ -173,7 +175,7 @@ class HttpDialect(ABC):
         )
 
 
-def _encoded_tools(offered: Offered, encode: Callable[[ToolSpec], bytes]) -> Array:
+def _encoded_tools(offered: RequestTools, encode: Callable[[ToolSpec], bytes]) -> Array:
     offered.by_name  # noqa: B018 - read for its error, if two names collide
     return Array([b",".join(tool.spec.once(encode) for tool in offered)])
 

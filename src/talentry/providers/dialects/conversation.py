@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from talentry.messages import Message, ToolResult
 from talentry.providers.model import Request
-from talentry.providers.offered import Offered
+from talentry.providers.request_tools import RequestTools
 
 _NO_RESULT = "No result was recorded for this call."
 _OPENING = Message.note("(The conversation so far.)")
@@ -19,7 +19,7 @@ def in_order(request: Request) -> tuple[str, list[Message]]:
     system = "\n\n".join(
         filter(None, [request.system, *(message.text for message in opening if message.role == "system")])
     )
-    return system, Offered.of(request.tools).growing(in_order, request.messages, _put_in_order)
+    return system, RequestTools.of(request.tools).growing(in_order, request.messages, _put_in_order)
 
 
 def _put_in_order(ordered: list[Message], messages: Sequence[Message]) -> None:

@@ -11,7 +11,7 @@ from talentry.providers.dialects.reader import Draft
 _STRUCTURE = re.compile(r'\\.?|["{}]', re.DOTALL)
 
 
-class _Call(Struct):
+class _PartialCall(Struct):
     id: str | int | None
     index: int | None
     draft: Draft
@@ -36,15 +36,15 @@ class _Call(Struct):
 
 class Fragments:
     def __init__(self) -> None:
-        self._calls: list[_Call] = []
-        self._by_index: dict[int | None, _Call] = {}
-        self._by_id: dict[str | int | None, _Call] = {}
+        self._calls: list[_PartialCall] = []
+        self._by_index: dict[int | None, _PartialCall] = {}
+        self._by_id: dict[str | int | None, _PartialCall] = {}
 
     def add(self, index: int | None, call_id: str | int | None, name: str, arguments: str, *, apart: bool) -> Draft:
         """`apart`: it is known to be a call of its own, as in a reply that was not streamed."""
         call = None if apart else self._continued(index, call_id, name, arguments)
         if call is None:
-            self._calls.append(call := _Call(call_id, index, Draft("call")))
+            self._calls.append(call := _PartialCall(call_id, index, Draft("call")))
         call.id = call.id or call_id
         self._by_index[index] = self._by_id[call_id] = call
         if name != call.draft.name and not call.draft.pieces:
@@ -69,7 +69,9 @@ class Fragments:
                 first.opaque = first.opaque or draft.opaque
         return list(distinct.values())
 
-    def _continued(self, index: int | None, call_id: str | int | None, name: str, arguments: str) -> _Call | None:
+    def _continued(
+        self, index: int | None, call_id: str | int | None, name: str, arguments: str
+    ) -> _PartialCall | None:
         call = self._by_id.get(call_id) if call_id else None
         if call is None or (index is not None and call.index != index):
             call = self._by_index.get(index)

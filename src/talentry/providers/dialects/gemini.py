@@ -11,10 +11,10 @@ from msgspec.json import encode
 
 from talentry.messages import Media, Message, Reasoning, Text, ToolCall, ToolResult, ToolSpec
 from talentry.providers.dialects import schemas
-from talentry.providers.dialects.base import Exchange, HttpDialect, issued
+from talentry.providers.dialects.base import HttpDialect, RequestAttempt, issued
 from talentry.providers.dialects.gemini_reply import GeminiReader
 from talentry.providers.dialects.media import as_base64, content, media_apart
-from talentry.providers.dialects.reader import Reader
+from talentry.providers.dialects.reader import ReplyReader
 from talentry.providers.dialects.signatures import GEMINI_UNSIGNED
 from talentry.providers.names import wire_name
 from talentry.providers.transport.body import Array
@@ -41,7 +41,7 @@ class Gemini(HttpDialect):
         "schema": r"response.?(json.?)?schema|response.mime.type|json mode",
     }
 
-    def prepare(self, exchange: Exchange) -> tuple[str, dict[str, Any], Reader]:
+    def prepare(self, exchange: RequestAttempt) -> tuple[str, dict[str, Any], ReplyReader]:
         target, tools = self.target, exchange.request.tools
         issuer = target.issuer if exchange.tries("signatures") else None
         body: dict[str, Any] = {
@@ -62,7 +62,7 @@ class Gemini(HttpDialect):
         method = "streamGenerateContent?alt=sse" if exchange.on_delta else "generateContent"
         return f"{root}/{model}:{method}", body, GeminiReader(target, exchange.on_delta)
 
-    def _config(self, exchange: Exchange) -> dict[str, Any]:
+    def _config(self, exchange: RequestAttempt) -> dict[str, Any]:
         config = exchange.sampling(_SAMPLING)
         if schema := exchange.schema(beside_tools=False):
             config |= {"responseMimeType": "application/json", "responseJsonSchema": schemas.self_contained(schema)}
@@ -83,18 +83,18 @@ def _contents(messages: list[Message], issuer: str | None) -> Iterator[bytes]:
     ids: _Ids = ()
     plain = _writer(issuer)
     for message in media_apart(messages):
-        encoded, ids = message.once(_Writer(issuer, ids) if ids else plain)
+        encoded, ids = message.once(_GeminiWriter(issuer, ids) if ids else plain)
         yield encoded
 
 
 @functools.cache
 def _writer(issuer: str | None) -> Callable[[Message], tuple[bytes, _Ids]]:
     """As a key to a message's bytes, a function is quicker to look up than a dataclass."""
-    return lambda message: _Writer(issuer, ())(message)
+    return lambda message: _GeminiWriter(issuer, ())(message)
 
 
 @dataclass(frozen=True)
-class _Writer:
+class _GeminiWriter:
     issuer: str | None
     call_ids: _Ids
     """Newer models give their calls ids, and want them back on the results."""

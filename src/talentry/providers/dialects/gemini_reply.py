@@ -8,37 +8,37 @@ from msgspec import Raw, Struct
 
 from talentry.errors import ModelError
 from talentry.messages import Usage
-from talentry.providers.dialects.reader import ABSENT, Kind, Reader, written
+from talentry.providers.dialects.reader import ABSENT, Kind, ReplyReader, written
 
 _BLOCKED = re.compile(r"SAFETY|RECITATION|BLOCKLIST|PROHIBITED|SPII|LANGUAGE|ARMOR")
 _BAD_CALL = re.compile(r"MALFORMED|TOOL_CALL")
 
 
-class _Call(Struct):
+class _GeminiCall(Struct):
     name: str = ""
     id: str | None = None
     args: Raw = ABSENT
 
 
-class _Part(Struct, rename="camel"):
+class _GeminiPart(Struct, rename="camel"):
     text: str | None = None
     thought: bool | None = None
     thought_signature: str | None = None
-    function_call: _Call | None = None
+    function_call: _GeminiCall | None = None
 
 
-class _Content(Struct):
-    parts: list[_Part] | None = None
+class _GeminiContent(Struct):
+    parts: list[_GeminiPart] | None = None
 
 
 class _Candidate(Struct, rename="camel"):
-    content: _Content | None = None
+    content: _GeminiContent | None = None
     finish_reason: str | None = None
     finish_message: str | None = None
     index: int | None = None
 
 
-class _Usage(Struct, rename="camel"):
+class _GeminiUsage(Struct, rename="camel"):
     prompt_token_count: int = 0
     tool_use_prompt_token_count: int = 0
     candidates_token_count: int = 0
@@ -46,23 +46,23 @@ class _Usage(Struct, rename="camel"):
     cached_content_token_count: int = 0
 
 
-class _Chunk(Struct, rename="camel"):
+class _GeminiChunk(Struct, rename="camel"):
     candidates: list[_Candidate] | None = None
-    usage_metadata: _Usage | None = None
+    usage_metadata: _GeminiUsage | None = None
     prompt_feedback: dict[str, Any] | None = None
     error: Any = None
 
 
-_decode = msgspec.json.Decoder(_Chunk | list[_Chunk]).decode
+_decode = msgspec.json.Decoder(_GeminiChunk | list[_GeminiChunk]).decode
 
 
-class GeminiReader(Reader):
+class GeminiReader(ReplyReader):
     def read(self, document: bytes) -> None:
         decoded = _decode(document)
         for chunk in decoded if isinstance(decoded, list) else (decoded,):
             self._read_chunk(chunk)
 
-    def _read_chunk(self, chunk: _Chunk) -> None:
+    def _read_chunk(self, chunk: _GeminiChunk) -> None:
         if chunk.error:
             raise self.target.endpoint.error(chunk.error)
         if blocked := (chunk.prompt_feedback or {}).get("blockReason"):
@@ -76,12 +76,12 @@ class GeminiReader(Reader):
             )
         for candidate in chunk.candidates or ():
             if not candidate.index:
-                for part in (candidate.content or _Content()).parts or ():
+                for part in (candidate.content or _GeminiContent()).parts or ():
                     self._read_part(part)
                 if candidate.finish_reason not in (None, "FINISH_REASON_UNSPECIFIED"):
                     self._stop(str(candidate.finish_reason), candidate.finish_message or "")
 
-    def _read_part(self, part: _Part) -> None:
+    def _read_part(self, part: _GeminiPart) -> None:
         if call := part.function_call:
             self.write(self.begin("call", call.name, id=call.id, signature=part.thought_signature), written(call.args))
             return

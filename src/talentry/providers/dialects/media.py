@@ -14,14 +14,14 @@ _COMPLAINT = re.compile(
 )
 
 
-class Unsupported(BadRequestError):
+class UnsupportedMedia(BadRequestError):
     """The format has no way to send this."""
 
     media: Media
 
 
-def unsupported(media: Media, api: str, takes: str) -> Unsupported:
-    error = Unsupported(f"{api} cannot take {media.media_type}{' by URL' if media.url else ''}. It takes {takes}.")
+def unsupported(media: Media, api: str, takes: str) -> UnsupportedMedia:
+    error = UnsupportedMedia(f"{api} cannot take {media.media_type}{' by URL' if media.url else ''}. It takes {takes}.")
     error.media = media
     return error
 

@@ -11,9 +11,9 @@ from msgspec.json import encode
 
 from talentry.messages import Media, Message, Reasoning, ToolSpec, Usage
 from talentry.providers.dialects import schemas
-from talentry.providers.dialects.base import Exchange, HttpDialect, issued
+from talentry.providers.dialects.base import HttpDialect, RequestAttempt, issued
 from talentry.providers.dialects.media import as_base64, content, media_apart, unsupported
-from talentry.providers.dialects.reader import ABSENT, Reader, written
+from talentry.providers.dialects.reader import ABSENT, ReplyReader, written
 from talentry.providers.names import wire_name
 from talentry.providers.transport.body import Array
 
@@ -23,7 +23,7 @@ _THINK = {"none": False, "minimal": "low", "xhigh": "high", "max": "high"}
 
 
 class Ollama(HttpDialect):
-    def prepare(self, exchange: Exchange) -> tuple[str, dict[str, Any], Reader]:
+    def prepare(self, exchange: RequestAttempt) -> tuple[str, dict[str, Any], ReplyReader]:
         target, tools = self.target, exchange.request.tools
         system = [Message.system(exchange.system)] if exchange.system else []
         writer = _writer(target.issuer)
@@ -86,23 +86,23 @@ def _image(media: Media) -> str:
     return as_base64(media)
 
 
-class _Function(Struct):
+class _OllamaFunction(Struct):
     name: str = ""
     arguments: Raw = ABSENT
 
 
-class _Call(Struct):
-    function: _Function
+class _OllamaCall(Struct):
+    function: _OllamaFunction
 
 
-class _Message(Struct):
+class _OllamaMessage(Struct):
     content: str | None = None
     thinking: str | None = None
-    tool_calls: list[_Call] | None = None
+    tool_calls: list[_OllamaCall] | None = None
 
 
-class _Chunk(Struct):
-    message: _Message | None = None
+class _OllamaChunk(Struct):
+    message: _OllamaMessage | None = None
     done: bool = False
     done_reason: str | None = None
     prompt_eval_count: int = 0
@@ -111,15 +111,15 @@ class _Chunk(Struct):
     error: Any = None
 
 
-_decode = msgspec.json.Decoder(_Chunk).decode
+_decode = msgspec.json.Decoder(_OllamaChunk).decode
 
 
-class _OllamaReader(Reader):
+class _OllamaReader(ReplyReader):
     def read(self, document: bytes) -> None:
         chunk = _decode(document)
         if chunk.error:
             raise self.target.endpoint.error(chunk.error)
-        message = chunk.message or _Message()
+        message = chunk.message or _OllamaMessage()
         if message.thinking:
             self.write(draft := self.latest("reasoning"), message.thinking)
             draft.opaque["field"] = "thinking"

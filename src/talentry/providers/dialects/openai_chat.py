@@ -12,14 +12,14 @@ from msgspec.structs import replace
 
 from talentry.messages import Media, Message, Reasoning, Reply, ToolCall, ToolSpec
 from talentry.providers.dialects import schemas
-from talentry.providers.dialects.base import Exchange, HttpDialect, Target, issued
+from talentry.providers.dialects.base import HttpDialect, RequestAttempt, Target, issued
 from talentry.providers.dialects.media import as_base64, as_url, content, media_apart, unsupported
 from talentry.providers.dialects.openai_chat_reply import ChatReader
 from talentry.providers.dialects.probe import Probe
 from talentry.providers.dialects.signatures import GEMINI_UNSIGNED, Prefix, Writer
 from talentry.providers.model import Capabilities, OnDelta, Request
 from talentry.providers.names import digest, wire_name
-from talentry.providers.offered import Offered
+from talentry.providers.request_tools import RequestTools
 from talentry.providers.transport.body import Array
 
 _MISTRAL_MODELS = re.compile(r"(mi|mini|magi|code|dev)stral|(mix|pix|vox)tral", re.IGNORECASE)
@@ -61,7 +61,7 @@ class OpenAIChat(HttpDialect):
         context = self._probe.known and self._probe.known.context_tokens
         return replace(reply, context_tokens=context) if context else reply
 
-    def prepare(self, exchange: Exchange) -> tuple[str, dict[str, Any], ChatReader]:
+    def prepare(self, exchange: RequestAttempt) -> tuple[str, dict[str, Any], ChatReader]:
         target, request = self.target, exchange.request
         body = {"model": target.model, **exchange.sampling(self._option_names)}
         if "max_tokens" in body and not exchange.tries("the name max_tokens"):
@@ -83,7 +83,7 @@ class OpenAIChat(HttpDialect):
         writer = self._writer(target.issuer if exchange.tries("signatures") else None)
         prefix = Prefix(exchange.system, bytes(tools), writer, self._writer(None)) if self._is_claude else None
         # What `prefix` writes depends on all that came before, so it starts afresh.
-        steps = Offered() if prefix else Offered.of(request.tools)
+        steps = RequestTools() if prefix else RequestTools.of(request.tools)
         write = prefix.write if prefix else methodcaller("once", writer)
         encoded: list[bytes] = steps.growing(
             writer, exchange.messages, lambda made, new: made.extend(self._messages(new, write))
@@ -118,7 +118,7 @@ class OpenAIChat(HttpDialect):
 
 
 @dataclass(frozen=True, eq=False)
-class _Writer:
+class _ChatWriter:
     """Encodes messages for one kind of server."""
 
     issuer: str | None
@@ -183,7 +183,7 @@ class _Writer:
 
 
 # Messages keep their bytes by writer, so models that write alike have to share one.
-_writer = functools.cache(_Writer)
+_writer = functools.cache(_ChatWriter)
 
 
 def api_root(target: Target) -> str:

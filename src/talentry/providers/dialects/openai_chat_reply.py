@@ -9,7 +9,7 @@ from talentry.errors import OutageError
 from talentry.messages import Reply, Usage
 from talentry.providers.dialects.base import Target
 from talentry.providers.dialects.fragments import Fragments
-from talentry.providers.dialects.reader import ABSENT, Reader, dollars, written
+from talentry.providers.dialects.reader import ABSENT, ReplyReader, dollars, written
 from talentry.providers.model import OnDelta
 
 # Gateways pass on the words of the provider behind them.
@@ -18,15 +18,15 @@ _FILTERED = ("content_filter", "sensitive", "refusal", "safety", "recitation", "
 _BROKEN = ("error", "abort", "insufficient_system_resource", "network_error")
 
 
-class _Function(Struct):
+class _ChatFunction(Struct):
     name: str | None = None
     arguments: Raw = ABSENT
 
 
-class _Call(Struct):
+class _ChatCall(Struct):
     index: int | None = None
     id: str | int | None = None
-    function: _Function | None = None
+    function: _ChatFunction | None = None
     extra_content: Any = None
 
 
@@ -42,8 +42,8 @@ class _Delta(Struct):
     reasoning_content: str | None = None
     reasoning_details: list[dict[str, Any]] | None = None
     extra_content: Any = None
-    tool_calls: list[_Call] | None = None
-    function_call: _Function | None = None
+    tool_calls: list[_ChatCall] | None = None
+    function_call: _ChatFunction | None = None
 
 
 class _Choice(Struct):
@@ -60,7 +60,7 @@ class TokenDetails(Struct):
     reasoning_tokens: int | None = None
 
 
-class _Usage(Struct):
+class _ChatUsage(Struct):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
     total_tokens: int | None = None
@@ -71,13 +71,13 @@ class _Usage(Struct):
 
 
 class _Groq(Struct):
-    usage: _Usage | None = None
+    usage: _ChatUsage | None = None
     error: Any = None
 
 
-class _Chunk(Struct):
+class _ChatChunk(Struct):
     choices: list[_Choice] | None = None
-    usage: _Usage | None = None
+    usage: _ChatUsage | None = None
     error: Any = None
     object: str | None = None
     x_groq: _Groq | None = None
@@ -93,10 +93,10 @@ class _Chunk(Struct):
         return bool(said) or self.object == "error"
 
 
-_decode = msgspec.json.Decoder(_Chunk, strict=False).decode  # a count may come as 10.0
+_decode = msgspec.json.Decoder(_ChatChunk, strict=False).decode  # a count may come as 10.0
 
 
-class ChatReader(Reader):
+class ChatReader(ReplyReader):
     def __init__(self, target: Target, on_delta: OnDelta | None, prefix: int | None) -> None:
         super().__init__(target, on_delta)
         self._prefix = prefix
@@ -179,8 +179,8 @@ class ChatReader(Reader):
             self._details += delta.reasoning_details
         if delta.extra_content:
             self._keep("extra_content", delta.extra_content)
-        for call in delta.tool_calls or ([_Call(0, function=delta.function_call)] if delta.function_call else ()):
-            function = call.function or _Function()
+        for call in delta.tool_calls or ([_ChatCall(0, function=delta.function_call)] if delta.function_call else ()):
+            function = call.function or _ChatFunction()
             arguments = written(function.arguments)
             draft = self._calls.add(call.index, call.id, function.name or "", arguments, apart=not streamed)
             if call.extra_content:
@@ -212,7 +212,7 @@ def _joined(fragments: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return blocks
 
 
-def _usage(usage: _Usage) -> Usage:
+def _usage(usage: _ChatUsage) -> Usage:
     prompt, completion = usage.prompt_tokens or 0, usage.completion_tokens or 0
     cache = usage.prompt_tokens_details or TokenDetails()
     # Some servers count reasoning in the total alone.

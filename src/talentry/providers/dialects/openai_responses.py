@@ -8,11 +8,11 @@ from msgspec.json import encode
 
 from talentry.messages import Media, Message, Reasoning, Text, ToolCall, ToolResult, ToolSpec
 from talentry.providers.dialects import schemas
-from talentry.providers.dialects.base import Exchange, HttpDialect, issued
+from talentry.providers.dialects.base import HttpDialect, RequestAttempt, issued
 from talentry.providers.dialects.media import as_url, content, unsupported
 from talentry.providers.dialects.openai_chat import api_root, named_schema
 from talentry.providers.dialects.openai_responses_reply import ResponsesReader
-from talentry.providers.dialects.reader import Reader
+from talentry.providers.dialects.reader import ReplyReader
 from talentry.providers.names import wire_name
 from talentry.providers.transport.body import Array
 
@@ -28,7 +28,7 @@ class OpenAIResponses(HttpDialect):
         "summary": r"reasoning\.summary|reasoning summaries",
     }
 
-    def prepare(self, exchange: Exchange) -> tuple[str, dict[str, Any], Reader]:
+    def prepare(self, exchange: RequestAttempt) -> tuple[str, dict[str, Any], ReplyReader]:
         target, tools = self.target, exchange.request.tools
         body = {
             "model": target.model,

@@ -9,7 +9,7 @@ from talentry.errors import OutageError
 from talentry.messages import Usage
 from talentry.providers.dialects.base import Target
 from talentry.providers.dialects.openai_chat_reply import TokenDetails
-from talentry.providers.dialects.reader import ABSENT, Draft, Kind, Reader, dollars, written
+from talentry.providers.dialects.reader import ABSENT, Draft, Kind, ReplyReader, dollars, written
 from talentry.providers.model import OnDelta
 
 _DELTAS: dict[str | None, Kind] = {
@@ -20,7 +20,7 @@ _DELTAS: dict[str | None, Kind] = {
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
 
 
-class _Content(Struct, omit_defaults=True):
+class _ResponsesContent(Struct, omit_defaults=True):
     type: str | None = None
     text: str | None = None
     refusal: str | None = None
@@ -33,12 +33,12 @@ class _Item(Struct):
     phase: str | None = None
     name: str | None = None
     arguments: Raw = ABSENT
-    content: list[_Content] | None = None
-    summary: list[_Content] | None = None
+    content: list[_ResponsesContent] | None = None
+    summary: list[_ResponsesContent] | None = None
     encrypted_content: str | None = None
 
 
-class _Usage(Struct):
+class _ResponsesUsage(Struct):
     input_tokens: int | None = None
     output_tokens: int | None = None
     cost: Any = None
@@ -46,24 +46,24 @@ class _Usage(Struct):
     output_tokens_details: TokenDetails | None = None
 
 
-class _Document(Struct):
+class _ResponsesEvent(Struct):
     """An event of a stream, or a response."""
 
     type: str | None = None
     delta: Any = None
     item: _Item | None = None
-    response: "_Document | None" = None
+    response: "_ResponsesEvent | None" = None
     status: str | None = None
     output: list[_Item] | None = None
-    usage: _Usage | None = None
+    usage: _ResponsesUsage | None = None
     error: Any = None
     incomplete_details: dict[str, Any] | None = None
 
 
-_decode = msgspec.json.Decoder(_Document).decode
+_decode = msgspec.json.Decoder(_ResponsesEvent).decode
 
 
-class ResponsesReader(Reader):
+class ResponsesReader(ReplyReader):
     """Deltas are only shown. The reply is made of the finished items."""
 
     def __init__(self, target: Target, on_delta: OnDelta | None) -> None:
@@ -85,7 +85,7 @@ class ResponsesReader(Reader):
         elif event.type is None and event.output is not None:
             self._end(event)
 
-    def _end(self, response: _Document) -> None:
+    def _end(self, response: _ResponsesEvent) -> None:
         if response.error:
             raise self.target.endpoint.error(response.error)
         if response.status not in (None, "completed", "incomplete"):
@@ -99,7 +99,7 @@ class ResponsesReader(Reader):
             self._add(item)
         if not items:
             self.drafts += self._streamed.values()
-        usage = response.usage or _Usage()
+        usage = response.usage or _ResponsesUsage()
         cache, output = usage.input_tokens_details or TokenDetails(), usage.output_tokens_details or TokenDetails()
         self.usage = Usage(
             usage.input_tokens or 0,

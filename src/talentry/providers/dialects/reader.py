@@ -36,7 +36,7 @@ class Draft(Struct):
         return Text(text, data) if self.kind == "text" else Reasoning(text, data)
 
 
-class Reader(ABC):
+class ReplyReader(ABC):
     def __init__(self, target: "Target", on_delta: OnDelta | None) -> None:
         self.target = target
         self.drafts: list[Draft] = []

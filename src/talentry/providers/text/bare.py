@@ -4,9 +4,9 @@ import re
 
 from talentry.messages import ToolCall
 from talentry.providers.arguments import MAX_CALL_CHARS, read_call
-from talentry.providers.offered import Offered
+from talentry.providers.request_tools import RequestTools
 from talentry.providers.text import marks
-from talentry.providers.text.literals import Cursor, Unreadable
+from talentry.providers.text.literals import TextCursor, Unreadable
 from talentry.providers.text.shapes import (
     ARGUMENTS_MEMBER,
     FINAL_ANSWER,
@@ -25,15 +25,15 @@ _NAMED = re.compile(r"(?:call:)?([\w.-]{1,200}+)(?:\r?\n|\[ARGS\])?(?=\{)")
 _SAME_LINE = re.compile(r"[ \t]*+[^\s<]")
 
 
-def is_call(text: str, offered: Offered) -> bool:
+def is_call(text: str, offered: RequestTools) -> bool:
     """For a reply in a code fence, where Python is more likely to be code for the user."""
     try:
-        return text.startswith(("{", "[")) and bool(read(Cursor(text), offered))
+        return text.startswith(("{", "[")) and bool(read(TextCursor(text), offered))
     except ValueError:
         return True
 
 
-def read(cursor: Cursor, offered: Offered) -> list[ToolCall]:
+def read(cursor: TextCursor, offered: RequestTools) -> list[ToolCall]:
     """No calls if the reply is something else, such as data. Raises ValueError for a call that is broken."""
     text, start = cursor.text, cursor.at
     if python := _PYTHON.match(text, start):
@@ -60,20 +60,20 @@ def read(cursor: Cursor, offered: Offered) -> list[ToolCall]:
     raise Unreadable("a call has to be the whole reply")
 
 
-def _named(cursor: Cursor) -> list[ToolCall]:
+def _named(cursor: TextCursor) -> list[ToolCall]:
     calls: list[ToolCall] = []
     while len(calls) <= MAX_CALLS and (named := cursor.take(_NAMED)):
         calls.append(read_call(named[1], cursor.value()))
     return calls
 
 
-def _json(cursor: Cursor, offered: Offered) -> list[ToolCall]:
+def _json(cursor: TextCursor, offered: RequestTools) -> list[ToolCall]:
     text, start = cursor.text, cursor.at
     named = next((m for m in NAME_MEMBER.finditer(text, start) if offered.find(m[1]) or m[1] == FINAL_ANSWER), None)
     if named is None:
         return []
     _check_size(cursor)
-    first = Cursor(text, start)
+    first = TextCursor(text, start)
     try:
         value = first.value()
     except ValueError:
@@ -87,6 +87,6 @@ def _json(cursor: Cursor, offered: Offered) -> list[ToolCall]:
     return json_calls(cursor) if is_meant and ARGUMENTS_MEMBER.search(text, start, first.at) else []
 
 
-def _check_size(cursor: Cursor) -> None:
+def _check_size(cursor: TextCursor) -> None:
     if len(cursor.text) - cursor.at > MAX_CALL_CHARS:
         raise Unreadable(f"it is longer than {MAX_CALL_CHARS} characters")

@@ -5,9 +5,9 @@ from typing import Any
 
 from talentry.messages import ToolCall
 from talentry.providers.arguments import read_call
-from talentry.providers.offered import Offered
 from talentry.providers.repairs import from_markup
-from talentry.providers.text.literals import Cursor, Unreadable, read_value
+from talentry.providers.request_tools import RequestTools
+from talentry.providers.text.literals import TextCursor, Unreadable, read_value
 
 DSML = r"[|\uff5c\u2016]{1,2}DSML[|\uff5c\u2016]{1,2} ?"
 _DSML = rf"(?:{DSML})?"
@@ -32,7 +32,7 @@ _KIMI_JSON = re.compile(r"<\|open\|>json[^<]{0,100}+<\|sep\|>")
 _KIMI_END = re.compile(r"(?:<\|close\|>json<\|sep\|>\s*+)?<\|close\|>call<\|sep\|>")
 
 
-def function(cursor: Cursor, offered: Offered) -> list[ToolCall]:
+def function(cursor: TextCursor, offered: RequestTools) -> list[ToolCall]:
     """Qwen's parameters, each on lines of its own, or Llama 3.1's JSON."""
     name = (cursor.take(_NAME_BEFORE_JSON) or cursor.expect(_TAG_NAME, "a tool's name"))["key"]
     if cursor.sees("{"):
@@ -42,18 +42,18 @@ def function(cursor: Cursor, offered: Offered) -> list[ToolCall]:
     return [_call(name, cursor, offered, _PARAMETER, _PARAMETER_END, _FUNCTION_END, padded=True)]
 
 
-def invoke(cursor: Cursor, offered: Offered) -> list[ToolCall]:
+def invoke(cursor: TextCursor, offered: RequestTools) -> list[ToolCall]:
     tag = cursor.expect(_TAG_NAME, "a tool's name")
     if tag["empty"]:
         return [read_call(tag["key"], None)]
     return [_call(tag["key"], cursor, offered, _PARAMETER, _PARAMETER_END, _FUNCTION_END)]
 
 
-def glm(name: str, cursor: Cursor, offered: Offered) -> ToolCall:
+def glm(name: str, cursor: TextCursor, offered: RequestTools) -> ToolCall:
     return _call(name, cursor, offered, _GLM_KEY, _GLM_VALUE_END, _GLM_END)
 
 
-def kimi_k3(cursor: Cursor, offered: Offered) -> list[ToolCall]:
+def kimi_k3(cursor: TextCursor, offered: RequestTools) -> list[ToolCall]:
     name = cursor.expect(_KIMI_NAME, "a tool's name")["key"]
     cursor.take(_KIMI_JSON)
     return [_call(name, cursor, offered, _KIMI_ARGUMENT, _KIMI_ARGUMENT_END, _KIMI_END)]
@@ -61,8 +61,8 @@ def kimi_k3(cursor: Cursor, offered: Offered) -> list[ToolCall]:
 
 def _call(
     name: str,
-    cursor: Cursor,
-    offered: Offered,
+    cursor: TextCursor,
+    offered: RequestTools,
     opener: re.Pattern[str],
     closer: re.Pattern[str],
     end: re.Pattern[str],

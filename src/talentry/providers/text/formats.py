@@ -6,13 +6,13 @@ from typing import TypeAlias
 
 from talentry.messages import ToolCall
 from talentry.providers.arguments import read_call
-from talentry.providers.offered import Offered
+from talentry.providers.request_tools import RequestTools
 from talentry.providers.text import elements
 from talentry.providers.text.elements import DSML
-from talentry.providers.text.literals import Cursor
+from talentry.providers.text.literals import TextCursor
 from talentry.providers.text.shapes import PYTHON_CALL, fenced_value, json_calls, python_calls
 
-Read: TypeAlias = Callable[[Cursor, Offered], list[ToolCall]]
+Read: TypeAlias = Callable[[TextCursor, RequestTools], list[ToolCall]]
 
 BAR = r"[|\uff5c]"
 _GAP = r"\\?[_\u2581 ]"
@@ -24,11 +24,11 @@ _OTHER_CLOSER = re.compile(rf"</{_OTHER_TAGS}>")
 _MISTRAL_ID = re.compile(r"\[CALL_ID\]\w{0,64}")
 
 
-def _json_or_python(cursor: Cursor, offered: Offered) -> list[ToolCall]:
+def _json_or_python(cursor: TextCursor, offered: RequestTools) -> list[ToolCall]:
     return python_calls(cursor) if _PYTHON.match(cursor.text, cursor.ahead()) else json_calls(cursor)
 
 
-def _tool_call_tag(cursor: Cursor, offered: Offered) -> list[ToolCall]:
+def _tool_call_tag(cursor: TextCursor, offered: RequestTools) -> list[ToolCall]:
     """Hermes, Qwen's XML and GLM all open with <tool_call>."""
     if cursor.sees("<function", "<invoke", "<tool_call>"):
         return []  # that tag opens the call
@@ -38,14 +38,14 @@ def _tool_call_tag(cursor: Cursor, offered: Offered) -> list[ToolCall]:
     return [read_call(name, cursor.value()) if cursor.sees("{") else elements.glm(name, cursor, offered)]
 
 
-def _other_tag(cursor: Cursor, offered: Offered) -> list[ToolCall]:
+def _other_tag(cursor: TextCursor, offered: RequestTools) -> list[ToolCall]:
     """What Qwen2.5-Coder writes for <tool_call>. These are common words, so only a call's JSON makes one a mark."""
     calls = json_calls(cursor)
     cursor.take(_OTHER_CLOSER)
     return calls
 
 
-def _mistral(cursor: Cursor, offered: Offered) -> list[ToolCall]:
+def _mistral(cursor: TextCursor, offered: RequestTools) -> list[ToolCall]:
     if cursor.sees("[", "{"):
         return json_calls(cursor)
     name = _name(cursor)
@@ -54,7 +54,7 @@ def _mistral(cursor: Cursor, offered: Offered) -> list[ToolCall]:
     return [read_call(name, cursor.value())]
 
 
-def _separated(cursor: Cursor, offered: Offered) -> list[ToolCall]:
+def _separated(cursor: TextCursor, offered: RequestTools) -> list[ToolCall]:
     """DeepSeek V3 puts the name after the separator; V3.1 and Kimi K2 put it before."""
     name = _name(cursor)
     cursor.expect(_SEPARATOR, "a separator")
@@ -63,19 +63,19 @@ def _separated(cursor: Cursor, offered: Offered) -> list[ToolCall]:
     return [read_call(name, fenced_value(cursor))]
 
 
-def _gemma(cursor: Cursor, offered: Offered) -> list[ToolCall]:
+def _gemma(cursor: TextCursor, offered: RequestTools) -> list[ToolCall]:
     if not (cursor.skip("call:") or cursor.skip("call ")) or _PYTHON.match(cursor.text, cursor.ahead()):
         return _json_or_python(cursor, offered)
     return [read_call(_name(cursor), cursor.value())]
 
 
-def _tool_code(cursor: Cursor, offered: Offered) -> list[ToolCall]:
+def _tool_code(cursor: TextCursor, offered: RequestTools) -> list[ToolCall]:
     calls = _json_or_python(cursor, offered)
     cursor.skip("```")
     return calls
 
 
-def _name(cursor: Cursor) -> str:
+def _name(cursor: TextCursor) -> str:
     return cursor.expect(_NAME, "a tool's name")[0]
 
 

@@ -42,7 +42,7 @@ _ESCAPE = re.compile(r"(?s)\\(u[0-9a-fA-F]{4}|U00(?:0[0-9a-fA-F]|10)[0-9a-fA-F]{
 _ESCAPED = {"n": "\n", "t": "\t", "r": "\r", "b": "\b", "f": "\f", **{mark: mark for mark in "\\/'\""}}
 
 
-class Cursor:
+class TextCursor:
     """A position in a text. It only moves forward, which keeps all reading linear."""
 
     def __init__(self, text: str, at: int = 0) -> None:
@@ -160,7 +160,7 @@ class Cursor:
 
 def read_value(text: str) -> Any:
     """The one value that is the whole of `text`. Raises ValueError."""
-    cursor = Cursor(text)
+    cursor = TextCursor(text)
     value = cursor.value()
     if not cursor.at_end():
         raise Unreadable("there is more after the JSON")

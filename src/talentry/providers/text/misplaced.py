@@ -6,8 +6,8 @@ Such a reply neither runs nor counts as an answer.
 import re
 from collections.abc import Sequence
 
-from talentry.providers.offered import Offered
-from talentry.providers.text.literals import Cursor
+from talentry.providers.request_tools import RequestTools
+from talentry.providers.text.literals import TextCursor
 from talentry.providers.text.shapes import ARGUMENTS_MEMBER, NAME_MEMBER
 
 _SET_APART = re.compile(r"(?s:(`{3,9}+|~{3,9}+).*?(?:\1|\Z))|`[^`\n]++`|(?m:^)(?: {0,3}>| {4}|\t)[^\n]*+")
@@ -39,7 +39,7 @@ def encloses_call(gaps: Sequence[str]) -> bool:
     return False
 
 
-def holds_call(text: str, offered: Offered, *, labelled: bool) -> bool:
+def holds_call(text: str, offered: RequestTools, *, labelled: bool) -> bool:
     """`labelled`: the model has called it its answer, so JSON is a call only if it is all there is."""
     if "{" not in text and ":" not in text:
         return False
@@ -51,8 +51,8 @@ def holds_call(text: str, offered: Offered, *, labelled: bool) -> bool:
     return any(_has_call_object(candidate.strip(), offered, labelled) for candidate in candidates)
 
 
-def _has_call_object(text: str, offered: Offered, labelled: bool) -> bool:
-    cursor = Cursor(text)
+def _has_call_object(text: str, offered: RequestTools, labelled: bool) -> bool:
+    cursor = TextCursor(text)
     for _ in range(1 if labelled else _MAX_OBJECTS):
         start = text.find("{", cursor.at)
         if start < 0 or (labelled and text[:start].strip("[ \n")):
@@ -68,7 +68,7 @@ def _has_call_object(text: str, offered: Offered, labelled: bool) -> bool:
     return False
 
 
-def _is_call(written: str, offered: Offered, needs_both: bool) -> bool:
+def _is_call(written: str, offered: RequestTools, needs_both: bool) -> bool:
     names = NAME_MEMBER.findall(written)
     signs = any(map(offered.find, names)), bool(names and ARGUMENTS_MEMBER.search(written))
     return all(signs) if needs_both else any(signs)

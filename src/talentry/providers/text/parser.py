@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from talentry.providers.arguments import read_call
-from talentry.providers.offered import Offered
+from talentry.providers.request_tools import RequestTools
 from talentry.providers.text import harmony
 from talentry.providers.text.literals import Unreadable
 from talentry.providers.text.outcome import INVENTED, UNREADABLE, Parsed
@@ -11,7 +11,7 @@ from talentry.providers.text.scan import Scan
 from talentry.providers.text.shapes import MAX_CALLS
 
 
-def parse(text: str, offered: Offered, *, in_react: bool = False) -> Parsed:
+def parse(text: str, offered: RequestTools, *, in_react: bool = False) -> Parsed:
     """`in_react`: the model was asked for labels. Otherwise they count only in a reply that opens with one.
 
     With no tools on offer, only reasoning is taken out.

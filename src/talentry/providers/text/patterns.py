@@ -17,7 +17,7 @@ _UNCLEAR_SET = re.compile(r"\\[^dDwWsSnrt\W]|--|&&|~~|\|\|")
 _ESCAPED = {'"': r'"\\\""', "\\": r'"\\\\"', "\n": r'"\\n"', "\r": r'"\\r"', "\t": r'"\\t"'}
 
 
-class _Unsupported(Exception):
+class _UnsupportedPattern(Exception):
     pass
 
 
@@ -25,9 +25,9 @@ def string_matching(pattern: str) -> str | None:
     """None for a pattern that a grammar cannot hold, such as one with a look-ahead or a back-reference."""
     try:
         if len(pattern) > MAX_PATTERN_CHARS:
-            raise _Unsupported
+            raise _UnsupportedPattern
         branches = " | ".join(map(_branch, _branches(list(_TOKEN.finditer(pattern)))))
-    except _Unsupported:
+    except _UnsupportedPattern:
         return None
     return rf'"\"" ({branches}) "\""'
 
@@ -38,13 +38,13 @@ def _branches(tokens: list[re.Match[str]]) -> list[list[re.Match[str]]]:
     for token in tokens:
         depth += bool(token["open"]) - (token["other"] == ")")
         if depth < 0:
-            raise _Unsupported
+            raise _UnsupportedPattern
         if token["other"] == "|" and not depth:
             branches.append([])
         else:
             branches[-1].append(token)
     if depth:
-        raise _Unsupported
+        raise _UnsupportedPattern
     return branches
 
 
@@ -58,11 +58,11 @@ def _branch(tokens: list[re.Match[str]]) -> str:
             count = max(map(int, re.findall(r"\d+", token[0])), default=1)
             repeats = repeats * max(count, 1) if previous == "close" else repeats + count
             if previous in ("open", "repeat") or repeats > _MAX_REPEATS:
-                raise _Unsupported
+                raise _UnsupportedPattern
         pieces.append(_piece(token))
         previous = kind or ""
     if _may_repeat_nothing(pieces):
-        raise _Unsupported
+        raise _UnsupportedPattern
     anything = f"{JSON_CHARACTER}*"
     return " ".join(['""' if starts else anything, *pieces, '""' if ends else anything])
 
@@ -100,9 +100,9 @@ def _piece(token: re.Match[str]) -> str:
         try:
             members = re.findall(token["set"], "".join(map(chr, range(128))))
         except re.error:
-            raise _Unsupported from None
+            raise _UnsupportedPattern from None
         return _one_of(members, beyond_ascii=bool(_BEYOND_ASCII.search(token["set"])))
-    raise _Unsupported
+    raise _UnsupportedPattern
 
 
 def _one_of(characters: list[str], beyond_ascii: bool) -> str:
@@ -111,5 +111,5 @@ def _one_of(characters: list[str], beyond_ascii: bool) -> str:
     plain += r"\x80-\U0010ffff" if beyond_ascii else ""
     choices = [f"[{plain}]"] * bool(plain) + [_ESCAPED[c] for c in characters if c in _ESCAPED]
     if not choices:
-        raise _Unsupported
+        raise _UnsupportedPattern
     return choices[0] if len(choices) == 1 else f"({' | '.join(choices)})"

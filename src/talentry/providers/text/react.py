@@ -4,8 +4,8 @@ import re
 
 from talentry.messages import ToolCall
 from talentry.providers.arguments import read_call
-from talentry.providers.offered import Offered
-from talentry.providers.text.literals import Cursor, Unreadable
+from talentry.providers.request_tools import RequestTools
+from talentry.providers.text.literals import TextCursor, Unreadable
 from talentry.providers.text.shapes import PYTHON_CALL, fenced_value, json_calls, python_arguments, python_calls
 
 _SPELLINGS = {
@@ -34,7 +34,7 @@ def meaning(label: re.Match[str]) -> str:
     return MEANINGS[label["word"].lower()]
 
 
-def next_label(cursor: Cursor) -> re.Match[str] | None:
+def next_label(cursor: TextCursor) -> re.Match[str] | None:
     return LABEL.match(cursor.text, cursor.text.rfind("\n", cursor.at, cursor.ahead()) + 1 or cursor.at)
 
 
@@ -44,7 +44,7 @@ def before_observation(text: str) -> str:
     return text[: invented.start()].rstrip() if invented else text
 
 
-def read_action(cursor: Cursor, offered: Offered, *, in_step: bool) -> list[ToolCall] | None:
+def read_action(cursor: TextCursor, offered: RequestTools, *, in_step: bool) -> list[ToolCall] | None:
     """The calls after `Action:`. None if it is only prose, as in "Action: restart the router".
 
     Unless the reply is known to be a ReAct step, so is a tool's name alone: a report may end in "Action: escalate".
@@ -71,25 +71,27 @@ def read_action(cursor: Cursor, offered: Offered, *, in_step: bool) -> list[Tool
         return [read_call(name, None)]
     if tool and (cursor.sees("[") or _LINE_ENDS.match(cursor.text, cursor.at)):
         raise Unreadable("it has no Action Input")
-    if (line := _REST_OF_LINE.match(cursor.text, cursor.at)) and _skip_input_label(Cursor(cursor.text, line.end() - 1)):
+    if (line := _REST_OF_LINE.match(cursor.text, cursor.at)) and _skip_input_label(
+        TextCursor(cursor.text, line.end() - 1)
+    ):
         raise Unreadable("the Action is not just a tool's name")
     return None
 
 
-def _skip_input_label(cursor: Cursor) -> bool:
+def _skip_input_label(cursor: TextCursor) -> bool:
     if (label := next_label(cursor)) and meaning(label) == "input":
         cursor.at = label.end()
         return True
     return False
 
 
-def _input(cursor: Cursor, may_be_empty: bool) -> object:
+def _input(cursor: TextCursor, may_be_empty: bool) -> object:
     if may_be_empty and (cursor.at_end() or next_label(cursor) or cursor.take(_NOTHING)):
         return None
     return cursor.keywords(None) if _KEYWORD.match(cursor.text, cursor.ahead()) else fenced_value(cursor)
 
 
-def _ended(cursor: Cursor, calls: list[ToolCall]) -> list[ToolCall]:
+def _ended(cursor: TextCursor, calls: list[ToolCall]) -> list[ToolCall]:
     if not (ending := _LINE_ENDS.match(cursor.text, cursor.at)) or cursor.sees("{"):
         raise Unreadable("there is more after the JSON")
     cursor.at = ending.end()

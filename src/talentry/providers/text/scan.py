@@ -6,10 +6,10 @@ from collections.abc import Callable
 from talentry._support import encodable
 from talentry.messages import ToolCall
 from talentry.providers.arguments import MAX_CALL_CHARS
-from talentry.providers.offered import Offered
+from talentry.providers.request_tools import RequestTools
 from talentry.providers.text import bare, marks, misplaced, react
 from talentry.providers.text.formats import FORMATS, TURN_OPENER
-from talentry.providers.text.literals import Cursor, Unreadable
+from talentry.providers.text.literals import TextCursor, Unreadable
 from talentry.providers.text.outcome import BOTH, ENCLOSED, INVENTED, MISPLACED, NO_STEP, UNREADABLE, Parsed
 from talentry.providers.text.shapes import MAX_CALLS, final_answer
 from talentry.providers.text.thinking import THINK_TAGS
@@ -25,7 +25,7 @@ _TOO_MUCH = "there is too much markup in the reply"
 
 
 class Scan:
-    def __init__(self, text: str, offered: Offered, in_react: bool) -> None:
+    def __init__(self, text: str, offered: RequestTools, in_react: bool) -> None:
         self._text = text
         self._offered = offered
         self._in_react = in_react
@@ -53,7 +53,7 @@ class Scan:
 
     def _restart(self, at: int) -> None:
         """The reply proper begins here."""
-        self._start = self._at = self._kept_from = Cursor(self._text, at).ahead()
+        self._start = self._at = self._kept_from = TextCursor(self._text, at).ahead()
         self._sections: dict[str, list[str]] = {"prose": [], "thought": [], "answer": [], "dropped": []}
         self._section = "prose"
         self._gaps: list[list[str]] = [[]]
@@ -83,7 +83,7 @@ class Scan:
         if self._start and react.LABEL.match(self._text[self._start : self._start + 40]):
             self._text = self._text[self._start :]
             self._restart(0)
-        cursor = Cursor(self._text, self._start)
+        cursor = TextCursor(self._text, self._start)
         try:
             calls = bare.read(cursor, self._offered)
         except ValueError as error:
@@ -159,8 +159,8 @@ class Scan:
             if self._calls:
                 self._cut(mark.start(), mark.end())
 
-    def _read(self, mark: re.Match[str], read: Callable[[Cursor], list[ToolCall] | None]) -> None:
-        cursor = Cursor(self._text, mark.end())
+    def _read(self, mark: re.Match[str], read: Callable[[TextCursor], list[ToolCall] | None]) -> None:
+        cursor = TextCursor(self._text, mark.end())
         try:
             if len(self._text) - mark.start() > MAX_CALL_CHARS:
                 raise Unreadable(f"it is longer than {MAX_CALL_CHARS} characters")
@@ -193,7 +193,7 @@ class Scan:
         """A tag round the calls. What becomes of it depends on them."""
         if self._wrapper_end != mark.start():
             self._wrapper_mark = mark
-        self._wrapper_end, self._announced = Cursor(self._text, mark.end()).ahead(), True
+        self._wrapper_end, self._announced = TextCursor(self._text, mark.end()).ahead(), True
 
     def _accept(self, calls: list[ToolCall], start: int, end: int) -> None:
         if len(calls) == 1 and (answer := final_answer(calls[0], self._offered)) is not None and not self._calls:

@@ -5,8 +5,8 @@ from typing import Any
 
 from talentry.messages import ToolCall
 from talentry.providers.arguments import read_call
-from talentry.providers.offered import Offered
-from talentry.providers.text.literals import Cursor, Unreadable
+from talentry.providers.request_tools import RequestTools
+from talentry.providers.text.literals import TextCursor, Unreadable
 
 MAX_CALLS = 256
 FINAL_ANSWER = "Final Answer"
@@ -21,7 +21,7 @@ _FENCE = re.compile(r"(`{3})[a-z_]{0,20}+|(`)")
 _NEXT = re.compile(r"[,;]")
 
 
-def fenced_value(cursor: Cursor) -> Any:
+def fenced_value(cursor: TextCursor) -> Any:
     """A value, bare or in backticks."""
     fence = cursor.take(_FENCE)
     value = cursor.value()
@@ -30,7 +30,7 @@ def fenced_value(cursor: Cursor) -> Any:
     return value
 
 
-def json_calls(cursor: Cursor) -> list[ToolCall]:
+def json_calls(cursor: TextCursor) -> list[ToolCall]:
     """One object, a list of them, or several in a row."""
     calls = calls_in(fenced_value(cursor))
     while len(calls) <= MAX_CALLS:
@@ -50,7 +50,7 @@ def calls_in(value: Any) -> list[ToolCall]:
     return [_call(value)]
 
 
-def python_calls(cursor: Cursor) -> list[ToolCall]:
+def python_calls(cursor: TextCursor) -> list[ToolCall]:
     """`[f(a=1), g(b="x")]`, with or without the brackets."""
     listed, calls = cursor.skip("["), []
     while True:
@@ -65,7 +65,7 @@ def python_calls(cursor: Cursor) -> list[ToolCall]:
             return calls
 
 
-def python_arguments(cursor: Cursor) -> Any:
+def python_arguments(cursor: TextCursor) -> Any:
     """What follows the opening bracket: keywords, or one object."""
     if not cursor.sees("{"):
         return cursor.keywords(")")
@@ -75,7 +75,7 @@ def python_arguments(cursor: Cursor) -> Any:
     return arguments
 
 
-def final_answer(call: ToolCall, offered: Offered) -> str | None:
+def final_answer(call: ToolCall, offered: RequestTools) -> str | None:
     """LangChain's prompts taught models to give their answer as an action."""
     answer = call.arguments.get("answer")
     return answer if call.name == FINAL_ANSWER and isinstance(answer, str) and not offered.find(call.name) else None

@@ -20,7 +20,7 @@ class Array:
         return b"[%b]" % b",".join(self.items)
 
 
-class Body:
+class JsonBody:
     def __init__(self, fields: dict[str, Any]) -> None:
         self._arrays: list[Sequence[bytes]] = []
         frame = msgspec.json.encode(fields, enc_hook=self._leave_gap)

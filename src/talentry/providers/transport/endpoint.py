@@ -10,7 +10,7 @@ from weakref import WeakSet
 from talentry import errors
 from talentry._support import described, shortened
 from talentry.providers.transport import faults, network
-from talentry.providers.transport.body import Body
+from talentry.providers.transport.body import JsonBody
 from talentry.providers.transport.framing import read_all
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ class Endpoint:
     async def send(
         self,
         path: str,
-        body: Body | None,
+        body: JsonBody | None,
         read: Callable[["aiohttp.ClientResponse"], Awaitable[T]],
         *,
         timeout: float | None = None,

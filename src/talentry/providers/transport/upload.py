@@ -4,14 +4,14 @@ import aiohttp
 from aiohttp.abc import AbstractStreamWriter
 
 from talentry._support import time_limit
-from talentry.providers.transport.body import Body
+from talentry.providers.transport.body import JsonBody
 
 _NEVER_BLOCKS = 2**16
 _SLICE = 2**18
 
 
 class Upload(aiohttp.Payload):
-    def __init__(self, body: Body, patience: float) -> None:
+    def __init__(self, body: JsonBody, patience: float) -> None:
         super().__init__(body, content_type="application/json")
         self._body = body
         # aiohttp's own timer starts after the last byte, and a server may stop reading before that.

@@ -98,7 +98,7 @@ function byRule({ runs, rules }, query) {
     const bar = h("span.bar");
     bar.style.width = `${(100 * count) / rules[0].count}%`;
     return h(
-      "a.tally",
+      "a.stat-tile",
       { href, "aria-current": isChosen },
       h("code", rule),
       h("b", number(count)),

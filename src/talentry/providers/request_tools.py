@@ -1,0 +1,69 @@
+"""The tools of a request. A turn passes the same object at each step, so what is made of them is made once."""
+
+import functools
+import re
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeVar
+
+from talentry.errors import DefinitionError
+from talentry.messages import Message
+from talentry.providers.names import wire_name
+from talentry.tools.tool import Tool
+
+T = TypeVar("T")
+_MAX_DERIVED = 32
+_AFFIXES = re.compile(r"^(functions|default_api)[.:]|(:[0-9]+|\.call)$")
+_CONTROL_TOKEN = re.compile(r"<[|\uff5c]|\[ARGS\]")
+
+
+class RequestTools(tuple[Tool, ...]):
+    @classmethod
+    def of(cls, tools: Sequence[Tool]) -> "RequestTools":
+        return tools if isinstance(tools, RequestTools) else cls(tools)
+
+    def sharing(self, derived: dict[Any, Any]) -> "RequestTools":
+        """With other turns whose tools have the same specs."""
+        self._derived = derived
+        return self
+
+    def once(self, derive: Callable[..., T], *arguments: Any) -> T:
+        """`derive` may go by the tools' specs alone."""
+        memo: dict[Any, T] = self._derived
+        if (made := memo.get((derive, arguments))) is None:
+            if len(memo) >= _MAX_DERIVED:
+                memo.clear()  # the arguments may hold a system text that is new in each turn
+            made = memo[derive, arguments] = derive(self, *arguments)
+        return made
+
+    @functools.cached_property
+    def _derived(self) -> dict[Any, Any]:
+        return {}
+
+    def growing(
+        self, key: Hashable, messages: Sequence[Message], extend: Callable[[list[T], Sequence[Message]], None]
+    ) -> list[T]:
+        """What `extend` makes of the messages. Where they go on from the last step's, it gets only the new ones."""
+        memo: dict[Any, tuple[Sequence[Message], list[T]]] = self.__dict__
+        earlier, made = memo.get(key, ((), []))
+        at = len(earlier)
+        goes_on = at < len(messages) and messages[at].role == "assistant" and messages[:at] == earlier
+        made = made.copy() if goes_on else []
+        extend(made, messages[at:] if goes_on else messages)
+        memo[key] = messages[:], made
+        return made
+
+    @functools.cached_property
+    def by_name(self) -> dict[str, Tool]:
+        """Under every name by which a model may call them."""
+        by_name = {tool.name: tool for tool in self}
+        for tool in self:
+            if (other := by_name.setdefault(wire_name(tool.name), tool)).name != tool.name:
+                raise DefinitionError(f"Tools {tool.name} and {other.name} would share a name on the wire. Rename one.")
+        return by_name
+
+    def find(self, written: str) -> Tool | None:
+        """Only what a chat template adds is taken off. A near miss is never matched."""
+        if tool := self.by_name.get(written):
+            return tool
+        bare = _CONTROL_TOKEN.split(written, maxsplit=1)[0].strip()
+        return self.by_name.get(bare) or self.by_name.get(_AFFIXES.sub("", bare))

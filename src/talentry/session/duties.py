@@ -1,0 +1,111 @@
+"""What a session still owes before it may answer: a view of its events."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from talentry.session.ledger import Ledger
+from talentry.tools.values import fingerprint
+from talentry.trace import events as ev
+
+_OWED = "You cannot answer yet. If you need something from the user, call ask_user. First call:"
+
+
+class Duties:
+    """A duty that a call has opened binds the session, but of nested runs only those that the call was made in.
+
+    A standing one binds only the run that took it on.
+    """
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._opened = {shadow: _Opened() for shadow in (False, True)}
+        self._standing: defaultdict[str, dict[tuple[str, str | None, bool], ev.Duty]] = defaultdict(dict)
+        self._succeeded_in: set[tuple[str, str]] = set()
+
+    def owed_by(self, run_id: str, shadow: bool = False) -> list[ev.Duty]:
+        standing, opened = self._standing.get(run_id, {}).values(), self._opened[shadow]
+        unmet = {_key(duty): duty for duty in standing if duty.shadow == shadow and not self._is_done(duty, run_id)}
+        lineage, entries = self._ledger.lineage, self._ledger.entries
+        if len(lineage[run_id]) == 1:
+            return list((unmet | opened.duties).values())
+        own = (key for key, calls in opened.openers.items() if any(run_id in lineage[entries[c].run_id] for c in calls))
+        return list((unmet | {key: opened.duties[key] for key in own}).values())
+
+    def apply(self, event: ev.Event) -> None:
+        """After the ledger has applied it."""
+        if isinstance(event, ev.TalentsChecked):
+            for duty in event.duties:
+                self._standing[event.run_id].setdefault((duty.tool, duty.standing, duty.shadow), duty)
+        elif isinstance(event, ev.CallFinished | ev.CallInterrupted):
+            self._after_call(event)
+        elif isinstance(event, ev.RunEnded) and event.status == "done" and not event.parent_id:
+            self._opened[True] = _Opened()  # they have been reported with the answer
+
+    def _after_call(self, event: ev.CallFinished | ev.CallInterrupted) -> None:
+        entry = self._ledger.entries.get(event.call_id)
+        if entry is None or not isinstance(started := entry.opened, ev.CallStarted):
+            return
+        if entry.finished is event:
+            for run_id in self._ledger.lineage[started.run_id]:
+                self._succeeded_in.add((event.tool, run_id))
+            for opened in self._opened.values():
+                opened.meet(started)
+        for duty in started.duties:
+            if entry.may_have_happened:
+                self._opened[duty.shadow].add(duty, event)
+            else:
+                self._opened[duty.shadow].withdraw(duty, event.call_id)
+
+    def _is_done(self, duty: ev.Duty, run_id: str) -> bool:
+        if duty.standing == "session":
+            return bool(self._ledger.succeeded(duty.tool, {}))
+        return (duty.tool, run_id) in self._succeeded_in
+
+
+class _Opened:
+    """The duties that calls have opened, indexed so that a call costs the same however many have piled up."""
+
+    def __init__(self) -> None:
+        self.duties: dict[tuple[str, str], ev.Duty] = {}
+        self.openers: dict[tuple[str, str], dict[str, int]] = {}
+        """For each duty, the calls that opened it and when they ended."""
+        self._matched_on: defaultdict[str, set[tuple[str, ...]]] = defaultdict(set)
+
+    def add(self, duty: ev.Duty, ending: ev.CallEvent) -> None:
+        self.duties[key := _key(duty)] = duty
+        self.openers.setdefault(key, {})[ending.call_id] = ending.seq
+        self._matched_on[duty.tool].add(tuple(duty.matching))
+
+    def withdraw(self, duty: ev.Duty, call_id: str) -> None:
+        """The call turned out to have had no effect."""
+        if (key := _key(duty)) in self.openers:
+            self.openers[key].pop(call_id, None)
+            self._close_if_settled(key)
+
+    def meet(self, call: ev.CallStarted) -> None:
+        for names in self._matched_on.get(call.tool, ()):
+            key = call.tool, fingerprint({name: call.values.get(name) for name in names})
+            if key in self.openers:
+                self.openers[key] = {opener: seq for opener, seq in self.openers[key].items() if seq > call.seq}
+                self._close_if_settled(key)
+
+    def _close_if_settled(self, key: tuple[str, str]) -> None:
+        if not self.openers[key]:
+            del self.openers[key], self.duties[key]
+
+
+def _key(duty: ev.Duty) -> tuple[str, str]:
+    return duty.tool, fingerprint(duty.matching)
+
+
+def reminder(duties: Iterable[ev.Duty]) -> str:
+    def one(duty: ev.Duty) -> str:
+        values = ", ".join(f"{name}={value!r}" for name, value in duty.matching.items())
+        return f"{duty.tool}{f' with {values}' if values else ''}{f' ({duty.why})' if duty.why else ''}"
+
+    return "\n- ".join([_OWED, *map(one, duties)])
+
+
+def tools_owed(note: str) -> list[str]:
+    """The tools that a reminder names; none if the note is no reminder."""
+    return [line.partition(" ")[0] for line in note.split("\n- ")[1:]] if note.startswith(_OWED) else []

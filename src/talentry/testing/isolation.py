@@ -1,0 +1,42 @@
+"""Runs a user's agent as it is, but on another model, with a store of its own, and with nobody to ask."""
+
+import copy
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any, TypeAlias
+
+from talentry.agents.agent import Agent
+from talentry.agents.chat import AnyModel, as_chat_model
+from talentry.providers.model_override import override_models
+from talentry.providers.retrying import WithOwnOptions
+from talentry.stores import MemoryStore
+from talentry.trace.run import Approve, Decision, Pending, Reject, Run
+
+Approver: TypeAlias = bool | Callable[[Pending], bool]
+
+
+def use_model(model: AnyModel) -> AbstractContextManager[None]:
+    """Within the block, this model answers in the place of every other, also for nested agents and teams."""
+    setup = as_chat_model(model).setup()
+    stand_in = WithOwnOptions(setup.model, setup.options)
+    return override_models(lambda _, request, on_delta: stand_in.reply(request, on_delta))
+
+
+def with_own_store(agent: Agent) -> Agent:
+    """A copy whose runs stay out of the real store, and use up none of its limits."""
+    if not isinstance(agent, Agent):
+        raise TypeError(f"This takes an agent, not {agent!r}.")
+    isolated = copy.copy(agent)
+    isolated.store = MemoryStore()
+    return isolated
+
+
+async def settled(agent: Agent, run: Run, decide: Callable[[Pending], Decision | None], deps: Any) -> Run:
+    """Resume the run for as long as `decide` has something to say about what it waits for."""
+    while decisions := [decision for pending in run.pending if (decision := decide(pending))]:
+        run = await agent.resume(run.id, decisions=decisions, deps=deps)
+    return run
+
+
+def verdict(pending: Pending, approve: Approver) -> Decision:
+    return Approve(pending.id) if (approve(pending) if callable(approve) else approve) else Reject(pending.id)
