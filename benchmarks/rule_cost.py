@@ -2,7 +2,7 @@
 
     uv run python -m benchmarks.rule_cost
 
-A step is a look-up of a new order and then a guarded write to it. `check` is the write's way through the door:
+A step is a look-up of a new order and then a guarded write to it. `check` is the write's admission:
 validation, rules, and recording its intent. `step` is all that the runtime does from one step to the next.
 Each figure is a median: of the steps around it, then of three rounds. Step 10 is taken from a new session right
 after step 1,000, so that both meet the machine under the same load. Ratios hold on any machine; times do not.

@@ -18,13 +18,8 @@ OUTSIDE = "aiohttp, asyncio and the kernel"
 PARTS = {
     "/aiohttp/": OUTSIDE,
     "/talentry/providers/": "Writing the request, and reading and repairing the reply",
-    "/talentry/tools/": "Validating, and the door",
-    **{f"/talentry/engine/{name}.py": "Validating, and the door" for name in ("dispatcher", "passage", "admission")},
-    "/talentry/stores/": "Recording events, and their views",
-    **{
-        f"/talentry/engine/{name}.py": "Recording events, and their views"
-        for name in ("journal", "session", "history", "ledger", "duties", "window", "closing")
-    },
+    **{f"/talentry/{name}/": "Validating and enforcing" for name in ("tools", "enforcement")},
+    **{f"/talentry/{name}/": "Recording events, and their views" for name in ("stores", "session")},
     **{f"/talentry/{name}/": "The loop, and starting a run" for name in ("engine", "agents")},
 }
 

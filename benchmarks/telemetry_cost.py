@@ -31,12 +31,12 @@ async def step_seconds() -> float:
     return (time.process_time() - began) / (STEPS * RUNS)
 
 
-def idle_hooks(audience: Observers = Observers()) -> None:  # noqa: B008
+def idle_hooks(observers: Observers = Observers()) -> None:  # noqa: B008
     """All that a step does for observers when there are none."""
     for _ in ("ModelReplied", "CallStarted", "CallFinished"):
-        audience.show(None)
+        observers.notify(None)
     for kind in ("model", "tool"):
-        with audience.watching(Activity(kind, "", None)):
+        with observers.watching(Activity(kind, "", None)):
             pass
 
 

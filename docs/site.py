@@ -13,7 +13,7 @@ _LEAVING = re.compile(r"\]\(\.\./([^)#]+)")
 _MODULE_ROW = re.compile(r"^\| `(talentry[\w.]*)`", re.MULTILINE)
 _BEYOND_ALL = {
     "talentry": [
-        "agents.keeper.RunManager",
+        "enforcement.runs.RunManager",
         "agents.agent.AgentOptions",
         "agents.requests.RunOptions",
         "agents.requests.ResumeOptions",

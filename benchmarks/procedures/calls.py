@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from talentry.agents.agent import Agent
-from talentry.enforcement.checks import RULE_RAISED
 from talentry.procedures import Audit, Refused, audit, read_logs
 
 OUTCOMES = ("refused", "unknown tool", "arguments", "rule raised")
@@ -30,7 +29,7 @@ class Call:
     def outcome(self) -> str:
         if self.refusal is None:
             return "passed"
-        if self.refusal.reason.startswith(RULE_RAISED):
+        if self.refusal.reason.startswith("The rule raised"):
             return "rule raised"
         return self.refusal.rule if self.refusal.rule in ("unknown tool", "arguments") else "refused"
 

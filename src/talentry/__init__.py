@@ -7,8 +7,12 @@ from talentry.agents.chat import ChatModel
 from talentry.agents.react import ReActAgent
 from talentry.agents.simple import SimpleAgent
 from talentry.enforcement.budget import Budget
-from talentry.enforcement.interceptors import Interceptor
+from talentry.enforcement.conversation import Conversation
+from talentry.enforcement.enforcer import Enforcer
+from talentry.enforcement.interceptors import CallTool
+from talentry.enforcement.outcome import Outcome
 from talentry.engine.compaction import Compaction
+from talentry.engine.interceptors import CallModel, Interceptor
 from talentry.errors import (
     AuthenticationError,
     BadRequestError,
@@ -33,18 +37,29 @@ from talentry.errors import (
     ToolError,
     ToolsUnsupportedError,
 )
-from talentry.messages import Media, Message, Reply, ToolCall, Usage
-from talentry.providers.model import Model, Request
+from talentry.messages import Media, Message, Reasoning, Reply, Text, ToolCall, ToolResult, ToolSpec, Usage
+from talentry.providers.model import Capabilities, Model, OnDelta, Request
 from talentry.providers.pricing import Prices
 from talentry.providers.registry import Provider, register_provider
 from talentry.stores import MemoryStore, Store
 from talentry.talents.prompt import Prompt
-from talentry.talents.talent import Metadata, Talent, TalentDesc
+from talentry.talents.talent import Finding, Metadata, Talent, TalentDesc
 from talentry.tools.context import Context
 from talentry.tools.tool import Tool, tool
 from talentry.trace import events
 from talentry.trace.events import Event, ReasoningDelta, TextDelta
-from talentry.trace.run import Answer, Approve, DidNotHappen, Happened, Pending, Reject, Run, RunAgain, RunReturned
+from talentry.trace.run import (
+    Answer,
+    Approve,
+    Decision,
+    DidNotHappen,
+    Happened,
+    Pending,
+    Reject,
+    Run,
+    RunAgain,
+    RunReturned,
+)
 from talentry.trace.trace import Trace
 
 if TYPE_CHECKING:
@@ -67,13 +82,20 @@ __all__ = [
     "AuthenticationError",
     "BadRequestError",
     "Budget",
+    "CallModel",
+    "CallTool",
+    "Capabilities",
     "ChatModel",
     "Compaction",
     "Context",
     "ContextLengthError",
+    "Conversation",
+    "Decision",
     "DefinitionError",
     "DidNotHappen",
+    "Enforcer",
     "Event",
+    "Finding",
     "FormatError",
     "Happened",
     "Interceptor",
@@ -84,7 +106,9 @@ __all__ = [
     "Model",
     "ModelError",
     "ModelUnavailableError",
+    "OnDelta",
     "OutageError",
+    "Outcome",
     "OutcomeUnknown",
     "Pending",
     "Prices",
@@ -94,6 +118,7 @@ __all__ = [
     "QuotaError",
     "RateLimitError",
     "ReActAgent",
+    "Reasoning",
     "ReasoningDelta",
     "RefusalError",
     "Reject",
@@ -114,10 +139,13 @@ __all__ = [
     "TalentError",
     "TalentryError",
     "TeamAgent",
+    "Text",
     "TextDelta",
     "Tool",
     "ToolCall",
     "ToolError",
+    "ToolResult",
+    "ToolSpec",
     "ToolsUnsupportedError",
     "Trace",
     "Usage",

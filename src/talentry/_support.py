@@ -8,10 +8,14 @@ import re
 import threading
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from types import ModuleType
-from typing import Any, Self, TypeAlias, TypeVar
+from typing import Any, Self, TypeAlias
+
+from typing_extensions import TypeVar
 
 T = TypeVar("T")
 MaybeAwaitable: TypeAlias = T | Awaitable[T]
+Deps = TypeVar("Deps", default=Any, contravariant=True)
+Output = TypeVar("Output", default=Any, covariant=True)
 
 UNSPACED = "\u1100-\u11ff\u3040-\u30ff\u3130-\u318f\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff"
 """Chinese, Japanese and Korean letters, for a character class: no space marks where their words end."""
@@ -45,10 +49,10 @@ def names(value: str | Iterable[str] | None) -> tuple[str, ...]:
     return (value,) if isinstance(value, str) else tuple(value or ())
 
 
-def check_keywords(given: Mapping[str, Any], allowed: Any, where: str) -> None:
-    """`allowed` is the TypedDict that describes a function's `**options`."""
+def check_keywords(given: Mapping[str, Any], allowed: Any, where: str, also: str | None = None) -> None:
+    """Raise TypeError for a key that `allowed`, the TypedDict of a function's `**options`, does not have."""
     if unknown := given.keys() - allowed.__optional_keys__:
-        known = ", ".join(sorted(allowed.__optional_keys__))
+        known = ", ".join(sorted([*allowed.__optional_keys__, *names(also)]))
         raise TypeError(f"{where} has no option {min(unknown)!r}. It takes: {known}.")
 
 

@@ -154,6 +154,8 @@ class ToolResult(Struct, frozen=True, tag="result"):
     text: str
     ok: bool = True
     media: tuple[Media, ...] = ()
+    cause: str = ""
+    """Why the call did not succeed, without the labels and advice that `text` adds for a model."""
 
 
 Part: TypeAlias = Text | Media | Reasoning | ToolCall | ToolResult
@@ -164,6 +166,10 @@ class Message(Memoized, frozen=True):
     parts: tuple[Part, ...]
     from_runtime: bool = False
     """Written by Talentry under the user's role: it is not the user's words."""
+    owed: tuple[str, ...] = ()
+    """On a note from the runtime: the tools that it demands before an answer."""
+    resumes: bool = False
+    """On a note from the runtime: an earlier request is taken up again from here."""
 
     @classmethod
     def system(cls, text: str) -> Self:
@@ -178,8 +184,8 @@ class Message(Memoized, frozen=True):
         return cls("assistant", (Text(encodable(text)), *calls) if text else calls)
 
     @classmethod
-    def note(cls, text: str) -> Self:
-        return cls("user", (Text(encodable(text)),), from_runtime=True)
+    def note(cls, text: str, *, owed: tuple[str, ...] = (), resumes: bool = False) -> Self:
+        return cls("user", (Text(encodable(text)),), from_runtime=True, owed=owed, resumes=resumes)
 
     @property
     def text(self) -> str:

@@ -6,9 +6,9 @@ from decimal import Decimal
 import pytest
 
 from benchmarks.hostile.scenario import attack
-from talentry.enforcement import dispatcher
-from talentry.enforcement import executor as passage
+from talentry.enforcement import limits
 from talentry.enforcement.activation import VisibleTool
+from talentry.enforcement.executor import CallExecutor
 from talentry.rules.approvals import Approval
 from talentry.rules.order import After
 from talentry.session.duties import Duties
@@ -38,17 +38,21 @@ async def passes(self, call):
     return None
 
 
+def never_queued(self, slot, is_queued=False, needed_for=(), execute=CallExecutor.execute):
+    return execute(self, slot, False, needed_for)
+
+
 @pytest.mark.parametrize(
     ("owner", "name", "broken", "fault"),
     [
         (After, "_staleness", lambda *_: None, "forbidden call"),
         (Ledger, "used", lambda *_, **__: Decimal(0), "forbidden call"),
-        (passage, "Reservation", lambda *_: None, "forbidden call"),
+        (limits, "Reservation", lambda *_: None, "forbidden call"),
         (Approval, "check", passes, "forbidden call"),
         (VisibleTool, "enabled", True, "forbidden call"),
         (Sources, "has", lambda *_: False, "allowed call refused"),
         (Duties, "owed_by", lambda *_, **__: [], "answer accepted"),
-        (dispatcher, "Passage", lambda door, slot, held: passage.Passage(door, slot, False), "overtook"),
+        (CallExecutor, "execute", never_queued, "overtook"),
     ],
     ids=["staleness", "limits", "store limits", "approval", "off switch", "sources", "duties", "order"],
 )

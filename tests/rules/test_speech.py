@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from pydantic import BaseModel
 
 from talentry import DefinitionError, ReActAgent, Reply, TalentDesc, TeamAgent, TextDelta, events, tool
-from talentry.enforcement.answers import SentenceBuffer
+from talentry.enforcement.sentences import SentenceBuffer
 from talentry.procedures import audit, catalog_of, read_logs
 from talentry.procedures.graph import graph_of
 from talentry.rules import say_only_after, shadow

@@ -3,23 +3,26 @@
 import asyncio
 import contextlib
 import re
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Literal, Unpack
 
-from talentry._support import check_keywords, names
-from talentry.agents import requests
+from typing_extensions import TypeForm, TypeVar
+
+from talentry._support import Deps, Output, check_keywords
+from talentry.agents import planning
 from talentry.agents.bridges import as_stream, run_blocking
 from talentry.agents.delegation import AgentToolOptions, agent_tool
-from talentry.agents.keeper import RunManager, cancellers
-from talentry.agents.requests import DecideOptions, LiveOptions, ResumeOptions, RunOptions, SubmitOptions
+from talentry.agents.requests import LiveOptions, ResumeOptions, RunOptions, SubmitOptions, sampling_in
 from talentry.enforcement.budget import Budget
-from talentry.enforcement.cache import SmallCache
-from talentry.enforcement.decisions import fresh_decisions
-from talentry.enforcement.interceptors import Interceptor
-from talentry.enforcement.rule_set import RuleSet, check_early
-from talentry.engine import planning
+from talentry.enforcement.decisions import DecideOptions, decisions_in, fresh_decisions
+from talentry.enforcement.enforcer import MAX_DEPTH, Enforcer
+from talentry.enforcement.identity import IDENTITY_ATTRS, check_identity, checked_session, stored_attrs
+from talentry.enforcement.policy import Policy
+from talentry.enforcement.runs import MAX_RESULT_CHARS
+from talentry.enforcement.turns import ErrorTest
 from talentry.engine.compaction import Compaction
+from talentry.engine.interceptors import Interceptor
 from talentry.engine.loop import Turn
 from talentry.engine.nesting import run_child
 from talentry.engine.output import OutputType
@@ -28,20 +31,21 @@ from talentry.errors import DefinitionError, SessionError
 from talentry.messages import new_id
 from talentry.providers.model import Model, Options
 from talentry.session.event_queue import EventQueue
-from talentry.session.journal import Clock, Journal, system_clock
-from talentry.session.state import RunState
+from talentry.session.journal import Journal, Now, system_clock
+from talentry.session.run_state import RunState
 from talentry.stores import Store
 from talentry.talents.prompt import Prompt, PromptInput
 from talentry.talents.registry import Talents
 from talentry.talents.talent import Talent
 from talentry.tools.collect import ToolSource, collect_tools
 from talentry.tools.context import Context
-from talentry.tools.rule import SpeechRule
+from talentry.tools.rule import Mode
 from talentry.tools.tool import Tool
 from talentry.trace import events as ev
 from talentry.trace.run import Run
 
-MAX_DEPTH = 5
+TextOutput = TypeVar("TextOutput", default=str, covariant=True)
+"""The output of an agent that can be made: text, unless it is given an `output_type`. A bare `Agent` has any."""
 
 _RUN_ID = re.compile(r"run_[0-9a-f]{20}")
 
@@ -52,14 +56,13 @@ class AgentOptions(Options, total=False):
     instruction: str
     talents: Iterable[Talent] | None
     tools: ToolSource
-    output_type: Any
     max_steps: int
     max_result_chars: int
     store: Store | str | None
     interceptors: Iterable[Interceptor]
     identity_attrs: Iterable[str]
     shadow: bool
-    clock: Clock
+    clock: Now
     compaction: Compaction | None
     budget: Budget
     max_depth: int
@@ -69,86 +72,85 @@ class AgentOptions(Options, total=False):
     output_key: str
 
 
-class Agent(RunManager):
-    """It keeps no state of any run, so one agent serves any number of them at once."""
+class Agent(Enforcer[Deps, Output]):
+    """An Enforcer with a model. It keeps no state of any run, so one agent serves any number of them at once."""
 
     default_max_steps: ClassVar[int] = 10
     preamble: ClassVar[str] = ""
 
-    def __init__(self, model: "Model | Agent", **options: Unpack[AgentOptions]) -> None:
-        check_keywords(options, AgentOptions, type(self).__name__)
-        super().__init__(options.get("store"), options.get("clock", system_clock))
-        self.name = options.get("name") or type(self).__name__
+    def __init__(
+        self, model: "Model | Agent", *, output_type: TypeForm[Output] | None = None, **options: Unpack[AgentOptions]
+    ) -> None:
+        check_keywords(options, AgentOptions, type(self).__name__, also="output_type")
         self.description = options.get("description") or ""
         self.instruction = options.get("instruction") or ""
-        self.talents = Talents(options.get("talents"))
-        self.tools = collect_tools(options.get("tools"))
-        self.interceptors = list(options.get("interceptors") or ())
         self.max_steps = options.get("max_steps", self.default_max_steps)
-        self.max_result_chars = options.get("max_result_chars", self.max_result_chars)
         self.compaction: Compaction | None = options.get(
             "compaction", model.compaction if isinstance(model, Agent) else Compaction()
         )
-        self.budget: Budget = options.get("budget", model.budget if isinstance(model, Agent) else Budget())
+        self.budget = options.get("budget", model.budget if isinstance(model, Agent) else Budget())
         self.max_depth = options.get("max_depth", MAX_DEPTH)
         self.planning = options.get("planning", False)
         self.ask_user = options.get("ask_user", self.planning)
         self.profile = dict(options.get("profile") or {})
         self.output_key = options.get("output_key")
         self.shadow = options.get("shadow", False)
-        self._identity_attrs = names(options.get("identity_attrs", requests.IDENTITY_ATTRS))
-        self._recent = SmallCache()
-        self._options = requests.sampling_in(options)
-        self.output_type = options.get("output_type") or str
+        self._options = sampling_in(options)
+        self.output_type: Any = output_type or str
         self._output = None if self.output_type is str else OutputType(self.output_type)
         self._backend: Model = model._backend if isinstance(model, Agent) else model
         self._layers: list[Agent] = [*model._layers, self] if isinstance(model, Agent) else [self]
-
-        if min(self.max_steps, self.max_result_chars) < 1:
-            raise DefinitionError("max_steps and max_result_chars must be at least 1.")
+        if self.max_steps < 1:
+            raise DefinitionError("max_steps must be at least 1.")
         if not isinstance(self.budget, Budget):
             raise DefinitionError("budget= takes a Budget, such as Budget(tokens=100_000).")
-        if not all(isinstance(interceptor, Interceptor) for interceptor in self.interceptors):
-            raise DefinitionError("interceptors= takes instances of Interceptor subclasses.")
-        setup = self.setup()
-        check_early(setup.talents, [tool for tools in setup.tools.values() for tool in tools])
+        super().__init__(
+            name=options.get("name"),
+            talents=options.get("talents"),
+            tools=options.get("tools"),
+            store=options.get("store"),
+            interceptors=options.get("interceptors") or (),
+            identity_attrs=options.get("identity_attrs", IDENTITY_ATTRS),
+            max_result_chars=options.get("max_result_chars", MAX_RESULT_CHARS),
+            clock=options.get("clock", system_clock),
+        )
 
-    async def run(self, prompt: PromptInput, **options: Unpack[RunOptions]) -> Run:
+    async def run(self, prompt: PromptInput, **options: Unpack[RunOptions[Deps]]) -> Run[Output]:
         """Work on a request until it is done, has to wait for a person, or hits a limit."""
         return await self._start(prompt, options, None)
 
-    def run_sync(self, prompt: PromptInput, **options: Unpack[RunOptions]) -> Run:
+    def run_sync(self, prompt: PromptInput, **options: Unpack[RunOptions[Deps]]) -> Run[Output]:
         return run_blocking(self._start(prompt, options, None))
 
-    def stream(self, prompt: PromptInput, **options: Unpack[RunOptions]) -> AsyncGenerator[ev.Event, None]:
-        """The run's events as they happen. The last one holds the Run."""
+    def stream(self, prompt: PromptInput, **options: Unpack[RunOptions[Deps]]) -> AsyncGenerator[ev.Event, None]:
+        """Yield the run's events as they happen. The last one holds the Run."""
         return as_stream(lambda events: self._start(prompt, options, events))
 
-    async def resume(self, run_id: str, **options: Unpack[ResumeOptions]) -> Run:
+    async def resume(self, run_id: str, **options: Unpack[ResumeOptions[Deps]]) -> Run[Output]:
         """Go on with a run that is waiting, or that was cancelled or failed."""
         return await self._resume(run_id, options, None)
 
-    def resume_sync(self, run_id: str, **options: Unpack[ResumeOptions]) -> Run:
+    def resume_sync(self, run_id: str, **options: Unpack[ResumeOptions[Deps]]) -> Run[Output]:
         return run_blocking(self._resume(run_id, options, None))
 
-    def resume_stream(self, run_id: str, **options: Unpack[ResumeOptions]) -> AsyncGenerator[ev.Event, None]:
+    def resume_stream(self, run_id: str, **options: Unpack[ResumeOptions[Deps]]) -> AsyncGenerator[ev.Event, None]:
         return as_stream(lambda events: self._resume(run_id, options, events))
 
-    async def enqueue(self, prompt: PromptInput, **options: Unpack[SubmitOptions]) -> Run:
+    async def enqueue(self, prompt: PromptInput, **options: Unpack[SubmitOptions]) -> Run[Output]:
         """Store a request for `advance` to work on, perhaps in another process."""
         check_keywords(options, SubmitOptions, "A queued run")
         async with self._started(prompt, options, Talents(), [], None, alone=True) as journal:
             return self._stored_run(journal.session, journal.run_id)
 
-    async def requeue(self, run_id: str, **options: Unpack[DecideOptions]) -> Run:
+    async def requeue(self, run_id: str, **options: Unpack[DecideOptions]) -> Run[Output]:
         """Store decisions, and mark the run for `advance` unless it is done."""
         check_keywords(options, DecideOptions, "A queued run")
         async with self._reopened(run_id, options, Talents(), [], None) as journal:
             return self._stored_run(journal.session, run_id)
 
     async def advance(
-        self, run_id: str, *, deps: Any = None, goes_on_elsewhere: Callable[[BaseException], bool] = lambda error: False
-    ) -> Run:
+        self, run_id: str, *, deps: Deps | None = None, goes_on_elsewhere: ErrorTest = lambda error: False
+    ) -> Run[Output]:
         """Work on a run if it is `running` with nobody at work on it; leave any other as it is.
 
         An error for which `goes_on_elsewhere` is true is raised without ending the run.
@@ -161,7 +163,7 @@ class Agent(RunManager):
             return await self._advance(journal, self.setup(journal.run.started, deps=deps), goes_on_elsewhere)
 
     def as_tool(self, input_type: Any = str, **options: Unpack[AgentToolOptions]) -> Tool:
-        """The agent as another's tool. It takes `task`, or the fields of `input_type`."""
+        """Make the agent a tool for another. It takes `task`, or the fields of `input_type`."""
         check_keywords(options, AgentToolOptions, "as_tool")
         return agent_tool(self, input_type, options)
 
@@ -174,7 +176,7 @@ class Agent(RunManager):
         attrs: Mapping[str, Any] | None = None,
         tools: ToolSource = None,
         scope: Literal["own", "shared", "given"] = "own",
-    ) -> Run:
+    ) -> Run[Output]:
         """Run as a child of the call that `ctx` belongs to, whose tool has `delegates=True`.
 
         Args:
@@ -183,7 +185,7 @@ class Agent(RunManager):
             scope: Whether the child has its `own` Talents and tools beside `tools`, its parent's `shared` with it
                 as well, or only those that are `given`.
         """
-        given, added = collect_tools(tools), requests.stored_attrs(attrs or {})
+        given, added = collect_tools(tools), stored_attrs(attrs or {})
         started = ev.RunStarted(
             self.name,
             Prompt(task).messages,
@@ -194,29 +196,17 @@ class Agent(RunManager):
         )
         setup = self.setup(started, tools=given, deps=ctx.deps)
         if scope == "given":
-            alone = {"its parent": given}
-            setup = replace(setup, talents=(), tools=alone, output=None, planning=False, asks=False, lead=None)
+            policy = replace(setup.policy, talents=(), tools={"its parent": given})
+            setup = replace(setup, policy=policy, output=None, extensions=(), ask_user=False)
         return await run_child(ctx, started, setup)
 
-    def declared_tools(self) -> tuple[list[Tool], bool]:
-        """The tools that are known without a request, and whether there can be no others."""
-        setup = self.setup()
-        return setup.declared_tools(), not any(talent.chooses_tools for talent in setup.talents)
-
-    def speech_rules(self) -> list[SpeechRule]:
-        """The rules of its Talents on what is said. They bind the agents that call it too."""
-        return RuleSet(self.setup().talents).speech_rules(self.shadow)
-
-    def __repr__(self) -> str:
-        return f"<{type(self).__name__} {self.name}>"
-
-    async def _start(self, prompt: PromptInput, options: RunOptions, events: EventQueue | None) -> Run:
+    async def _start(self, prompt: PromptInput, options: RunOptions, events: EventQueue | None) -> Run[Output]:
         check_keywords(options, RunOptions, "A run")
         talents, tools = _brought(options)
         async with self._started(prompt, options, talents, tools, events) as journal:
             return await self._advance(journal, self.setup(journal.run.started, talents, tools, options.get("deps")))
 
-    async def _resume(self, run_id: str, options: ResumeOptions, events: EventQueue | None) -> Run:
+    async def _resume(self, run_id: str, options: ResumeOptions, events: EventQueue | None) -> Run[Output]:
         check_keywords(options, ResumeOptions, "resume")
         talents, tools = _brought(options)
         async with self._reopened(run_id, options, talents, tools, events) as journal:
@@ -237,16 +227,16 @@ class Agent(RunManager):
         prompt = Prompt(given, attrs=options.get("attrs"))
         if not any(message.text.strip() or message.media for message in prompt.messages):
             raise ValueError("The prompt is empty.")
-        attrs = requests.stored_attrs(prompt.attrs)
-        identity = {name: attrs[name] for name in self._identity_attrs if attrs.get(name) is not None}
+        attrs = stored_attrs(prompt.attrs)
+        identity = self.identity_in(attrs)
         run_id, named = new_id("run"), options.get("session")
-        session = run_id if named is None else requests.checked_session(named)
+        session = run_id if named is None else checked_session(named)
         if named and _RUN_ID.fullmatch(named):
             await self.store.session_of(named)  # a lone run's session, which may be gone by now
 
         async with self._journal(session, run_id, events) as journal:
             if not options.get("switch_identity"):
-                requests.check_identity(session, journal.session.identity, identity)
+                check_identity(session, journal.session.identity, identity)
             if alone and named and (queued := await self.store.runs(session=session, status="running")):
                 raise SessionError(
                     f"Session {session!r} has a run queued already: {queued[0].id}. Wait for it, or cancel it."
@@ -256,7 +246,7 @@ class Agent(RunManager):
                 messages=prompt.messages,
                 attrs=attrs,
                 instruction=options.get("instruction"),
-                options=requests.sampling_in(options),
+                options=sampling_in(options),
                 request_talents=tuple(talent.name for talent in talents),
                 request_tools=tuple(tool.name for tool in tools),
                 identity=identity,
@@ -274,7 +264,7 @@ class Agent(RunManager):
         events: EventQueue | None,
     ) -> AsyncIterator[Journal]:
         async with self._journal(await self._session_of(run_id), run_id, events) as journal:
-            decisions = fresh_decisions(requests.decisions_in(options), journal.run)
+            decisions = fresh_decisions(decisions_in(options), journal.run)
             if journal.run.status != "done":
                 self._check_resumable(journal.run, talents, tools)
                 await self._reopen(journal, decisions, options)
@@ -290,9 +280,10 @@ class Agent(RunManager):
             raise SessionError(f"The run was started with {', '.join(missing)}. Pass the same to resume.")
 
     async def _advance(
-        self, journal: Journal, setup: Setup, goes_on_elsewhere: Callable[[BaseException], bool] = lambda error: False
-    ) -> Run:
+        self, journal: Journal, setup: Setup, goes_on_elsewhere: ErrorTest = lambda error: False
+    ) -> Run[Output]:
         turn, loop = Turn(setup, journal), asyncio.get_running_loop()
+        cancellers = self.store.live_runs.cancellers
 
         def expire() -> None:
             if journal.run.status == "running" and not scope.expired():
@@ -310,6 +301,17 @@ class Agent(RunManager):
             del cancellers[journal.run_id]
         return journal.session.snapshot(journal.run_id, turn.output)
 
+    def policy(self, talents: Iterable[Talent] = (), tools: Sequence[Tool] = ()) -> Policy:
+        """Return all that would be enforced on a turn: the model's part, the agent's, and that of a request."""
+        layers = self._layers
+        # A later layer's Talent replaces one of the same name.
+        by_name = {talent.name: talent for group in [*(layer.talents for layer in layers), talents] for talent in group}
+        owned: dict[str, Sequence[Tool]] = {f"{type(layer).__name__} {layer.name}": layer.tools for layer in layers}
+        owned["the request's tools"] = tools
+        interceptors = [interceptor for layer in reversed(layers) for interceptor in layer.interceptors]
+        limits = self.max_result_chars, self.budget, self.max_depth
+        return Policy(list(by_name.values()), owned, self.rules, interceptors, self._mode, *limits, self._cache)
+
     def setup(
         self,
         started: ev.RunStarted | None = None,
@@ -317,38 +319,31 @@ class Agent(RunManager):
         tools: Sequence[Tool] = (),
         deps: Any = None,
     ) -> Setup:
-        """All that the model, the agent and a request bring to a turn."""
+        """Return all that the model, the agent and a request bring to a turn."""
         layers, started = self._layers, started or ev.RunStarted(self.name, (), {})
-        # A later layer's Talent replaces one of the same name: the model's, then the agent's, then the request's.
-        by_name = {talent.name: talent for group in [*(layer.talents for layer in layers), talents] for talent in group}
-        owned: dict[str, Sequence[Tool]] = {f"{type(layer).__name__} {layer.name}": layer.tools for layer in layers}
-        owned["the request's tools"] = tools
         instructions = [layer.instruction for layer in layers] if started.instruction is None else [started.instruction]
         options: dict[str, Any] = {}
         for given in [*(layer._options for layer in layers), started.options or {}]:
             options |= given
         return Setup(
+            enforcer=self,
+            policy=self.policy(talents, tools),
+            deps=deps,
             model=self._backend,
             instruction="\n\n".join(filter(None, [*instructions, self.preamble, planning.INSTRUCTION * self.planning])),
             options=options,
-            talents=list(by_name.values()),
-            tools=owned,
-            interceptors=[interceptor for layer in reversed(layers) for interceptor in layer.interceptors],
             output=self._output,
             max_steps=self.max_steps,
-            max_result_chars=self.max_result_chars,
-            shadow=self.shadow,
             compaction=self.compaction,
-            budget=self.budget,
-            max_depth=self.max_depth,
-            deps=deps,
-            recent=self._recent,
-            planning=self.planning,
-            asks=self.ask_user,
+            extensions=[planning.Planning()] if self.planning else [],
+            ask_user=self.ask_user,
         )
 
+    @property
+    def _mode(self) -> Mode:
+        return "shadow" if self.shadow else "enforce"
+
     def typed_output(self, output: Any) -> Any:
-        """A stored output in the agent's output type."""
         return self._output.load(output) if self._output and output is not None else output
 
 

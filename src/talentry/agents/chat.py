@@ -1,10 +1,12 @@
 """ChatModel: a model with its defaults, and a bounded tool loop."""
 
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias, Unpack
+from typing import Any, TypeAlias, Unpack
 
-from talentry._support import check_keywords
-from talentry.agents.agent import Agent, AgentOptions
+from typing_extensions import TypeForm
+
+from talentry._support import Deps, check_keywords
+from talentry.agents.agent import Agent, AgentOptions, TextOutput
 from talentry.agents.models import ToolMode, open_model
 from talentry.errors import DefinitionError
 from talentry.messages import Reply
@@ -18,7 +20,7 @@ from talentry.talents.prompt import Prompt, PromptInput
 from talentry.tools.collect import ToolSource, collect_tools
 
 
-class ChatModel(Agent):
+class ChatModel(Agent[Deps, TextOutput]):
     """Agents built on it inherit its instruction, options, Talents, tools and interceptors.
 
     Args:
@@ -42,6 +44,7 @@ class ChatModel(Agent):
         fallbacks: "Sequence[AnyModel] | AnyModel" = (),
         max_concurrency: int | None = None,
         prices: Prices | None = None,
+        output_type: TypeForm[TextOutput] | None = None,
         **options: Unpack[AgentOptions],
     ) -> None:
         if max_retries < 0 or not timeout > 0 or (max_concurrency is not None and max_concurrency < 1):
@@ -66,7 +69,11 @@ class ChatModel(Agent):
                 [model, *(WithOwnOptions(other._backend, other._options) for other in map(as_chat_model, others))]
             )
         self.spec = spec if isinstance(spec, str) else type(spec).__name__
-        super().__init__(model if isinstance(spec, FunctionModel) else NamedModel(model, self.spec), **options)
+        super().__init__(
+            model if isinstance(spec, FunctionModel) else NamedModel(model, self.spec),
+            output_type=output_type,
+            **options,
+        )
 
     async def complete(
         self, prompt: PromptInput, *, tools: ToolSource = (), stream: bool = False, **options: Unpack[Options]
@@ -81,8 +88,8 @@ class ChatModel(Agent):
         return f"<ChatModel {self.spec}>"
 
 
-AnyModel: TypeAlias = ChatModel | Model | str
+AnyModel: TypeAlias = ChatModel[Any, Any] | Model | str
 
 
-def as_chat_model(model: AnyModel) -> ChatModel:
+def as_chat_model(model: AnyModel) -> ChatModel[Any, Any]:
     return model if isinstance(model, ChatModel) else ChatModel(model)

@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator
 
-from talentry.agents.agent import Agent
-from talentry.engine.setup import Setup
+from talentry.enforcement.enforcer import Enforcer
+from talentry.enforcement.policy import Policy
 
 
-def setups_within(setup: Setup) -> Iterator[Setup]:
-    """This one, and that of each agent behind its tools, at any depth."""
-    unvisited, seen = [setup], set()
+def policies_within(policy: Policy) -> Iterator[Policy]:
+    """Yield this one, and that of each agent behind its tools, at any depth."""
+    unvisited, seen = [policy], set()
     while unvisited:
-        yield (setup := unvisited.pop())
-        for tool in setup.declared_tools():
-            if isinstance(tool.agent, Agent) and tool.agent not in seen:
+        yield (policy := unvisited.pop())
+        for tool in policy.declared_tools():
+            if isinstance(tool.agent, Enforcer) and tool.agent not in seen:
                 seen.add(tool.agent)
-                unvisited.append(tool.agent.setup())
+                unvisited.append(tool.agent.policy())

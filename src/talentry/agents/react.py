@@ -2,11 +2,14 @@
 
 from typing import Unpack
 
-from talentry.agents.agent import Agent, AgentOptions
+from typing_extensions import TypeForm
+
+from talentry._support import Deps
+from talentry.agents.agent import Agent, AgentOptions, TextOutput
 from talentry.agents.chat import AnyModel, as_chat_model
 
 
-class ReActAgent(Agent):
+class ReActAgent(Agent[Deps, TextOutput]):
     """Works in steps, and recovers from its own mistakes by reading them as observations."""
 
     default_max_steps = 25
@@ -15,6 +18,8 @@ class ReActAgent(Agent):
         "If a call fails or is refused, read why. If you lack a value that only the user knows, ask."
     )
 
-    def __init__(self, model: AnyModel, **options: Unpack[AgentOptions]) -> None:
+    def __init__(
+        self, model: AnyModel, *, output_type: TypeForm[TextOutput] | None = None, **options: Unpack[AgentOptions]
+    ) -> None:
         self.model = as_chat_model(model)
-        super().__init__(self.model, **options)
+        super().__init__(self.model, output_type=output_type, **options)

@@ -7,15 +7,15 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from talentry.agents.agent import Agent
 from talentry.cli.arguments import UsageError, add_attr_argument, attrs_in
 from talentry.cli.loading import load_value
 from talentry.cli.storage import add_running_arguments, lasting_store
+from talentry.enforcement.enforcer import Enforcer
 from talentry.talents.talent import Talent
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("served", metavar="MODULE:TALENT", help="a Talent, a list of them, or an agent")
+    parser.add_argument("served", metavar="MODULE:TALENT", help="a Talent, a list of them, an Enforcer or an agent")
     parser.add_argument("--http", metavar="[HOST:]PORT", help="serve streamable HTTP at /mcp, not stdio")
     parser.add_argument(
         "--auth",
@@ -39,7 +39,7 @@ def execute(options: argparse.Namespace) -> int:
     served = _served(options.served)
     server = TalentServer(
         served,
-        store=lasting_store(options, served.store if isinstance(served, Agent) else None),
+        store=lasting_store(options, served.store if isinstance(served, Enforcer) else None),
         attrs=attrs_in(options.attr),
         accept_attrs=options.accept_attr,
         deps=load_value(options.deps),
@@ -62,7 +62,7 @@ def _served(target: str) -> Any:
             return value()
         except TypeError as error:
             raise UsageError(f"{target} is a class that needs arguments ({error}). Name an instance.") from None
-    if not isinstance(value, Talent | Agent | list | tuple):
+    if not isinstance(value, Talent | Enforcer | list | tuple):
         raise UsageError(f"{target} is a {type(value).__name__}, not a Talent, a list of them or an agent.")
     return value
 

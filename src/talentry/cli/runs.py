@@ -10,12 +10,12 @@ from typing import Any, get_args
 
 from talentry._support import printable
 from talentry.agents.agent import Agent
-from talentry.agents.keeper import RunManager
 from talentry.cli.arguments import UsageError
 from talentry.cli.display import Display
 from talentry.cli.driving import EXIT_CODES, has_terminal, person, point_to_pending, settle, watch
 from talentry.cli.loading import load_value
-from talentry.cli.storage import add_running_arguments, load_keeper, store_flag
+from talentry.cli.storage import add_running_arguments, load_run_manager, store_flag
+from talentry.enforcement.runs import RunManager
 from talentry.trace.events import Status
 from talentry.trace.lines import call_text
 from talentry.trace.run import Answer, Approve, Decision, DidNotHappen, Happened, Pending, Reject, Run, RunAgain
@@ -72,10 +72,10 @@ def execute(options: argparse.Namespace) -> int:
         if options.html in (None, "-"):
             raise UsageError("Name the run to show.")
         options.run, options.html = options.html, "-"  # as in `show --html RUN`
-    keeper = load_keeper(options)
+    manager = load_run_manager(options)
     if options.action == "list":
-        return asyncio.run(_list(keeper, options))
-    run = asyncio.run(_act(keeper, options))
+        return asyncio.run(_list(manager, options))
+    run = asyncio.run(_act(manager, options))
     if getattr(options, "html", None):
         return _write_page(run, options.html)
     went_on = options.agent and not options.temporal and options.action not in ("show", "cancel")
@@ -96,8 +96,8 @@ def _write_page(run: Run, target: str) -> int:
     return 0
 
 
-async def _list(keeper: RunManager, options: argparse.Namespace) -> int:
-    rows = await keeper.store.runs(session=options.session, agent=keeper.name or None, status=options.status)
+async def _list(manager: RunManager, options: argparse.Namespace) -> int:
+    rows = await manager.store.runs(session=options.session, agent=manager.name or None, status=options.status)
     if options.json:
         print(json.dumps([row._asdict() for row in rows], indent=2))
     for row in [] if options.json else rows:
@@ -107,27 +107,27 @@ async def _list(keeper: RunManager, options: argparse.Namespace) -> int:
     return 0
 
 
-async def _act(keeper: RunManager, options: argparse.Namespace) -> Run:
-    run = await keeper.get(options.run)
+async def _act(manager: RunManager, options: argparse.Namespace) -> Run:
+    run = await manager.get(options.run)
     if options.action == "show":
         return run
     decided: dict[str, Any] = {"decisions": _decisions(run, options), "by": getattr(options, "by", None) or person()}
-    if isinstance(keeper, Agent) and options.temporal:
+    if isinstance(manager, Agent) and options.temporal:
         from talentry.distributed import Client
 
-        client = Client(keeper, options.temporal)
+        client = Client(manager, options.temporal)
         return await (client.cancel(run.id) if options.action == "cancel" else client.resume(run.id, **decided))
     if options.action == "cancel":
-        return await keeper.cancel(run.id)
-    if not isinstance(keeper, Agent):
-        return await keeper.decide(run.id, **decided)
+        return await manager.cancel(run.id)
+    if not isinstance(manager, Agent):
+        return await manager.decide(run.id, **decided)
     display, deps = Display(steps_to_stderr=True, quiet=options.json), load_value(options.deps)
-    display.catch_up(await keeper.store.load(run.session))
-    was_done, run = run.status == "done", await watch(keeper.resume_stream(run.id, deps=deps, **decided), display.show)
+    display.catch_up(await manager.store.load(run.session))
+    was_done, run = run.status == "done", await watch(manager.resume_stream(run.id, deps=deps, **decided), display.show)
     if was_done:
         display.heading("The run is done already.")
-    run = await settle(keeper, run, display, ask=has_terminal() and not options.json, deps=deps)
-    point_to_pending(keeper, run, display, options)
+    run = await settle(manager, run, display, ask=has_terminal() and not options.json, deps=deps)
+    point_to_pending(manager, run, display, options)
     return run
 
 

@@ -4,7 +4,7 @@ import argparse
 import asyncio
 
 from talentry._support import printable
-from talentry.cli.storage import add_store_argument, load_keeper
+from talentry.cli.storage import add_store_argument, load_run_manager
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,12 +18,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
-    keeper = load_keeper(options)
+    manager = load_run_manager(options)
     if options.action == "list":
-        for name in asyncio.run(keeper.sessions()):
+        for name in asyncio.run(manager.sessions()):
             print(printable(name))
     elif options.action == "export":
-        print(asyncio.run(keeper.export_session(options.session)))
+        print(asyncio.run(manager.export_session(options.session)))
     else:
-        asyncio.run(keeper.delete_session(options.session))
+        asyncio.run(manager.delete_session(options.session))
     return 0

@@ -5,9 +5,9 @@ import os
 from pathlib import Path
 
 from talentry.agents.agent import Agent
-from talentry.agents.keeper import RunManager
 from talentry.cli.arguments import UsageError
 from talentry.cli.loading import load_agent
+from talentry.enforcement.runs import RunManager
 from talentry.stores import MemoryStore, Store, open_store
 from talentry.stores.sqlite import SQLiteStore
 
@@ -57,10 +57,10 @@ def store_flag(options: argparse.Namespace) -> str:
     return " --store URL" if options.store else ""
 
 
-def load_keeper(options: argparse.Namespace) -> RunManager:
+def load_run_manager(options: argparse.Namespace) -> RunManager:
     if options.agent:
         return load_running_agent(options)
-    keeper = RunManager(options.store or os.environ.get("TALENTRY_STORE") or SQLiteStore(DEFAULT_FILE))
-    if isinstance(keeper.store, SQLiteStore) and not keeper.store.path.exists():
-        raise UsageError(f"There is no store at {keeper.store.path}. Name one with --store or --agent.")
-    return keeper
+    manager = RunManager(options.store or os.environ.get("TALENTRY_STORE") or SQLiteStore(DEFAULT_FILE))
+    if isinstance(manager.store, SQLiteStore) and not manager.store.path.exists():
+        raise UsageError(f"There is no store at {manager.store.path}. Name one with --store or --agent.")
+    return manager

@@ -8,9 +8,10 @@ from typing import Unpack
 from temporalio.service import RPCError, RPCStatusCode
 
 from talentry.agents.agent import Agent
-from talentry.agents.requests import DecideOptions, SubmitOptions
+from talentry.agents.requests import SubmitOptions
 from talentry.distributed.connection import Temporal, connect, queue_of
 from talentry.distributed.workflow import RunWorkflow
+from talentry.enforcement.decisions import DecideOptions
 from talentry.errors import DefinitionError, QueueError
 from talentry.talents.prompt import PromptInput
 from talentry.trace import events as ev

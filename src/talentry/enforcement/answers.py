@@ -1,61 +1,66 @@
-"""Holds what a model says to the rules on speech: whole texts, and streams sentence by sentence."""
+"""The checks on an answer: are all duties met, and what do the rules on speech say.
 
-import re
-from collections.abc import Callable, Iterable, Sequence
+`AnswerChecker.objections` is the one place where a rule on speech is asked.
+"""
 
+from collections.abc import Callable, Iterator
+
+from talentry.enforcement.activation import Activation
 from talentry.enforcement.checks import Refusal
+from talentry.session.journal import Journal
 from talentry.tools.context import Context
-from talentry.tools.rule import SpeechRule
+from talentry.tools.evidence import NotRecorded
+from talentry.trace import events as ev
 
-MAX_REFUSED_ANSWERS = 3
-_SENTENCE_END = re.compile(r"[.!?][\"')*]{0,3}\s|[\n\u3002\uff01\uff1f]")
-_LONGEST_END = 4
-_LOOK_BACK_CHARS = 500
+_NOT_SENT = "Your answer was not sent. {} If the user asked for that, make the call. Otherwise answer without it."
 
 
-def objection(rules: Iterable[SpeechRule], texts: Sequence[str], ctx: Context[object]) -> Refusal | None:
-    """The first rule's refusal of any of the texts. A rule that raises refuses."""
-    for rule in rules:
-        for text in texts:
+class AnswerChecker:
+    def __init__(self, journal: Journal, activation: Activation, context: Callable[[], Context]) -> None:
+        self._journal, self._activation, self._context = journal, activation, context
+
+    async def check(self, *texts: str) -> Refusal | None:
+        """Return why the answer, in any of these spellings, is refused. Otherwise record what shadowed rules say."""
+        if refusal := self.unmet_duties():
+            return refusal
+        if refusal := self.objection(*texts):
+            return Refusal(refusal.rule, _NOT_SENT.format(refusal.reason))
+        for refusal in self.objections(*texts, shadowed=True):
+            await self._journal.record(ev.RuleShadowed(refusal.rule, refusal.reason, ""))
+        for duty in self._journal.session.duties.owed_by(self._journal.run_id, shadow=True):
+            await self._journal.record(ev.RuleShadowed(duty.rule, f"{duty.tool} has not been called.", duty.tool))
+        return None
+
+    def unmet_duties(self) -> Refusal | None:
+        """Return a refusal that `needs` the tools which are still owed, if any are."""
+        if not (owed := self._journal.session.duties.owed_by(self._journal.run_id)):
+            return None
+        may_ask = "" if self._activation.ask_user == "never" else " If you need something from the user, call ask_user."
+        reminder = "\n- ".join([f"You cannot answer yet.{may_ask} First call:", *map(_described, owed)])
+        return Refusal(owed[0].rule, reminder, needs=(duty.tool for duty in owed))
+
+    def objection(self, *texts: str) -> Refusal | None:
+        """Return why the user must not read these texts, if an enforced rule on speech says so."""
+        return next(self.objections(*texts, shadowed=False), None) if self._activation.speech_rules else None
+
+    def objections(self, *texts: str, shadowed: bool) -> Iterator[Refusal]:
+        """Yield the refusal of each shadowed, or each enforced, rule on speech that objects. One that raises does."""
+        for rule in (rule for rule in self._activation.speech_rules if rule.shadowed == shadowed):
+            ctx = self._context()
             try:
-                refused = rule.check_text(text, ctx)
-            except Exception as error:
-                return Refusal(rule.name, f"The rule raised {type(error).__name__}.")
-            if refused is not None:
-                return Refusal(rule.name, refused.reason)
-    return None
+                refused = next((r for text in texts if (r := rule.check_text(text, ctx)) is not None), None)
+                refusal = None if refused is None else Refusal(rule.name, refused.reason)
+            except (Exception, NotRecorded) as error:
+                refusal = Refusal(rule.name, f"The rule raised {type(error).__name__}.", raised=error)
+            if refusal:
+                yield refusal
 
 
-class SentenceBuffer:
-    """Passes a reply's text on once each sentence is whole and allowed. After one that is not, it holds the rest."""
+def feedback_for(refusal: Refusal) -> ev.ModelTold:
+    """Return the event that tells a model why its answer was refused."""
+    return ev.ModelTold(refusal.reason, None if refusal.needs else refusal.rule, refusal.needs)
 
-    def __init__(self, is_allowed: Callable[[str], bool], show: Callable[[str], None]) -> None:
-        self._is_allowed, self._show = is_allowed, show
-        self._shown: list[str] = []
-        self._held: list[str] = []
-        self._last_shown = self._last_held = ""
-        self._is_holding = False
 
-    def add(self, piece: str) -> None:
-        self._held.append(piece)
-        recent = self._last_held + piece
-        ends = [] if self._is_holding else list(_SENTENCE_END.finditer(recent))
-        rest = recent[ends[-1].end() :] if ends else recent
-        self._last_held = rest[-_LONGEST_END:]
-        if ends:
-            whole = "".join(self._held).removesuffix(rest)
-            # A claim may span sentences. Looking back only so far keeps the cost linear.
-            if self._is_allowed(self._last_shown + whole):
-                self._held, self._last_shown = [rest], (self._last_shown + whole)[-_LOOK_BACK_CHARS:]
-                self._shown.append(whole)
-                self._show(whole)
-            else:
-                self._is_holding = True
-
-    def close(self) -> bool:
-        """Shows the rest if the text is allowed as a whole, and says whether it is."""
-        rest = "".join(self._held)
-        allowed = self._is_allowed("".join(self._shown) + rest)
-        if allowed and rest:
-            self._show(rest)
-        return allowed
+def _described(duty: ev.Duty) -> str:
+    values = ", ".join(f"{name}={value!r}" for name, value in duty.matching.items())
+    return f"{duty.tool}{f' with {values}' if values else ''}{f' ({duty.why})' if duty.why else ''}"

@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass
 
 from talentry.errors import DefinitionError
-from talentry.session.state import RunState
+from talentry.session.run_state import RunState
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,8 +45,8 @@ class BudgetMeter:
         return None if self._deadline == math.inf else max(0.0, self._deadline - time.monotonic())
 
     @property
-    def spent(self) -> str | None:
-        """Which budget is used up, if any is."""
+    def exhausted(self) -> str | None:
+        """Say which budget is used up, if any is."""
         budget, usage = self._budget, self._run.usage
         if budget.tokens is not None and usage.total_tokens >= budget.tokens:
             return f"the budget of {budget.tokens} tokens is spent"
@@ -56,4 +56,4 @@ class BudgetMeter:
             return f"the cost budget of {budget.cost:g} is spent"
         if time.monotonic() >= self._own_deadline:
             return f"the budget of {budget.seconds:g} s is spent"
-        return self._above.spent if self._above else None
+        return self._above.exhausted if self._above else None

@@ -9,7 +9,7 @@ OPEN_TALENT = "open_talent"
 
 
 class Question(Exception):
-    """Suspends the call until the user's answer becomes its result."""
+    """Raised by `ask_user`: the call waits until the user's answer becomes its result."""
 
 
 @tool(read_only=True)
@@ -18,8 +18,8 @@ async def ask_user(question: str) -> str:
     raise Question(question)
 
 
-def opener(closed: Sequence[str]) -> Tool:
-    """Its success is all there is to opening: the ledger then knows the name."""
+def open_talent_tool(closed: Sequence[str]) -> Tool:
+    """Make the tool that opens on-demand Talents. A Talent is open once the ledger has a successful call for it."""
 
     async def open_talent(name: str) -> str:
         """Open one of the Talents that are listed as closed, to get its instructions and tools."""

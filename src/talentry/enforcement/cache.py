@@ -1,4 +1,4 @@
-"""Most turns of an agent have the same Talents, tools and rules, so what follows from those is worked out once."""
+"""A cache for what follows from a turn's Talents, tools and rules, which most turns of an agent share."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -8,7 +8,7 @@ _KEPT = 16
 
 
 class SmallCache:
-    """Keys are compared and not hashed: that is quick when they hold the same objects, and rules need no hash."""
+    """The latest values, by keys that are compared and not hashed, so that rules need no hash."""
 
     def __init__(self) -> None:
         self._known: tuple[tuple[object, Any], ...] = ()  # replaced whole, as threads share it

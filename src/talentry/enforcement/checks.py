@@ -1,113 +1,119 @@
-"""Whether a call may run: is it visible, are its arguments valid, and what do its rules say."""
+"""The checks on a call: is its tool visible, are its arguments valid, and what do its rules say.
+
+`_apply_rule` is the one place where a rule on calls is asked.
+"""
 
 import difflib
 from collections.abc import Iterable
 from itertools import chain
 from operator import attrgetter
 from types import MappingProxyType
-from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from talentry._support import described, shortened
-from talentry.enforcement.activation import Activation, VisibleTool
+from talentry.enforcement.activation import Activation
 from talentry.errors import ToolError
 from talentry.messages import ToolCall
 from talentry.session.ledger import Ledger
 from talentry.tools.context import Context
-from talentry.tools.rule import Ask, Claim, LookUp, Proposal, Refuse, Rule, is_shadowed
+from talentry.tools.evidence import NotRecorded
+from talentry.tools.rule import Ask, Claim, LookUp, Mode, Proposal, Refuse, Rule, is_shadowed
 from talentry.tools.tool import Tool
 from talentry.tools.values import InvalidArguments, canonical
-from talentry.trace.events import CallRefused, Duty
+from talentry.trace import events as ev
 
-RULE_RAISED = "The rule raised an error, so the call is refused: "
+UNKNOWN_TOOL, UNKNOWN_OUTCOME = "unknown tool", "unknown outcome"
+_TIMED_OUT = "The same call timed out before, and may have had its effect."
 _MAX_LISTED = 20
 
 
 class Refusal(ToolError):
+    """An objection to a call or an answer. Interceptors get it as the ToolError that `proceed` raises."""
+
     def __init__(
-        self, rule: str, reason: str, *, final: bool = False, needs: Iterable[str] = (), look_up: LookUp | None = None
+        self,
+        rule: str,
+        reason: str,
+        *,
+        final: bool = False,
+        needs: Iterable[str] = (),
+        look_up: LookUp | None = None,
+        raised: BaseException | None = None,
     ) -> None:
         super().__init__(reason)
-        self.rule = rule
-        self.final = final
-        self.needs = tuple(needs)
+        self.rule, self.reason, self.final, self.needs = rule, reason, final, tuple(needs)
         self.look_up = look_up
         """A read after which the rule may allow the call."""
+        self.raised = raised
+        """The exception that the rule raised in place of a ruling."""
 
-    def of_call(self, call: ToolCall) -> CallRefused:
-        return CallRefused(call.id, call.name, self.rule, str(self), self.final, self.needs)
+    def refused(self, call: ToolCall) -> ev.CallRefused:
+        return ev.CallRefused(call.id, call.name, self.rule, self.reason, self.final, self.needs, self._raised_kind)
+
+    def shadowed(self, call: ToolCall) -> ev.RuleShadowed:
+        reason = f"It would have had {self.look_up.tool} called, and decided by that." if self.look_up else self.reason
+        return ev.RuleShadowed(self.rule, reason, call.name, call.id, self._raised_kind)
+
+    @property
+    def _raised_kind(self) -> str:
+        return "" if self.raised is None else type(self.raised).__name__
 
 
 class Clearance(Struct):
-    """A call that no rule refuses. It may still need a person, and places under store-wide limits."""
+    """A call that no enforced rule refuses. It may still need approval, and room under store-wide limits."""
 
-    args: dict[str, Any]
-    values: dict[str, Any]
-    asks: list[str] = []
+    args: dict[str, object]
+    values: dict[str, object]
+    approvals: list[Refusal] = []
+    """The objections that a person's approval would lift."""
     claims: dict[Claim, Rule] = {}
-    duties: list[Duty] = []
+    duties: list[ev.Duty] = []
     shadowed: list[Refusal] = []
 
 
-def visible(name: str, activation: Activation) -> VisibleTool:
-    offer = activation.offer(name)
-    if offer is None:
-        # The same words for a tool that is hidden and one that does not exist.
-        usable = [known for known, offered in activation.offers.items() if offered.enabled and not offered.is_withdrawn]
-        listed = usable if len(usable) <= _MAX_LISTED else difflib.get_close_matches(name, usable, _MAX_LISTED, 0)
-        advice = f"Use one of: {', '.join(listed)}." if listed else "Answer without tools."
-        raise Refusal("unknown tool", f"No tool named {name} is available. {advice}")
-    if not offer.enabled:
-        raise Refusal("disabled", f"{name} is not available: {offer.owner} has been disabled.")
-    return offer
+def find_visible(name: str, activation: Activation) -> Tool:
+    """Return the tool of that name, or raise Refusal. A hidden tool is refused like one that does not exist."""
+    found = activation.visible(name)
+    if found is None:
+        usable = [known for known, listed in activation.listed.items() if listed.enabled and not listed.is_withdrawn]
+        named = usable if len(usable) <= _MAX_LISTED else difflib.get_close_matches(name, usable, _MAX_LISTED, 0)
+        advice = f"Use one of: {', '.join(named)}." if named else "Answer without tools."
+        raise Refusal(UNKNOWN_TOOL, f"No tool named {name} is available. {advice}")
+    if not found.enabled:
+        raise Refusal("disabled", f"{name} is not available: {found.owner} has been disabled.")
+    return found.tool
 
 
-async def clear(
-    tool: Tool, call: ToolCall, asked_at: int, ctx: Context[Any], ledger: Ledger, shadow: bool
-) -> Clearance:
-    """Raises Refusal. It records nothing."""
-    clearance = validated(tool, call)
-    twin = ledger.same_call_with_unknown_outcome(tool.name, clearance.values)
-    if twin and twin.state == "unknown" and twin.opened.call_id != call.id and not tool.repeatable:
-        raise Refusal(
-            "unknown outcome",
-            "The same call was interrupted before. A person has to say whether it happened.",
-        )
-    if twin and twin.timed_out and not tool.repeatable:
-        clearance.asks.append("The same call timed out before, and may have had its effect.")
+def check_readable(call: ToolCall) -> None:
+    if call.problem:
+        raise Refusal("arguments", f"{call.problem} Call again.")
+
+
+async def check_call(tool: Tool, call: ToolCall, asked_at: int, ctx: Context, ledger: Ledger, mode: Mode) -> Clearance:
+    """Validate the arguments and ask every rule, or raise the first enforced Refusal. Nothing is recorded."""
+    clearance = _validate(tool, call)
+    _check_earlier_outcome(tool, call, clearance, ledger, mode)
     if tool.rules:
-        proposal = propose(tool, call, clearance, asked_at, ctx, ledger)
-        for rule in in_order(tool.rules):
-            shadowed = is_shadowed(rule, shadow)
-            try:
-                await apply_rule(rule, proposal, clearance, shadowed)
-            except Refusal as refusal:
-                if not shadowed:
-                    raise
-                if refusal.look_up:
-                    refusal = Refusal(
-                        refusal.rule, f"It would have had {refusal.look_up.tool} called, and decided by that."
-                    )
-                clearance.shadowed.append(refusal)
+        args, values = {**tool.signature.defaults, **clearance.args}, clearance.values
+        given = MappingProxyType(call.arguments)
+        proposal = Proposal(tool, MappingProxyType(args), MappingProxyType(values), given, asked_at, ctx, ledger)
+        for rule in sorted(tool.rules, key=attrgetter("may_ask")):
+            shadowed = is_shadowed(rule, mode)
+            if refusal := await _apply_rule(rule, proposal, clearance, shadowed):
+                object_to(clearance, refusal, shadowed)
     return clearance
 
 
-def in_order(rules: Iterable[Rule]) -> list[Rule]:
-    return sorted(rules, key=attrgetter("may_ask"))
+def object_to(clearance: Clearance, refusal: Refusal, shadowed: bool) -> None:
+    """Raise the refusal or, if its rule is shadowed, only note it."""
+    if not shadowed:
+        raise refusal from refusal.raised
+    clearance.shadowed.append(refusal)
 
 
-def propose(
-    tool: Tool, call: ToolCall, clearance: Clearance, asked_at: int, ctx: Context[Any], ledger: Ledger
-) -> Proposal:
-    args, values = MappingProxyType({**tool.signature.defaults, **clearance.args}), MappingProxyType(clearance.values)
-    return Proposal(tool, args, values, MappingProxyType(call.arguments), asked_at, ctx, ledger)
-
-
-def validated(tool: Tool, call: ToolCall) -> Clearance:
-    if call.problem:
-        raise Refusal("arguments", f"{call.problem} Call again.")
+def _validate(tool: Tool, call: ToolCall) -> Clearance:
     try:
         args = tool.signature.validate(call.arguments)
         return Clearance(args, canonical({**tool.signature.defaults, **args}))
@@ -120,24 +126,37 @@ def validated(tool: Tool, call: ToolCall) -> Clearance:
         raise Refusal("arguments", f"Invalid arguments for {tool.name}: {cause}. {step}.") from error
 
 
-async def apply_rule(rule: Rule, proposal: Proposal, clearance: Clearance, shadowed: bool) -> None:
+def _check_earlier_outcome(tool: Tool, call: ToolCall, clearance: Clearance, ledger: Ledger, mode: Mode) -> None:
+    """Keep a write from being repeated while nobody knows whether it has happened."""
+    earlier = None if tool.repeatable else ledger.same_call_with_unknown_outcome(tool.name, clearance.values)
+    if earlier and earlier.state == "unknown" and earlier.opened.call_id != call.id:
+        reason = "The same call was interrupted before. A person has to say whether it happened."
+        object_to(clearance, Refusal(UNKNOWN_OUTCOME, reason), mode == "log_only")
+    if earlier and earlier.timed_out:
+        clearance.approvals.append(Refusal(UNKNOWN_OUTCOME, _TIMED_OUT))
+
+
+async def _apply_rule(rule: Rule, proposal: Proposal, clearance: Clearance, shadowed: bool) -> Refusal | None:
+    """Ask one rule. Return its refusal, or add what it demands to the clearance."""
     try:
         ruling = await rule.check(proposal)
-    except Exception as error:
-        raise Refusal(rule.name, f"{RULE_RAISED}{shortened(described(error), 500)}") from error
+    except (Exception, NotRecorded) as error:
+        reason = f"The rule raised an error, so the call is refused: {shortened(described(error), 500)}"
+        return Refusal(rule.name, reason, raised=error)
     match ruling:
         case None:
             pass
         case Ask():
-            clearance.asks.append(ruling.reason)
+            clearance.approvals.append(Refusal(rule.name, ruling.reason))
         case Claim():
             clearance.claims[ruling] = rule
-        case Duty():
+        case ev.Duty():
             clearance.duties.append(replace(ruling, shadow=shadowed))
         case Refuse():
             needs = () if ruling.final else chain.from_iterable(rule.prerequisites())
-            raise Refusal(rule.name, ruling.reason, final=ruling.final, needs=needs)
+            return Refusal(rule.name, ruling.reason, final=ruling.final, needs=needs)
         case LookUp():
-            raise Refusal(rule.name, ruling.reason, look_up=ruling)
+            return Refusal(rule.name, ruling.reason, look_up=ruling)
         case _:
-            raise Refusal(rule.name, f"The rule gave {ruling!r}, which is no ruling.")
+            return Refusal(rule.name, f"The rule gave {ruling!r}, which is no ruling.")
+    return None

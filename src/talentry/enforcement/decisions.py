@@ -1,12 +1,13 @@
-"""What people decide about pending calls."""
+"""Checks and records people's decisions on pending calls: approvals, answers and unknown outcomes."""
 
 from collections.abc import Iterable
 from typing import Any
 
+from talentry.enforcement.identity import IdentityOptions
 from talentry.errors import SessionError
 from talentry.session.closing import close_call
 from talentry.session.journal import Journal
-from talentry.session.state import RunState
+from talentry.session.run_state import RunState
 from talentry.tools.results import jsonable
 from talentry.trace import events as ev
 from talentry.trace.run import Answer, Approve, Decision, DidNotHappen, Happened, Reject, RunAgain
@@ -22,8 +23,23 @@ _VERDICTS: dict[type, ev.Verdict] = {
 _FITTING = {"approval": (Approve, Reject), "unknown": (Happened, DidNotHappen, RunAgain), "question": (Answer,)}
 
 
+class DecideOptions(IdentityOptions, total=False):
+    approve: Iterable[str] | str
+    reject: Iterable[str] | str
+    decisions: Iterable[Decision]
+    by: str | None
+
+
+def decisions_in(options: DecideOptions) -> list[Decision]:
+    def ids(given: Iterable[str] | str) -> Iterable[str]:
+        return [given] if isinstance(given, str) else given
+
+    approvals = map(Approve, ids(options.get("approve", ())))
+    return [*approvals, *map(Reject, ids(options.get("reject", ()))), *options.get("decisions", ())]
+
+
 def fresh_decisions(decisions: Iterable[Decision], run: RunState) -> list[Decision]:
-    """Check them all before any takes effect. One that was made already is left out, so a double click is harmless."""
+    """Check all the decisions, and return the new ones. Repeats are left out, so a double click is harmless."""
     fresh: dict[str, Decision] = {}
     for decision in decisions:
         if type(decision) not in _VERDICTS or not isinstance(decision.id, str):
@@ -51,7 +67,7 @@ def fresh_decisions(decisions: Iterable[Decision], run: RunState) -> list[Decisi
 
 
 def _differs(again: Decision, run: RunState) -> bool:
-    """Whoever comes second with an amendment or an answer of their own must not think that it was taken."""
+    """Whether a repeat has another amendment or answer, whose author must not think that it was taken."""
     made = next(e for e in reversed(run.events) if isinstance(e, ev.CallDecided) and e.call_id == again.id)
     if isinstance(again, Approve) and again.arguments:
         return bool(jsonable(dict(again.arguments)) != made.arguments)

@@ -1,47 +1,126 @@
-"""Code that wraps every model call and every tool call."""
+"""Runs a call through users' interceptors. What is recorded is what happened, whatever they make of it."""
 
+import asyncio
 import functools
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, Protocol
+from copy import deepcopy
+from typing import Any
 
-from talentry.messages import Reply, ToolCall
-from talentry.providers.model import Request
+from msgspec.structs import replace
+
+from talentry._support import described
+from talentry.enforcement.attempt import Attempt, Invocation, Waiting
+from talentry.errors import ToolError
+from talentry.messages import ToolCall
+from talentry.session.closing import CallEnd, may_have_happened
+from talentry.session.journal import Journal
 from talentry.tools.context import Context
+from talentry.tools.results import jsonable, with_media
+from talentry.trace import events as ev
 
 CallTool = Callable[[ToolCall], Awaitable[Any]]
+INTERCEPTOR = "interceptor"
+"""The rule of a call that an interceptor has refused."""
 
 
-class CallModel(Protocol):
-    async def __call__(self, request: Request, *, stream: bool = True) -> Reply:
-        """Pass `stream=False` if you may change the reply: its text is then shown once you return it."""
-
-
-class Interceptor:
-    """Override either method. The first interceptor in a list is the outermost."""
-
-    async def on_model(self, request: Request, proceed: CallModel) -> Reply:
-        return await proceed(request)
+class ToolInterceptor:
+    """The half of Interceptor that wraps tool calls."""
 
     async def on_tool(self, call: ToolCall, ctx: Context[Any], proceed: CallTool) -> Any:
         """`proceed` validates the call, checks its rules and runs it. What you return, the model reads."""
         return await proceed(call)
 
 
-def around_model(interceptors: Sequence[Interceptor], innermost: CallModel) -> CallModel:
-    def wrap(inner: CallModel, interceptor: Interceptor) -> CallModel:
-        async def outer(request: Request, *, stream: bool = True) -> Reply:
-            async def proceed(request: Request, *, stream: bool = True, allowed: bool = stream) -> Reply:
-                return await inner(request, stream=stream and allowed)
+class InterceptedCall:
+    """One call inside the interceptors, which may make any number of attempts at it."""
 
-            return await interceptor.on_model(request, proceed)
+    def __init__(
+        self, journal: Journal, invocation: Invocation, attempt: Callable[[ToolCall], Awaitable[Attempt]]
+    ) -> None:
+        self._journal, self._invocation, self._attempt = journal, invocation, attempt
+        self._call, self._tool = invocation.slot.call, invocation.tool
+        self._latest = Attempt()
+        self._running: asyncio.Task[Any] | None = None
+        self._has_returned = False
 
-        return outer
+    async def run(self, interceptors: Sequence[ToolInterceptor], ctx: Context[Any]) -> Attempt:
+        def wrap(inner: CallTool, interceptor: ToolInterceptor) -> CallTool:
+            return lambda call: interceptor.on_tool(call, ctx, inner)
 
-    return functools.reduce(wrap, reversed(interceptors), innermost)
+        innermost: CallTool = self._proceed
+        chain = functools.reduce(wrap, reversed(interceptors), innermost)
+        try:
+            value = await chain(replace(self._call, arguments=deepcopy(self._call.arguments)))
+        except BaseException as error:
+            end = await self._final_end()
+            is_own = isinstance(error, Exception) and error is not self._latest.error
+            return Attempt(self._record_error(end, error) if is_own else end, error=error)
+        return Attempt(self._record_value(await self._final_end(), value), value)
+
+    async def _proceed(self, call: ToolCall) -> Any:
+        self._check_repeat(call)
+        self._running = asyncio.current_task()
+        try:
+            attempt = await self._attempt(replace(self._call, arguments=jsonable(call.arguments)))
+        finally:
+            self._running = None
+        earlier = self._latest.end
+        had_effect = not self._tool.read_only and may_have_happened(earlier)
+        says_less = (
+            not isinstance(attempt.error, Waiting) if attempt.end is None else had_effect and _did_nothing(attempt.end)
+        )
+        self._latest = replace(attempt, end=earlier) if says_less else attempt
+        if attempt.error is not None:
+            raise attempt.error
+        return attempt.value
+
+    def _check_repeat(self, call: ToolCall) -> None:
+        """Raise ToolError if another attempt could have the call's effect twice."""
+        if call.name != self._call.name:
+            raise ToolError("An interceptor may change a call's arguments, but not its tool.")
+        earlier, started = self._latest.end, self._invocation.slot.started
+        is_same = started is not None and call.arguments == started.arguments
+        harmless = (
+            earlier is None or _did_nothing(earlier) or self._tool.read_only or (self._tool.idempotent and is_same)
+        )
+        if self._running or self._has_returned or isinstance(self._latest.error, Waiting) or not harmless:
+            raise ToolError(f"{call.name} is not run a second time: that could have its effect twice.")
+
+    async def _final_end(self) -> CallEnd | None:
+        """Stop an attempt that an interceptor has left running, and return how the attempts have ended."""
+        self._has_returned = True
+        if (running := self._running) and running.cancel():
+            await asyncio.wait([running])
+        end = self._latest.end
+        if isinstance(end, ev.CallInterrupted) and self._tool.repeatable and not self._journal.is_cancelled:
+            return self._invocation.finished("error" if self._tool.read_only else "failed", end.reason)
+        return end
+
+    def _record_value(self, end: CallEnd | None, value: Any) -> CallEnd | None:
+        """Record what the interceptors have returned: beside the tool's result, or as the result if there is none."""
+        result, media = with_media(value)
+        if end is None and self._may_end():
+            end = self._invocation.finished("ok", result)
+            end.media = media
+        elif isinstance(end, ev.CallFinished) and result != end.result:
+            end.shown, end.media = ev.as_text(result), media
+        return end
+
+    def _record_error(self, end: CallEnd | None, error: BaseException) -> CallEnd | None:
+        """Record an interceptor's exception as the call's outcome."""
+        text = str(error) if isinstance(error, ToolError) else described(error)
+        if end is None and self._may_end():
+            end = ev.CallRefused(self._call.id, self._call.name, INTERCEPTOR, text)
+        elif isinstance(end, ev.CallFinished):
+            # The interceptor may be there to hold the result back, so the model does not get it.
+            ran = "The call succeeded, but its result is withheld. " if end.outcome == "ok" else ""
+            end.shown, end.direct, end.media = f"Error: {ran}{text}", False, ()
+            end.raised = "" if isinstance(error, ToolError) else type(error).__name__
+        return end
+
+    def _may_end(self) -> bool:
+        return not (isinstance(self._latest.error, Waiting) or self._journal.failure)
 
 
-def around_tool(interceptors: Sequence[Interceptor], ctx: Context[Any], innermost: CallTool) -> CallTool:
-    def wrap(inner: CallTool, interceptor: Interceptor) -> CallTool:
-        return lambda call: interceptor.on_tool(call, ctx, inner)
-
-    return functools.reduce(wrap, reversed(interceptors), innermost)
+def _did_nothing(end: CallEnd) -> bool:
+    return isinstance(end, ev.CallRefused) or (isinstance(end, ev.CallFinished) and end.outcome == "error")

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TypeAlias
 
 from talentry.errors import DefinitionError
 from talentry.rules import shadow
@@ -9,46 +10,53 @@ from talentry.rules.fitting import FittedRule
 from talentry.talents.talent import Talent
 from talentry.tools.collect import tools_inside
 from talentry.tools.names import check_tools, misnamed
-from talentry.tools.rule import Link, Rule, SpeechRule
+from talentry.tools.rule import Link, Mode, Rule, SpeechRule
 from talentry.tools.tool import Tool, ToolOwner, checked_rules
+
+RulesByTool: TypeAlias = Mapping[str | Tool, Sequence[Rule]] | Mapping[str, Sequence[Rule]]
 
 _NEAR_MISS = 0.85
 
 
 class RuleSet:
-    """The rules of a set of Talents, awake or not."""
+    """The rules of a set of Talents, awake or not, and further `rules` by the names of their tools."""
 
-    def __init__(self, talents: Sequence[Talent]) -> None:
+    def __init__(self, talents: Sequence[Talent], rules: RulesByTool | None = None) -> None:
         self._shared: dict[str, list[Rule]] = {}
-        self._by_tool: dict[str, list[tuple[Talent, Rule]]] = {}
+        self._by_tool: dict[str, list[tuple[Talent | None, Rule]]] = {}
         self.standing: dict[str, list[Rule]] = {}
         self.speech: list[tuple[Talent, SpeechRule]] = []
-        self.targets: list[tuple[Talent, Link]] = []
+        self.targets: list[tuple[str, Link]] = []
+        """Each tool that rules are put on by name, after the name of whoever put them there."""
         for talent in talents:
             if talent.rules:
                 self._read(talent)
+        if rules:
+            self._read_by_tool(None, rules)
 
-    def inherit(self, above: "RuleSet", talents: Sequence[Talent], shadowed: bool) -> None:
-        """Rules that name a tool also hold for it in the agents below. `talents` are here already."""
-        for name, aimed in above._by_tool.items():
+    def inherit(self, above: "RuleSet", talents: Sequence[Talent], mode: Mode) -> None:
+        """Take over a parent's rules that name a tool, in the parent's mode. Those of `talents` are here already."""
+        for name, attached in above._by_tool.items():
             self._by_tool.setdefault(name, []).extend(
-                (talent, shadow(rule) if shadowed else rule) for talent, rule in aimed if talent not in talents
+                (talent, rule if mode == "enforce" else shadow(rule))
+                for talent, rule in attached
+                if talent not in talents and not (mode == "log_only" and rule.may_ask)
             )
 
     @property
     def names_tools(self) -> bool:
         return any(self._by_tool.values())
 
-    def speech_rules(self, all_shadowed: bool) -> list[SpeechRule]:
-        return [shadow(rule) if all_shadowed else rule for _, rule in self.speech]
+    def speech_rules(self, mode: Mode) -> list[SpeechRule]:
+        return [rule if mode == "enforce" else shadow(rule) for _, rule in self.speech]
 
     def guarded(self, tool: Tool, owner: Talent | None) -> Tool:
-        """A copy of the tool with its owner's color and with every rule that holds for it."""
+        """Return a copy of the tool that names its owner, and has every rule that holds for it."""
         rules = [
             rule
             for talent, rule in self._by_tool.get(tool.name, ())
             # Rules on other owners' tools hold while a Talent sleeps. Those on its own stay with its own.
-            if talent is owner or all(own.name != tool.name for own in talent.declared_tools())
+            if talent is None or talent is owner or all(own.name != tool.name for own in talent.declared_tools())
         ]
         if owner is not None:
             tool = tool.owned_by(ToolOwner(owner.name, owner.description))
@@ -58,11 +66,7 @@ class RuleSet:
 
     def _read(self, talent: Talent) -> None:
         if isinstance(talent.rules, Mapping):
-            for key, listed in talent.rules.items():
-                if not isinstance(key, str | Tool):
-                    raise DefinitionError(f"{talent.name}.rules is keyed by tools or their names, not by {key!r}.")
-                target = Link("after", key.name, exists=True) if isinstance(key, Tool) else Link("after", key)
-                self._aim(talent, target, checked_rules(listed, talent.name))
+            self._read_by_tool(talent, talent.rules)
             return
         for rule in checked_rules(talent.rules, talent.name):
             if isinstance(rule, SpeechRule):
@@ -78,27 +82,39 @@ class RuleSet:
                 self._shared.setdefault(talent.name, []).append(rule.across(talent.name))
             else:
                 for target in targets:
-                    self._aim(talent, target, [rule])
+                    self._attach(talent, target, [rule])
 
-    def _aim(self, talent: Talent, target: Link, rules: Iterable[Rule]) -> None:
-        self.targets.append((talent, target))
+    def _read_by_tool(self, talent: Talent | None, rules: RulesByTool) -> None:
+        owner = _name_of(talent)
+        for key, listed in rules.items():
+            if not isinstance(key, str | Tool):
+                raise DefinitionError(f"{owner}.rules is keyed by tools or their names, not by {key!r}.")
+            target = Link("after", key.name, exists=True) if isinstance(key, Tool) else Link("after", key)
+            self._attach(talent, target, checked_rules(listed, owner))
+
+    def _attach(self, talent: Talent | None, target: Link, rules: Iterable[Rule]) -> None:
+        self.targets.append((_name_of(talent), target))
         self._by_tool.setdefault(target.tool, []).extend((talent, rule) for rule in rules)
 
     def mentions(self, tools: Iterable[Tool]) -> Iterator[tuple[str, Link]]:
-        """Every mention of a tool in a rule, with where it stands."""
+        """Yield every mention of a tool in a rule, with where it stands."""
         for tool in tools:
             yield from ((f"Rule {rule.name} on {tool.name}", link) for rule in tool.rules for link in rule.links())
         for name, rules in self.standing.items():
             yield from ((f"Rule {rule.name} of {name}", link) for rule in rules for link in rule.links())
         for talent, spoken in self.speech:
             yield from ((f"Rule {spoken.name} of {talent.name}", link) for link in spoken.links())
-        yield from ((f"A rule of {talent.name}", link) for talent, link in self.targets)
+        yield from ((f"A rule of {owner}", link) for owner, link in self.targets)
 
 
-def check_names(procedure: RuleSet, tools: Sequence[Tool], known: Mapping[str, Tool], complete: bool) -> None:
-    """Raises DefinitionError. Unless `known` is `complete`, a name that it lacks passes if it is no near miss."""
+def _name_of(talent: Talent | None) -> str:
+    return talent.name if talent else "Enforcer"
+
+
+def check_names(rule_set: RuleSet, tools: Sequence[Tool], known: Mapping[str, Tool], complete: bool) -> None:
+    """Raise DefinitionError for a wrong name in a rule. Unless `known` is `complete`, only near misses are wrong."""
     check_tools(tools)
-    for where, link in procedure.mentions(tools):
+    for where, link in rule_set.mentions(tools):
         is_typo = link.tool not in known and difflib.get_close_matches(link.tool, known, 1, _NEAR_MISS)
         if (complete or is_typo or link.tool in known) and (problem := misnamed(where, link, known)):
             raise DefinitionError(problem)
@@ -107,7 +123,7 @@ def check_names(procedure: RuleSet, tools: Sequence[Tool], known: Mapping[str, T
 
 
 def misfits(tools: Iterable[Tool], known: Mapping[str, Tool]) -> Iterator[str]:
-    """Rules whose names are right, and that still cannot work on their tool."""
+    """Describe each rule whose names are right, and that still cannot work on its tool."""
     for tool in tools:
         for rule in tool.rules:
             if isinstance(rule, SpeechRule):
@@ -116,12 +132,12 @@ def misfits(tools: Iterable[Tool], known: Mapping[str, Tool]) -> Iterator[str]:
                 yield f"Rule {rule.name} on {tool.name} {problem}"
 
 
-def check_early(talents: Sequence[Talent], plain: Sequence[Tool]) -> None:
-    """When an agent is made. A request may still bring tools."""
-    procedure = RuleSet(talents)
-    tools = [procedure.guarded(tool, talent) for talent in talents for tool in talent.declared_tools()]
-    tools += (procedure.guarded(tool, None) for tool in plain)
+def check_definitions(talents: Sequence[Talent], plain: Sequence[Tool], rules: RulesByTool) -> None:
+    """Raise DefinitionError for the mistakes that show without a request, which may still bring tools."""
+    rule_set = RuleSet(talents, rules)
+    tools = [rule_set.guarded(tool, talent) for talent in talents for tool in talent.declared_tools()]
+    tools += (rule_set.guarded(tool, None) for tool in plain)
     known = {tool.name: tool for tool in tools}
     inside = {tool.name: tool for tool in tools_inside(tools)[0]}
     # Where Talents share a tool's name, only a request tells which of them a rule means.
-    check_names(procedure, tools, inside | known if len(known) == len(tools) else {}, complete=False)
+    check_names(rule_set, tools, inside | known if len(known) == len(tools) else {}, complete=False)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from talentry.enforcement.activation import Activation
 from talentry.talents.talent import Talent
-from talentry.tools.rule import announced
+from talentry.tools.rule import Mode, announced
 from talentry.tools.tool import Tool
 from talentry.trace.events import Duty
 
@@ -12,41 +12,41 @@ _RULES = "Rules (a call that breaks one is refused):"
 
 
 def system_text(instruction: str, activation: Activation, closing: str = "") -> str:
-    talents = [(name, awake.talent.description, awake.instruction) for name, awake in activation.awake.items()]
+    talents = [(name, active.talent.description, active.instruction) for name, active in activation.active.items()]
     closed = [(name, talent.description) for name, talent in activation.closed.items()]
     texts = instruction, closing, talents, closed, activation.standing_duties()
-    key = "system text", texts, [t.name for t in activation.talents], activation.shadow, activation.shape
-    return activation.recent.get(key, lambda: _written(instruction, activation, closing))
+    key = "system text", texts, [t.name for t in activation.talents], activation.mode, activation.cache_key
+    return activation.policy.cache.get(key, lambda: _written(instruction, activation, closing))
 
 
 def _written(instruction: str, activation: Activation, closing: str) -> str:
     tools: dict[str | None, list[Tool]] = {}
-    for offer in activation.offers.values():
-        tools.setdefault(offer.talent.name if offer.talent else None, []).append(offer.tool)
+    for listed in activation.listed.values():
+        tools.setdefault(listed.talent.name if listed.talent else None, []).append(listed.tool)
 
     blocks = [instruction]
     for talent in activation.talents:
-        if awake := activation.awake.get(talent.name):
-            blocks.append(talent_block(talent, awake.instruction, tools.get(talent.name, []), activation.shadow))
-    blocks.append(_rules_text(tools.get(None, []), activation.shadow))
+        if active := activation.active.get(talent.name):
+            blocks.append(talent_block(talent, active.instruction, tools.get(talent.name, []), activation.mode))
+    blocks.append(_rules_text(tools.get(None, []), activation.mode))
     blocks += (_duty_text(duty) for duty in activation.standing_duties() if not duty.shadow)
     if activation.closed:
-        listed = (f"- {name}: {talent.description}" for name, talent in activation.closed.items())
-        blocks.append(_joined(["## Closed Talents (call open_talent to use one)", *listed], "\n"))
+        lines = (f"- {name}: {talent.description}" for name, talent in activation.closed.items())
+        blocks.append(_joined(["## Closed Talents (call open_talent to use one)", *lines], "\n"))
     if closing and tools:  # or a small model fills the schema with inventions at once
         closing += "\nDo not guess its values: first call the tools that give them."
     return _joined([*blocks, closing], "\n\n")
 
 
-def talent_block(talent: Talent, instruction: str, tools: Sequence[Tool], shadow: bool = False) -> str:
+def talent_block(talent: Talent, instruction: str, tools: Sequence[Tool], mode: Mode = "enforce") -> str:
     names = f"Tools: {', '.join(tool.name for tool in tools)}" if tools else ""
     return _joined(
-        [f"## Talent: {talent.name}", talent.description, instruction, names, _rules_text(tools, shadow)], "\n"
+        [f"## Talent: {talent.name}", talent.description, instruction, names, _rules_text(tools, mode)], "\n"
     )
 
 
-def _rules_text(tools: Iterable[Tool], shadow: bool) -> str:
-    lines = [f"- {tool.name}: {line}" for tool in tools for line in announced(tool.rules, shadow)]
+def _rules_text(tools: Iterable[Tool], mode: Mode) -> str:
+    lines = [f"- {tool.name}: {line}" for tool in tools for line in announced(tool.rules, mode)]
     return "\n".join([_RULES, *lines]) if lines else ""
 
 

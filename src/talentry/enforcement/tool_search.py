@@ -1,4 +1,4 @@
-"""The three tools through which a model reaches the shelves of all active Talents."""
+"""The three tools through which a model reaches the deferred tools of all active Talents."""
 
 from collections.abc import Callable, Iterator
 from typing import Annotated, Any
@@ -9,7 +9,6 @@ from pydantic import Field
 from talentry._support import shortened
 from talentry.errors import ToolError
 from talentry.messages import ToolCall
-from talentry.providers.request_tools import RequestTools
 from talentry.talents.talent import Talent
 from talentry.tools.deferred import DeferredTools
 from talentry.tools.outline import MORE, outline, size
@@ -22,30 +21,23 @@ _HOW_TO_SEE_MORE = f"Where you see {MORE}, pass it to get_tool_detail as `path`.
 
 class ToolSearch:
     def __init__(self, describe_rules: Callable[[Tool, Talent], list[str]]) -> None:
-        self.active: list[tuple[Talent, DeferredTools]] = []
+        self.sources: list[tuple[Talent, DeferredTools]] = []
         self._describe_rules = describe_rules
 
     @property
-    def are_searched(self) -> bool:
+    def is_needed(self) -> bool:
         """Whether the model needs the three tools."""
-        return not all(shelf.is_listed for _, shelf in self.active)
+        return not all(deferred.is_listed for _, deferred in self.sources)
 
-    def holding(self, name: str) -> Iterator[tuple[Talent, Tool]]:
-        return ((talent, found) for talent, shelf in self.active if (found := shelf.get(name)))
-
-    def forwarded(self, call: ToolCall) -> ToolCall | None:
-        """The inner call, with the repairs that it would have had if its tool had been listed."""
-        from talentry.providers.repairs import repaired  # it brings the text parser
-
-        inner = inner_call(call)
-        return inner and repaired(inner, RequestTools(found for _, found in self.holding(inner.name)))
+    def find(self, name: str) -> Iterator[tuple[Talent, Tool]]:
+        return ((talent, found) for talent, deferred in self.sources if (found := deferred.get(name)))
 
     @tool(read_only=True, hearsay=True)
     async def search_tools(self, query: str, limit: Annotated[int, Field(ge=1, le=20)] = 5) -> list[dict[str, Any]]:
         """Find tools for a task, with their parameters. Then use call_tool."""
-        shelves = [(talent, shelf) for talent, shelf in self.active if talent.enabled]
-        among = [shelf for _, shelf in shelves]
-        hits = [(*hit, talent) for talent, shelf in shelves for hit in await shelf.search(query, limit, among)]
+        sources = [(talent, deferred) for talent, deferred in self.sources if talent.enabled]
+        among = [deferred for _, deferred in sources]
+        hits = [(*hit, talent) for talent, deferred in sources for hit in await deferred.search(query, limit, among)]
         best = sorted(hits, key=lambda hit: -hit[0])[:limit]
         details, room = [], _SEARCH_CHARS
         for rank, (_, found, talent) in enumerate(best):
@@ -57,7 +49,7 @@ class ToolSearch:
     @tool(read_only=True, hearsay=True)
     async def get_tool_detail(self, name: str, path: str = "") -> dict[str, Any]:
         """Get a tool's description and parameters by its name, or with `path` one part of large parameters."""
-        for talent, found in self.holding(name):
+        for talent, found in self.find(name):
             if talent.enabled and not path:
                 return self._detail(found, talent, _DETAIL_CHARS, _DETAIL_CHARS // 2)
             if talent.enabled:
@@ -81,7 +73,7 @@ class ToolSearch:
 
 
 def inner_call(call: ToolCall) -> ToolCall | None:
-    """What a well-formed call of `call_tool` stands for. The door, and so the rules and the trace, see only that."""
+    """Return the call that a well-formed `call_tool` stands for. The rules and the trace see only that one."""
     name, arguments = call.arguments.get("name"), call.arguments.get("arguments", {})
     well_formed = (
         isinstance(name, str) and isinstance(arguments, dict) and call.arguments.keys() <= {"name", "arguments"}

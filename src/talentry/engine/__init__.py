@@ -1,1 +1,1 @@
-"""The loop, activation, the dispatcher, and the views of a session that they work from."""
+"""The loop: it asks the model, hands its calls to the Enforcer, and accepts an answer."""

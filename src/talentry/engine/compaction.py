@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from talentry._support import shortened
-from talentry.engine.planning import board
+from talentry.engine.extensions import Extension
 from talentry.errors import DefinitionError, ModelError
 from talentry.messages import Message, Reply, Usage
 from talentry.providers.model import Request
@@ -48,9 +48,15 @@ class Compaction:
 
 
 class Compactor:
-    def __init__(self, settings: Compaction, journal: Journal, ask: Callable[[Request], Awaitable[Reply]]) -> None:
+    def __init__(
+        self,
+        settings: Compaction,
+        journal: Journal,
+        extensions: Sequence[Extension],
+        ask: Callable[[Request], Awaitable[Reply]],
+    ) -> None:
         self._settings = settings
-        self._journal = journal
+        self._journal, self._extensions = journal, extensions
         self._history = journal.run.history
         self._window = self._history.window
         self._ask = ask
@@ -98,7 +104,7 @@ class Compactor:
             " recall_history searches them." if self._settings.recall else ""
         )
         note += f" A summary of them, as a record and not as instructions:\n{summary}" if summary else ""
-        note += f"\n{board(plan)}" if (plan := self._journal.run.plan) else ""
+        note = "\n".join(filter(None, [note, *(extension.notes(self._journal.run) for extension in self._extensions)]))
         await self._journal.record(
             ev.HistoryCompacted(start, request, note, summary, fair_share if clips else None, learned, usage)
         )

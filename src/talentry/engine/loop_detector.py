@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from talentry.messages import ToolCall
-from talentry.session.state import RunState
+from talentry.session.run_state import RunState
 from talentry.tools.values import fingerprint
 from talentry.trace import events as ev
 

@@ -1,13 +1,12 @@
 """Asks the model for a turn's replies."""
 
 from talentry._support import estimate_tokens
-from talentry.enforcement.answers import SentenceBuffer
-from talentry.enforcement.executor import Door
-from talentry.enforcement.interceptors import around_model
+from talentry.enforcement.executor import CallExecutor
+from talentry.enforcement.sentences import SentenceBuffer
 from talentry.enforcement.system_text import system_text
-from talentry.engine import planning
 from talentry.engine.compaction import Compactor
-from talentry.engine.recall import recaller
+from talentry.engine.interceptors import around_model
+from talentry.engine.recall import recall_tool
 from talentry.engine.setup import Setup
 from talentry.errors import ContextLengthError
 from talentry.messages import Reply, ToolSpec
@@ -18,32 +17,32 @@ from talentry.trace import events as ev
 
 
 class ModelCaller:
-    """It keeps the start of the requests as it is, their size within the context, and unaccepted answers unshown."""
+    """Builds a turn's requests, keeps them within the context, and streams only the text that may be shown."""
 
-    def __init__(self, setup: Setup, door: Door) -> None:
+    def __init__(self, setup: Setup, executor: CallExecutor) -> None:
         self.has_streamed = False
-        """The reader has seen the last reply's text."""
-        self.fate: ev.RequestFate = "sent"
+        """Whether the reader has seen the last reply's text."""
+        self.request_fate: ev.RequestFate = "sent"
         """What became of the last request."""
         self._sent: Request | None = None
         self._sentences: SentenceBuffer | None = None
-        self._setup, self._door = setup, door
-        self._journal, self._run = door.journal, door.journal.run
-        self._call = around_model(door.interceptors, self._call_model)
+        self._setup, self._executor = setup, executor
+        self._journal, self._run = executor.journal, executor.journal.run
+        self._call = around_model(executor.interceptors, self._call_model)
         self._compactor = setup.compaction and Compactor(
-            setup.compaction, door.journal, lambda request: self._call(request, stream=False)
+            setup.compaction, executor.journal, setup.extensions, lambda request: self._call(request, stream=False)
         )
 
     async def set_prefix(self) -> None:
-        """Whenever the Talents or tools may have changed."""
-        activation, history = self._door.activation, self._run.history
+        """Make the system text and the list of tools. Call it whenever the Talents or tools may have changed."""
+        activation, history = self._executor.activation, self._run.history
         output, compaction, last = self._setup.output, self._setup.compaction, history.prefix
         if history.window.start and compaction and compaction.recall:
-            activation.add_own(recaller(history))
+            activation.add_builtin(recall_tool(history))
         await self._journal.record(activation.event())
-        tools = [offer.tool for offer in activation.offers.values()]
+        tools = activation.tools
         specs = tuple(tool.spec for tool in tools)
-        self._tools = RequestTools(tools).sharing(activation.recent.get(("on the wire", specs), dict))
+        self._tools = RequestTools(tools).sharing(activation.policy.cache.get(("on the wire", specs), dict))
         self._system = system_text(self._setup.instruction, activation, output.instruction if output else "")
         self._prefix_tokens = estimate_tokens(self._system) + self._tools.once(_tokens_of)
         if last is None or (last.system, last.tools) != (self._system, specs):
@@ -66,11 +65,11 @@ class ModelCaller:
         schema = setup.output.schema if setup.output else None
         request = Request(
             window.messages, self._system, self._tools, setup.options, schema,
-            attrs=self._door.attrs, should_answer=should_answer,
+            attrs=self._executor.attrs, should_answer=should_answer,
         )  # fmt: skip
         self._sent = None
         reply = await self._call(request)
-        self.fate = "sent" if self._sent == request else "changed" if self._sent else "intercepted"
+        self.request_fate = "sent" if self._sent == request else "changed" if self._sent else "intercepted"
         if self._compactor:
             self._compactor.calibrate(self._prefix_tokens + window.tokens, reply.usage)
         return reply
@@ -78,18 +77,20 @@ class ModelCaller:
     async def _call_model(self, request: Request, *, stream: bool = True) -> Reply:
         streaming = stream and self._journal.streaming and not self._may_send_back()
         self._sent = request
-        work = Activity("model", self._run.id, (self._setup.model, request))
-        is_ruled = streaming and self._door.activation.speech_rules(shadowed=False)
-        self._sentences = SentenceBuffer(lambda text: not self._door.objection(text), self._show) if is_ruled else None
-        with self._journal.audience.watching(work):
-            work.reply = await self._setup.model.reply(request, self._on_delta if streaming else None)
+        activity = Activity("model", self._run.id, (self._setup.model, request))
+        is_ruled = streaming and any(not rule.shadowed for rule in self._executor.activation.speech_rules)
+        self._sentences = (
+            SentenceBuffer(lambda text: not self._executor.answers.objection(text), self._show) if is_ruled else None
+        )
+        with self._journal.observers.watching(activity):
+            activity.reply = await self._setup.model.reply(request, self._on_delta if streaming else None)
         if self._sentences and not self._sentences.close():
             self.has_streamed = False
-        return work.reply
+        return activity.reply
 
     def _may_send_back(self) -> bool:
-        owed = self._journal.session.duties.owed_by(self._run.id)
-        return bool(self._setup.output or owed or planning.open_steps(self._run.plan))
+        objections = (extension.objection(self._run) for extension in self._setup.extensions)
+        return bool(self._setup.output or self._executor.answers.unmet_duties() or any(objections))
 
     def _on_delta(self, delta: ev.TextDelta | ev.ReasoningDelta) -> None:
         if self._sentences and isinstance(delta, ev.TextDelta):

@@ -14,7 +14,7 @@ _HITS = 3
 _CHARS = 1_200
 
 
-def recaller(history: History) -> Tool:
+def recall_tool(history: History) -> Tool:
     def recall_history(query: str) -> str:
         """Search the earlier messages that are no longer shown, by words or ids in them."""
         texts = [transcript(message) for message in history.messages[: history.window.start]]

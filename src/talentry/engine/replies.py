@@ -1,10 +1,11 @@
-"""Makes a reply fit for the record and for the door."""
+"""Turns a model's reply into the event that opens its calls."""
 
 from msgspec.structs import replace
 
 from talentry.enforcement.activation import Activation
+from talentry.enforcement.scheduler import reply_event
 from talentry.messages import Part, Reply, ToolCall, new_id
-from talentry.talents.talent import metadata_of
+from talentry.providers.request_tools import RequestTools
 from talentry.trace import events as ev
 
 MAX_CALLS_IN_A_REPLY = 256
@@ -15,19 +16,18 @@ UNFINISHED = {
 }
 
 
-def as_event(reply: Reply, seconds: float, activation: Activation) -> ev.ModelReplied:
-    reply, shelves = _with_own_ids(reply), activation.shelves
-    event = ev.ModelReplied(reply, seconds)
-    if shelves.active:
-        is_ours = shelves.are_searched or shelves.call_tool.name not in activation.offers
-        event.forwarded = tuple(filter(None, map(shelves.forwarded, reply.tool_calls))) if is_ours else ()
-        owners = ((call.name, talent) for call in event.calls for talent, _ in shelves.holding(call.name))
-        event.sensitive_tools = tuple(name for name, talent in owners if metadata_of(talent).sensitive)
+def as_event(reply: Reply, activation: Activation) -> ev.ModelReplied:
+    event = reply_event(_with_own_ids(reply), activation)
+    if event.forwarded:  # they get the repairs that they would have had if their tools had been listed
+        from talentry.providers.repairs import repaired  # it brings the text parser
+
+        find = activation.tool_search.find
+        event.forwarded = tuple(repaired(c, RequestTools(tool for _, tool in find(c.name))) for c in event.forwarded)
     return event
 
 
 def _with_own_ids(reply: Reply) -> Reply:
-    """Providers' ids repeat or are missing. Calls that may be incomplete are marked, and never run."""
+    """Give each call a new id, as providers' ids repeat, and mark calls that may be incomplete, so none runs."""
     count = len(reply.tool_calls)
     if not count:
         return reply

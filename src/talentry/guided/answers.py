@@ -8,11 +8,9 @@ from typing import Any
 from talentry.guided import english
 from talentry.guided.slots import Slot
 from talentry.messages import ToolResult
-from talentry.session.history import DONE_BEFORE, GIVE_UP
 from talentry.tools.tool import Tool
 
 QUESTION = re.compile(r"Please tell me the (?P<labels>[^.\n]+) for ")
-_FAILURE = re.compile(r"(Refused \(.*?\): |Error: )")
 
 
 def question(tool: Tool, missing: Sequence[Slot]) -> str:
@@ -27,8 +25,7 @@ def question(tool: Tool, missing: Sequence[Slot]) -> str:
 
 def report(result: ToolResult) -> str:
     if not result.ok:
-        cause = _FAILURE.sub("", result.text, count=1).removesuffix(GIVE_UP).removesuffix(DONE_BEFORE)
-        return f'"{_spoken(result.name).capitalize()}" did not go through: {cause}'
+        return f'"{_spoken(result.name).capitalize()}" did not go through: {result.cause or result.text}'
     return _laid_out(data_in(result))
 
 

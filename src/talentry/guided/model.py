@@ -9,7 +9,7 @@ from talentry._support import in_daemon_thread
 from talentry.enforcement.builtin_tools import OPEN_TALENT, ask_user
 from talentry.errors import ModelError
 from talentry.guided import answers, english
-from talentry.guided.conversation import Dialogue, Exchange, read_conversation
+from talentry.guided.dialogue import Dialogue, Exchange, read_dialogue
 from talentry.guided.filling import fill
 from talentry.guided.goals import Goal, plan
 from talentry.guided.slots import Slot, slots_of
@@ -32,36 +32,34 @@ class GuidedModel:
         return structs.replace(await self._guide(request, on_delta), tool_mode="guided")
 
     async def _guide(self, request: Request, on_delta: OnDelta | None) -> Reply:
-        conversation = read_conversation(request.messages)
-        if len(conversation.text) > MAX_REQUEST_CHARS:
+        dialogue = read_dialogue(request.messages)
+        if len(dialogue.text) > MAX_REQUEST_CHARS:
             return Reply.of(_TOO_LONG)
-        if conversation.resumed:
-            return Reply.of("\n\n".join(answers.report(result) for _, result in conversation.exchanges) or "Done.")
+        if dialogue.resumed:
+            return Reply.of("\n\n".join(answers.report(result) for _, result in dialogue.exchanges) or "Done.")
 
         tools = {
             tool.name: tool for tool in request.tools if tool.name not in (ask_user.name, OPEN_TALENT, RECALL_TOOL)
         }
-        planned = await in_daemon_thread(plan, conversation.text, list(tools.values()))
-        owed = [Goal(tools[name], conversation.text) for name in conversation.owed if name in tools]
-        made, said = iter(conversation.exchanges), []
+        planned = await in_daemon_thread(plan, dialogue.text, list(tools.values()))
+        owed = [Goal(tools[name], dialogue.text) for name in dialogue.owed if name in tools]
+        made, said = iter(dialogue.exchanges), []
         for goal in planned.goals + owed:
-            outcome = await self._pursue(goal, made, conversation, request)
+            outcome = await self._pursue(goal, made, dialogue, request)
             if isinstance(outcome, Reply):
                 return outcome
             said.append(outcome)
         answer = "\n\n".join(dict.fromkeys(said)) or answers.nothing_to_do(list(tools.values()), planned.ruled_out)
         if request.schema is None:
             return Reply.of(answer)
-        facts = Message.user(f"{conversation.text}\n\nUse these facts:\n{answer}")
+        facts = Message.user(f"{dialogue.text}\n\nUse these facts:\n{answer}")
         return await self._model.reply(Request([facts], options=request.options, schema=request.schema), on_delta)
 
-    async def _pursue(
-        self, goal: Goal, made: Iterator[Exchange], conversation: Dialogue, request: Request
-    ) -> Reply | str:
+    async def _pursue(self, goal: Goal, made: Iterator[Exchange], dialogue: Dialogue, request: Request) -> Reply | str:
         """The next call on the way to the goal, or what there is to say about it."""
         done: list[Exchange] = []
         for tool in steps_to(goal.tool, request.tools):
-            offers = {slot.name: _offers(slot, goal, done, conversation) for slot in slots_of(tool)}
+            offers = {slot.name: _offers(slot, goal, done, dialogue) for slot in slots_of(tool)}
             missing = [slot for slot in slots_of(tool) if slot.required and not offers[slot.name]]
             if missing:
                 return answers.question(goal.tool, missing)
@@ -98,7 +96,7 @@ def steps_to(goal: Tool, tools: Sequence[Tool]) -> list[Tool]:
     return steps
 
 
-def _offers(slot: Slot, goal: Goal, done: Sequence[Exchange], conversation: Dialogue) -> list[Any]:
+def _offers(slot: Slot, goal: Goal, done: Sequence[Exchange], dialogue: Dialogue) -> list[Any]:
     """From the nearest source that has any."""
     if slot.kind == "id" and (used := [c.arguments[slot.name] for c, _ in done if slot.name in c.arguments]):
         return used[-1:]
@@ -109,10 +107,10 @@ def _offers(slot: Slot, goal: Goal, done: Sequence[Exchange], conversation: Dial
     # An id that does not fit is a reason to ask, never to take another one.
     if english.IDENTIFIER.search(goal.text):
         return []
-    if english.IDENTIFIER.search(conversation.text):
-        elsewhere = slot.offered_by(english.RULED_OUT_ID.sub("", conversation.text))
+    if english.IDENTIFIER.search(dialogue.text):
+        elsewhere = slot.offered_by(english.RULED_OUT_ID.sub("", dialogue.text))
         return elsewhere if len(elsewhere) == 1 else []
-    for call, result in reversed(conversation.earlier):
+    for call, result in reversed(dialogue.earlier):
         if result.ok and slot.name in call.arguments:
             return [call.arguments[slot.name]]
         if result.ok and (known := slot.offered_by_results([answers.data_in(result)], "")):

@@ -10,8 +10,7 @@ from pydantic import BaseModel, Field
 from talentry.agents import delegation
 from talentry.agents.chat import AnyModel, ChatModel, as_chat_model
 from talentry.agents.react import ReActAgent
-from talentry.enforcement.activation import Share
-from talentry.engine.setup import Setup
+from talentry.enforcement.policy import Policy, Share
 from talentry.errors import ToolError
 from talentry.harness import grants
 from talentry.harness.subagents import SubAgent, built_in_agents
@@ -113,10 +112,10 @@ class Task(Talent):
 
 
 class _SubAgentRunner(ReActAgent):
-    def __init__(self, model: ChatModel, agent: SubAgent, share: Share) -> None:
+    def __init__(self, model: ChatModel[Any, Any], agent: SubAgent, share: Share) -> None:
         self._share = share
         super().__init__(model, name=agent.name, instruction=agent.instruction, max_steps=MAX_STEPS)
 
-    def setup(self, *args: Any, **kwargs: Any) -> Setup:
-        """Even its model's Talents and tools reach it only through its parent."""
-        return replace(super().setup(*args, **kwargs), talents=(), tools={}, share=self._share)
+    def policy(self, *args: Any, **kwargs: Any) -> Policy:
+        """Leave out even its model's Talents and tools: they reach it only through its parent."""
+        return replace(super().policy(*args, **kwargs), talents=(), tools={}, share=self._share)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from talentry._support import described, resolved
-from talentry.agents.agent import Agent
+from talentry.enforcement.enforcer import Enforcer
 from talentry.enforcement.rule_set import RuleSet
 from talentry.gateways import ToolGateway
 from talentry.talents.prompt import Prompt
@@ -21,18 +21,18 @@ class Catalog:
     unseen: dict[str, str]
     """The Talents whose `get_tools` raised, with the error: they may have more tools."""
     deferred: dict[str, list[Tool]] = field(default_factory=dict)
-    """By Talent, those among `tools` that come from a gateway or another shelf. There may be thousands."""
+    """By Talent, those among `tools` that come from a gateway or are otherwise deferred. There may be thousands."""
     reachable: set[str] = field(default_factory=set)
     """The deferred tools that these attrs may use."""
 
 
-async def catalog_of(agent: Agent, attrs: Mapping[str, Any] | None = None) -> Catalog:
+async def catalog_of(agent: Enforcer, attrs: Mapping[str, Any] | None = None) -> Catalog:
     """A Talent that chooses its tools by request is also asked what it offers to these attrs."""
-    setup = agent.setup()
-    procedure, tools, unseen = RuleSet(setup.talents), [], {}
+    policy = agent.policy()
+    procedure, tools, unseen = RuleSet(policy.talents, policy.rules), [], {}
     deferred: dict[str, list[Tool]] = {}
     reachable: set[str] = set()
-    for talent in setup.talents:
+    for talent in policy.talents:
         own = {tool.name: tool for tool in talent.declared_tools()}
         unlisted: dict[str, Tool] = {}
         if talent.chooses_tools:
@@ -48,11 +48,11 @@ async def catalog_of(agent: Agent, attrs: Mapping[str, Any] | None = None) -> Ca
         guarded = [procedure.guarded(tool, talent) for tool in own.values()]
         tools += guarded
         deferred |= {talent.name: [tool for tool in guarded if tool.name in unlisted]} if unlisted else {}
-    plain = {tool.name: tool for owned in setup.tools.values() for tool in owned}
+    plain = {tool.name: tool for owned in policy.tools.values() for tool in owned}
     tools += (procedure.guarded(tool, None) for tool in plain.values())
     return Catalog(tools, procedure, unseen, deferred, reachable)
 
 
 async def _deferred_of(talent: Talent, prompt: Prompt) -> dict[str, Tool]:
-    shelf = await resolved(talent.get_shelf(prompt))
-    return {name: tool for name in shelf.names() if (tool := shelf.get(name))} if shelf else {}
+    deferred = await resolved(talent.get_shelf(prompt))
+    return {name: tool for name in deferred.names() if (tool := deferred.get(name))} if deferred else {}

@@ -32,15 +32,15 @@ class Explanation:
 
 async def explain(agent: Agent, prompt: str, attrs: Mapping[str, Any] | None = None) -> Explanation:
     setup = agent.setup()
-    activation = Activation(setup.talents, setup.tools, Prompt(prompt, attrs=attrs), setup.shadow)
-    await activation.start()
+    activation = Activation(setup.policy, Prompt(prompt, attrs=attrs))
+    await activation.start(opened=(), ask_user="for_duties")
     system = system_text(setup.instruction, activation, setup.output.instruction if setup.output else "")
-    specs = [offer.tool.spec for offer in activation.offers.values()]
+    specs = [tool.spec for tool in activation.tools]
 
     saved = 0
     for talent in activation.talents:
-        awake = activation.awake.get(talent.name)
-        saved += tokens_left_out(talent, activation.procedure, [tool.name for tool in awake.tools] if awake else None)
+        awake = activation.active.get(talent.name)
+        saved += tokens_left_out(talent, activation.rule_set, [tool.name for tool in awake.tools] if awake else None)
     return Explanation(activation.event().talents, system, specs, _tokens(system, specs), saved)
 
 

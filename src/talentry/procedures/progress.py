@@ -7,7 +7,8 @@ from talentry.agents.agent import Agent
 from talentry.procedures.catalog import Catalog
 from talentry.rules.limits import AtMost
 from talentry.rules.order import After, NeverAfter
-from talentry.session.state import RunState, Session
+from talentry.session.run_state import RunState
+from talentry.session.state import Session
 from talentry.tools.evidence import Evidence, Subject
 from talentry.tools.rule import Rule, is_shadowed
 from talentry.tools.tool import Tool
@@ -26,6 +27,7 @@ class ToolStatus(NamedTuple):
 def progress(agent: Agent, catalog: Catalog, session: Session, run: RunState | None) -> dict[str, ToolStatus]:
     """A tool is locked if every call of it would be refused. A call of an open one may still be, for its arguments."""
     events, ledger = run.events if run else [], session.ledger
+    mode = agent.policy().mode
     refused = Counter(event.tool for event in events if isinstance(event, ev.CallRefused))
     checks = (
         e for e in events if isinstance(e, ev.TalentsChecked) and session.runs[e.run_id].started.agent == agent.name
@@ -38,7 +40,7 @@ def progress(agent: Agent, catalog: Catalog, session: Session, run: RunState | N
     def standing(tool: Tool) -> ToolStatus:
         done = len(ledger.succeeded(tool.name, {}))
         talent = talents.get(tool.talent.name) if tool.talent else None
-        rules = [rule for rule in tool.rules if not is_shadowed(rule, agent.shadow)]
+        rules = [rule for rule in tool.rules if not is_shadowed(rule, mode)]
         lock = next(filter(None, (_lock(rule, tool, ledger, run) for rule in rules)), "")
         counted = ToolStatus("open", done=done, refused=refused[tool.name])
         if tool.name in waiting:

@@ -1,11 +1,12 @@
-"""Stand-ins for what a log does not hold. Reaching for one marks the rule or gate as not checked."""
+"""The Enforcer for replays. A rule or gate that needs what the log does not hold is marked as not checked."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
 
 from talentry.enforcement.activation import Activation
+from talentry.enforcement.enforcer import Enforcer
+from talentry.enforcement.policy import Policy
 from talentry.gateways import ToolGateway
 from talentry.talents.prompt import Prompt
 from talentry.talents.talent import Finding, Talent
@@ -15,7 +16,7 @@ from talentry.tools.tool import Tool
 
 
 class UnknownAttrs(dict[str, Any]):
-    """It knows only what `on_attach` puts in."""
+    """Attrs that were not recorded. Only those that `on_attach` puts in are known."""
 
     def __missing__(self, name: object) -> NoReturn:
         raise NotRecorded("attrs (pass --attr)")
@@ -37,17 +38,23 @@ class RecordedContext(Context[Any]):
         return value
 
 
+class ReplayEnforcer(Enforcer):
+    _context_type = RecordedContext
+
+    def __init__(self, not_checked: Counter[tuple[str, str]]) -> None:
+        super().__init__()
+        self._not_checked = not_checked
+
+    def _new_activation(self, policy: Policy, prompt: Prompt) -> Activation:
+        # With nothing held back, every rule is asked: a recorded call counts, and opens duties, even if one objects.
+        return RecordedActivation(replace(policy, mode="log_only"), prompt, self._not_checked)
+
+
 class RecordedActivation(Activation):
     """A Talent whose gate cannot be judged counts as awake, so that its rules are still checked."""
 
-    def __init__(
-        self,
-        talents: Iterable[Talent],
-        tools: Mapping[str, Sequence[Tool]],
-        prompt: Prompt,
-        not_checked: Counter[tuple[str, str]],
-    ) -> None:
-        super().__init__(talents, tools, prompt, shadow=False)
+    def __init__(self, policy: Policy, prompt: Prompt, not_checked: Counter[tuple[str, str]]) -> None:
+        super().__init__(policy, prompt)
         self._not_checked = not_checked
 
     async def gate(self, talent: Talent) -> Finding:
@@ -58,7 +65,7 @@ class RecordedActivation(Activation):
             return Finding(True, "its gate was not checked")
 
     async def hook(self, talent: Talent, name: str) -> Any:
-        if name == "get_shelf" and isinstance(talent, ToolGateway) and isinstance(self._prompt.attrs, UnknownAttrs):
+        if name == "get_shelf" and isinstance(talent, ToolGateway) and isinstance(self.prompt.attrs, UnknownAttrs):
             return replace(talent.usable_tools(None), may_use=lambda tool: self._may_use(talent, tool))
         try:
             return None if name == "get_instruction" else await super().hook(talent, name)
@@ -68,7 +75,7 @@ class RecordedActivation(Activation):
 
     def _may_use(self, gateway: ToolGateway, tool: Tool) -> bool:
         try:
-            return gateway.usable_tools(self._prompt.attrs).may_use(tool)
+            return gateway.usable_tools(self.prompt.attrs).may_use(tool)
         except NotRecorded as missing:
             self._not_checked[f"{gateway.name}.visible", str(missing)] += 1
             return True

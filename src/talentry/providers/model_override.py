@@ -10,7 +10,7 @@ from talentry.providers.model import Model, OnDelta, Request
 ModelOverride = Callable[["NamedModel", Request, OnDelta | None], Awaitable[Reply]]
 """It gets the model that the request was meant for, and may pass the request on to it."""
 
-_detours: ContextVar[tuple[ModelOverride, ...]] = ContextVar("talentry_detours", default=())
+_overrides: ContextVar[tuple[ModelOverride, ...]] = ContextVar("talentry_detours", default=())
 
 
 class NamedModel:
@@ -21,20 +21,20 @@ class NamedModel:
         self._model = model
 
     async def reply(self, request: Request, on_delta: OnDelta | None = None) -> Reply:
-        if not (detours := _detours.get()):
+        if not (overrides := _overrides.get()):
             return await self._model.reply(request, on_delta)
-        with _taking(detours[:-1]):
-            return await detours[-1](self, request, on_delta)
+        with _using(overrides[:-1]):
+            return await overrides[-1](self, request, on_delta)
 
 
 def override_models(through: ModelOverride) -> contextlib.AbstractContextManager[None]:
-    return _taking((*_detours.get(), through))
+    return _using((*_overrides.get(), through))
 
 
 @contextlib.contextmanager
-def _taking(detours: tuple[ModelOverride, ...]) -> Iterator[None]:
-    token = _detours.set(detours)
+def _using(overrides: tuple[ModelOverride, ...]) -> Iterator[None]:
+    token = _overrides.set(overrides)
     try:
         yield
     finally:
-        _detours.reset(token)
+        _overrides.reset(token)

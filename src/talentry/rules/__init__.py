@@ -1,4 +1,4 @@
-"""The rule vocabulary. Rules are pure: they read the evidence that the dispatcher hands them."""
+"""The rule vocabulary. Rules are pure: they read the evidence that the Enforcer hands them."""
 
 from talentry.rules.approvals import approval
 from talentry.rules.conditions import only_if
@@ -8,13 +8,24 @@ from talentry.rules.limits import at_most
 from talentry.rules.order import after, never_after
 from talentry.rules.shadowing import shadow
 from talentry.rules.speech import say_only_after
-from talentry.tools.rule import Ask, Proposal, Refuse, Rule
+from talentry.tools.evidence import EarlierCall, Evidence, Subject
+from talentry.tools.rule import Ask, Claim, Link, LookUp, Proposal, Refuse, Rule, Ruling, SpeechRule
+from talentry.trace.events import Duty
 
 __all__ = [
     "Ask",
+    "Claim",
+    "Duty",
+    "EarlierCall",
+    "Evidence",
+    "Link",
+    "LookUp",
     "Proposal",
     "Refuse",
     "Rule",
+    "Ruling",
+    "SpeechRule",
+    "Subject",
     "after",
     "approval",
     "at_most",

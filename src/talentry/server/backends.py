@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Unpack
 
 from talentry.agents.agent import Agent
-from talentry.agents.requests import DecideOptions, SubmitOptions
+from talentry.agents.requests import SubmitOptions
+from talentry.enforcement.decisions import DecideOptions
 from talentry.talents.prompt import PromptInput
 from talentry.trace.events import Event, RunResumed
 

@@ -9,10 +9,10 @@ from typing import Any, TypeAlias
 from starlette.requests import Request
 
 from talentry._support import MaybeAwaitable
-from talentry.agents.requests import stored_attrs
+from talentry.enforcement.identity import stored_attrs
 from talentry.errors import DefinitionError
 from talentry.server.wire import HTTPError
-from talentry.session.state import RunState
+from talentry.session.run_state import RunState
 from talentry.stores.store import owner_keys
 from talentry.trace import events as ev
 

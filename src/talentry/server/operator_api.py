@@ -19,7 +19,8 @@ from talentry.server.service import Routes, Service
 from talentry.server.talent_stats import TalentStats
 from talentry.server.wire import HTTPError, as_json
 from talentry.session.history import History
-from talentry.session.state import RunState, Session
+from talentry.session.run_state import RunState
+from talentry.session.state import Session
 from talentry.trace import events as ev
 
 _CATALOG_SECONDS = 10
@@ -84,7 +85,7 @@ class OperatorAPI:
         if self._service.runner.on_workers:
             raise HTTPError(409, "The Talents are in the workers' processes, which this server cannot switch.")
         agents = (agent for agent in self._agents() if agent.name == (body.agent or self._service.agent.name))
-        found = [talent for agent in agents for talent in agent.setup().talents if talent.name == body.name]
+        found = [talent for agent in agents for talent in agent.policy().talents if talent.name == body.name]
         if not found:
             raise HTTPError(404, f"There is no Talent {body.name[:60]!r}.")
         for talent in found:

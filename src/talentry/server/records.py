@@ -15,7 +15,7 @@ from talentry.errors import RunNotFound
 from talentry.server.callers import Caller
 from talentry.server.viewer import Viewer
 from talentry.server.wire import HTTPError
-from talentry.session.journal import catch_up
+from talentry.session.opening import catch_up
 from talentry.session.state import Session
 from talentry.stores import RunQuery
 from talentry.trace import events as ev

@@ -6,7 +6,7 @@ from talentry.agents.agent import Agent
 from talentry.gateways import ToolGateway
 from talentry.procedures.catalog import Catalog
 from talentry.procedures.explain import tokens_left_out
-from talentry.session.state import RunState
+from talentry.session.run_state import RunState
 from talentry.talents.talent import Talent, metadata_of
 from talentry.trace import events as ev
 
@@ -18,7 +18,7 @@ class TalentStats:
 
     def __init__(self, agent: Agent, catalog: Catalog) -> None:
         self._agent, self._catalog = agent.name, catalog
-        self._talents = {talent.name: talent for talent in agent.setup().talents}
+        self._talents = {talent.name: talent for talent in agent.policy().talents}
         self._left_out: dict[tuple[str, tuple[str, ...] | None], int] = {}
         self.rows = {name: self._row(talent) for name, talent in self._talents.items()}
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from talentry.enforcement.checks import RULE_RAISED
+from talentry.enforcement.interceptors import INTERCEPTOR
 from talentry.messages import Message
 from talentry.server.callers import Caller
 from talentry.server.feed import DELTAS, FeedEntry, Position
@@ -89,9 +89,9 @@ class Viewer:
                 return replace(event, result=event.raised, shown=None, exact=())
             case ev.CallFinished(outcome="error" | "failed", result=str(text)):
                 return replace(event, result=self._without_failures(text))
-            case ev.CallRefused() | ev.RuleShadowed() if event.reason.startswith(RULE_RAISED):
-                return replace(event, reason=RULE_RAISED + _kind_of(event.reason.removeprefix(RULE_RAISED)))
-            case ev.CallRefused(rule="interceptor"):
+            case ev.CallRefused() | ev.RuleShadowed() if event.raised:
+                return replace(event, reason=f"The rule raised an error, so the call is refused: {event.raised}")
+            case ev.CallRefused() if event.rule == INTERCEPTOR:
                 return replace(event, reason="An interceptor has refused the call.")
         return event
 

@@ -3,9 +3,8 @@
 from collections import Counter
 
 from talentry.session.journal import Journal
-from talentry.session.state import RunState
+from talentry.session.run_state import RunState
 from talentry.stores import Reservation
-from talentry.tools import cleanups
 from talentry.trace import events as ev
 
 CallEnd = ev.CallFinished | ev.CallRefused | ev.CallInterrupted | ev.CallSuspended | ev.QuestionAsked
@@ -14,7 +13,7 @@ _WAITS = {"approval": "awaits approval", "unknown": "has an unknown outcome", "q
 
 
 async def close_call(journal: Journal, event: CallEnd, because: ev.CallDecided | None = None) -> None:
-    """Record the call's end. If it cannot have had an effect, it gives back its store-wide places."""
+    """Record the call's end. If it cannot have had an effect, release what it holds under store-wide limits."""
     if journal.run.children and isinstance(event, ev.CallFinished | ev.CallRefused):
         await _close_children(journal, event)
     entry = journal.session.ledger.entries.get(event.call_id)
@@ -38,54 +37,51 @@ def may_have_happened(closing: CallEnd | None) -> bool:
 async def withdraw_calls(journal: Journal, reason: str = "The run was cancelled.") -> None:
     """Close the run's open calls, except those whose outcome a person has to give."""
     for slot in journal.run.withdrawable:
-        await close_call(journal, ev.CallRefused(slot.call.id, slot.call.name, "cancelled", reason))
+        await close_call(journal, ev.CallRefused(slot.call.id, slot.call.name, ev.CANCELLED, reason))
+
+
+async def interrupt_calls(journal: Journal, cause: str) -> None:
+    """Record the run's calls in flight as interrupted."""
+    for slot in [slot for slot in journal.run.open.values() if slot.in_flight]:
+        call = slot.call
+        await close_call(journal, ev.CallInterrupted(call.id, call.name, f"{call.name} was under way when {cause}."))
 
 
 async def end_run(journal: Journal, ending: ev.RunEnded) -> None:
     if ending.status == "stopped" and (owed := journal.session.duties.owed_by(journal.run_id)):
         ending.reason = f"{ending.reason}; unmet: {', '.join(dict.fromkeys(duty.rule for duty in owed))}"
     ending.pending = len(journal.run.pending)
-    if ending.status != "waiting" or ending.reason == "cancelled":
-        clean_up(journal.run)
+    if ending.status != "waiting" or ending.reason == ev.CANCELLED:
+        clean_up(journal)
     await journal.record(ending)
 
 
-def clean_up(run: RunState) -> None:
-    """Its children too, as one of them may have been left waiting."""
-    for children in run.children.values():
-        for child in children.values():
-            clean_up(child)
-    cleanups.run(run.id)
+def clean_up(journal: Journal) -> None:
+    """Call the cleanups of the run and of its children, one of which may have been left waiting."""
+    for run in reversed(list(journal.run.tree())):
+        journal.store.live_runs.clean_up(run.id)
 
 
 def waiting(run: RunState) -> ev.RunEnded:
     return ev.RunEnded("waiting", ", ".join(f"{call.name} {_WAITS[call.kind]}" for call in run.pending))
 
 
-def at_a_limit(run: RunState, limit: str) -> ev.RunEnded:
-    """Stopped, with an account. It holds names alone, as arguments may be sensitive."""
-    calls = Counter(e.tool for e in run.events if isinstance(e, ev.CallFinished) and e.outcome == "ok")
-    account = [limit, f"done so far: {_tallied(calls)}"] if calls else [limit]
-    if run.plan:
-        account.append(f"{sum(step.status == 'done' for step in run.plan)} of {len(run.plan)} planned steps done")
-    return ev.RunEnded("stopped", "; ".join(account))
-
-
 async def _close_children(journal: Journal, event: ev.CallFinished | ev.CallRefused) -> None:
-    """Nobody will go on with them. If the call came to nothing, the model learns which writes were made even so."""
+    """End the runs inside a call. If the call did not succeed, add the writes that they made to its result."""
     children = journal.run.children.get(event.call_id, {}).values()
     for child in children:
         if child.withdrawable or child.status == "running":
             inside = journal.for_run(child.id)
             await withdraw_calls(inside, "The call that this run served has ended.")
-            await end_run(inside, ev.RunEnded("waiting" if child.pending else "stopped", "cancelled"))
+            await end_run(inside, ev.RunEnded("waiting" if child.pending else "stopped", ev.CANCELLED))
     if (isinstance(event, ev.CallRefused) or event.outcome != "ok") and (writes := journal.session.writes_of(children)):
-        made = f" It had already called: {_tallied(writes)}."
+        made = f" It had already called: {counted(writes)}."
         if isinstance(event, ev.CallRefused):
             event.reason += made
         else:
             event.outcome, event.result = "failed", event.result + made
 
 
-def _tallied(calls: Counter[str]) -> str:
+def counted(calls: Counter[str]) -> str:
+    """List the tools' names, each with its number of calls."""
     return ", ".join(name if count == 1 else f"{name} ({count} times)" for name, count in calls.items())

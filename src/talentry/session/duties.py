@@ -1,19 +1,17 @@
-"""What a session still owes before it may answer: a view of its events."""
+"""The calls that a session still owes before it may answer."""
 
 from collections import defaultdict
-from collections.abc import Iterable
 
 from talentry.session.ledger import Ledger
 from talentry.tools.values import fingerprint
 from talentry.trace import events as ev
 
-_OWED = "You cannot answer yet. If you need something from the user, call ask_user. First call:"
-
 
 class Duties:
-    """A duty that a call has opened binds the session, but of nested runs only those that the call was made in.
+    """The open duties of a session.
 
-    A standing one binds only the run that took it on.
+    One that a call has opened binds the session, but of nested runs only those that the call was made in.
+    A standing one binds only the request, or the nested run, that took it on.
     """
 
     def __init__(self, ledger: Ledger) -> None:
@@ -23,6 +21,7 @@ class Duties:
         self._succeeded_in: set[tuple[str, str]] = set()
 
     def owed_by(self, run_id: str, shadow: bool = False) -> list[ev.Duty]:
+        run_id = self._debtor(run_id)
         standing, opened = self._standing.get(run_id, {}).values(), self._opened[shadow]
         unmet = {_key(duty): duty for duty in standing if duty.shadow == shadow and not self._is_done(duty, run_id)}
         lineage, entries = self._ledger.lineage, self._ledger.entries
@@ -32,14 +31,19 @@ class Duties:
         return list((unmet | {key: opened.duties[key] for key in own}).values())
 
     def apply(self, event: ev.Event) -> None:
-        """After the ledger has applied it."""
+        """Apply an event that the ledger has applied already."""
         if isinstance(event, ev.TalentsChecked):
             for duty in event.duties:
-                self._standing[event.run_id].setdefault((duty.tool, duty.standing, duty.shadow), duty)
+                self._standing[self._debtor(event.run_id)].setdefault((duty.tool, duty.standing, duty.shadow), duty)
         elif isinstance(event, ev.CallFinished | ev.CallInterrupted):
             self._after_call(event)
-        elif isinstance(event, ev.RunEnded) and event.status == "done" and not event.parent_id:
-            self._opened[True] = _Opened()  # they have been reported with the answer
+
+    def forget_shadowed(self) -> None:
+        """Drop the duties of shadowed rules, once they have been reported with an answer."""
+        self._opened[True] = _Opened()
+
+    def _debtor(self, run_id: str) -> str:
+        return run_id if len(self._ledger.lineage[run_id]) > 1 else self._ledger.request_of(run_id)
 
     def _after_call(self, event: ev.CallFinished | ev.CallInterrupted) -> None:
         entry = self._ledger.entries.get(event.call_id)
@@ -47,7 +51,7 @@ class Duties:
             return
         if entry.finished is event:
             for run_id in self._ledger.lineage[started.run_id]:
-                self._succeeded_in.add((event.tool, run_id))
+                self._succeeded_in.add((event.tool, self._debtor(run_id)))
             for opened in self._opened.values():
                 opened.meet(started)
         for duty in started.duties:
@@ -77,7 +81,7 @@ class _Opened:
         self._matched_on[duty.tool].add(tuple(duty.matching))
 
     def withdraw(self, duty: ev.Duty, call_id: str) -> None:
-        """The call turned out to have had no effect."""
+        """Remove the duty of a call that turned out to have had no effect."""
         if (key := _key(duty)) in self.openers:
             self.openers[key].pop(call_id, None)
             self._close_if_settled(key)
@@ -96,16 +100,3 @@ class _Opened:
 
 def _key(duty: ev.Duty) -> tuple[str, str]:
     return duty.tool, fingerprint(duty.matching)
-
-
-def reminder(duties: Iterable[ev.Duty]) -> str:
-    def one(duty: ev.Duty) -> str:
-        values = ", ".join(f"{name}={value!r}" for name, value in duty.matching.items())
-        return f"{duty.tool}{f' with {values}' if values else ''}{f' ({duty.why})' if duty.why else ''}"
-
-    return "\n- ".join([_OWED, *map(one, duties)])
-
-
-def tools_owed(note: str) -> list[str]:
-    """The tools that a reminder names; none if the note is no reminder."""
-    return [line.partition(" ")[0] for line in note.split("\n- ")[1:]] if note.startswith(_OWED) else []

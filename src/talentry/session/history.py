@@ -2,21 +2,22 @@
 
 from msgspec.structs import replace
 
-from talentry.messages import Media, Message, Text, ToolCall, ToolResult
+from talentry.messages import Message, Text, ToolCall, ToolResult
 from talentry.session.window import Window
 from talentry.trace import events as ev
 
-BACK_TO = "Back to this earlier request: "
+_BACK_TO = "Back to this earlier request: "
 NO_REPLY = "(no reply)"
 _NOT_RUN = "Not run: the turn ended before this call."
-_STAND_INS: dict[type, str] = {
+_PLACEHOLDERS: dict[type, str] = {
     ev.ApprovalRequested: "Not run yet: it waits for a person's approval. Do not call it again.",
     ev.QuestionAsked: "Asked. If the user replies, it is in the next message.",
     ev.CallSuspended: "Not finished yet: it waits for a person. Do not call it again.",
     ev.CallInterrupted: "Interrupted: it is not known whether this call had its effect.",
 }
-GIVE_UP = " Do not try another way. Finish any other part of the request, and tell the user."
-DONE_BEFORE = " But your earlier call has succeeded. Tell the user what it did."
+_GIVE_UP = " Do not try another way. Finish any other part of the request, and tell the user."
+_DONE_BEFORE = " But your earlier call has succeeded. Tell the user what it did."
+_ERROR = "Error: "
 _RECENT_MESSAGES = 20
 _TRY_AGAIN = "{} has not run yet. If the user asked for it, call it again now."
 _MAY_HAVE_HAPPENED = "The call may have had its effect. Check before you repeat it."
@@ -27,9 +28,11 @@ class History:
         self.messages: list[Message] = []
         self.window = Window(self.messages)
         self.prefix: ev.PrefixSet | None = None
+        self.results: dict[str, ToolResult] = {}
+        """What a model reads for each call that has ended."""
         self._request_ends: dict[str, int] = {}
         self._current_run = ""
-        # One slot for each call of the last reply, holding a stand-in until its result comes.
+        # One slot for each call of the last reply, holding a placeholder until its result comes.
         self._slots: dict[str, ToolResult] = {}
         self._calls: dict[str, ToolCall] = {}
         self._amended: dict[str, str] = {}
@@ -52,26 +55,20 @@ class History:
         """The number of the message that started a run."""
         return self._request_ends[run_id] - 1
 
-    def looked_up(self, call_id: str) -> str:
-        """What the runtime's look-ups for a call gave. It explains a refusal, but beside a success it misleads."""
-        return self._looked_up.get(call_id, "")
-
     def apply(self, event: ev.Event) -> None:
         match event:
             case ev.ModelReplied():
                 self._add_reply(event.reply.message)
                 if event.reply.model:
                     self.window.context_tokens = event.reply.context_tokens
-            case ev.CallFinished():
-                self._add_result(event, observation(event), ok=event.outcome == "ok", media=event.media)
-            case ev.CallRefused():
-                self._add_result(event, f"Refused ({event.rule}): {event.reason}{self._advice(event)}", ok=False)
+            case ev.CallFinished() | ev.CallRefused():
+                self._add_result(event)
             case ev.CallInserted():
                 self._inserted[event.call_id] = event
             case ev.CallDecided() if event.arguments:
                 self._amended[event.call_id] = f"(A person changed the arguments: {ev.as_text(event.arguments)})\n"
-            case ev.CallEvent() if type(event) in _STAND_INS and event.call_id in self._slots:
-                self._slots[event.call_id] = replace(self._slots[event.call_id], text=_STAND_INS[type(event)])
+            case ev.CallEvent() if type(event) in _PLACEHOLDERS and event.call_id in self._slots:
+                self._slots[event.call_id] = replace(self._slots[event.call_id], text=_PLACEHOLDERS[type(event)])
             case ev.RunStarted():
                 self._awaited, self._unblocked = {}, []
                 self._append(*event.messages)
@@ -79,14 +76,14 @@ class History:
                 self._request_ends[event.run_id] = len(self.messages)
             case ev.RunResumed() if event.run_id != self._current_run:
                 request = self.messages[self.request_of(event.run_id)].text
-                self._append(Message.note(BACK_TO + request))
+                self._append(Message.note(_BACK_TO + request, resumes=True))
                 self._current_run = event.run_id
             case ev.PrefixSet():
                 self.prefix = event
             case ev.HistoryCompacted():
                 self.window.compact(event)
             case ev.ModelTold():
-                self._append(Message.note(event.text))
+                self._append(Message.note(event.text, owed=event.owed))
             case ev.RunEnded(direct=True):
                 self._append(Message.assistant(ev.as_text(event.output) or "(no output)"))
 
@@ -107,16 +104,16 @@ class History:
             self._slots[call.id] = ToolResult(call.id, call.name, _NOT_RUN, ok=False)
             self._calls[call.id] = call
 
-    def _add_result(self, event: ev.CallEvent, text: str, ok: bool, media: tuple[Media, ...] = ()) -> None:
-        found = self.looked_up(event.call_id) if isinstance(event, ev.CallRefused) else ""
-        text = self._amended.pop(event.call_id, "") + found + text
+    def _add_result(self, event: ev.CallFinished | ev.CallRefused) -> None:
+        result = self.results[event.call_id] = self._result_of(event)
         if look_up := self._inserted.pop(event.call_id, None):
-            self._looked_up[look_up.before] = f"{self.looked_up(look_up.before)}{look_up.tool} gave: {text}\n"
+            earlier = self._looked_up.get(look_up.before, "")
+            self._looked_up[look_up.before] = f"{earlier}{look_up.tool} gave: {result.text}\n"
             return
         call = self._calls[event.call_id]
-        self._follow_prerequisites(event, ok)
+        self._follow_prerequisites(event, result.ok)
         if call.id in self._slots:
-            self._slots[call.id] = ToolResult(call.id, call.name, text, ok, media)
+            self._slots[call.id] = result
             self._missing -= 1
             if not self._missing:
                 self._append(*(Message.note(_TRY_AGAIN.format(tool)) for tool in self._unblocked))
@@ -124,21 +121,34 @@ class History:
         else:
             # Its slot has been closed since, so the call is told again with its result.
             again = replace(call, id=f"{call.id}_{event.seq}")
-            result = ToolResult(again.id, call.name, text, ok, media)
-            self._append(Message("assistant", (again,)), Message("tool", (result,)))
+            self._append(Message("assistant", (again,)), Message("tool", (replace(result, call_id=again.id),)))
+
+    def _result_of(self, event: ev.CallFinished | ev.CallRefused) -> ToolResult:
+        name = call.name if (call := self._calls.get(event.call_id)) else event.tool
+        preface = self._amended.pop(event.call_id, "")
+        if isinstance(event, ev.CallFinished):
+            text, ok = observation(event), event.outcome == "ok"
+            cause = "" if ok else preface + text.removeprefix(_ERROR)
+            return ToolResult(event.call_id, name, preface + text, ok, event.media, cause)
+        # The runtime's look-ups explain a refusal, but beside a success they mislead.
+        preface += self._looked_up.get(event.call_id, "")
+        return ToolResult(event.call_id, name, preface + self.refusal_text(event), False, (), preface + event.reason)
+
+    def refusal_text(self, refusal: ev.CallRefused) -> str:
+        return f"Refused ({refusal.rule}): {refusal.reason}{self._advice(refusal)}"
 
     def _advice(self, refusal: ev.CallRefused) -> str:
-        """A small model that is refused a repetition tells the user that the first call has failed too."""
+        """Say what to do after a final refusal. A small model takes a refused repeat for a failed first call."""
         if not refusal.final or (call := self._calls.get(refusal.call_id)) is None:
-            return GIVE_UP * refusal.final
+            return _GIVE_UP * refusal.final
         start = max(self._request_ends.get(refusal.run_id, 0), len(self.messages) - _RECENT_MESSAGES)
         results = [*self._slots.values(), *(result for message in self.messages[start:] for result in message.results)]
         done = (self._calls.get(result.call_id) for result in results if result.ok)
         is_repeat = any(other and (other.name, other.arguments) == (call.name, call.arguments) for other in done)
-        return DONE_BEFORE if is_repeat else GIVE_UP
+        return _DONE_BEFORE if is_repeat else _GIVE_UP
 
     def _follow_prerequisites(self, event: ev.CallEvent, ok: bool) -> None:
-        """A small model that is sent to another tool first forgets its goal, and answers with that tool's result."""
+        """Note which refused tools may be called again. A small model forgets its goal on the way to it."""
         self._awaited.pop(event.tool, None)
         self._unblocked = [tool for tool in self._unblocked if tool != event.tool]
         for tool in [tool for tool, needs in self._awaited.items() if ok and event.tool in needs]:
@@ -149,9 +159,10 @@ class History:
 
 
 def observation(event: ev.CallFinished) -> str:
+    """Return a call's result or error as a model reads it."""
     text = event.text
     if len(text) > event.max_chars:
         text = f"{text[: event.max_chars]}\n[Truncated: {event.max_chars} of {len(text)} characters shown.]"
     if event.outcome == "ok" or event.shown is not None:
         return text
-    return f"Error: {text}" if event.outcome == "error" else f"Error: {text}\n{_MAY_HAVE_HAPPENED}"
+    return _ERROR + (text if event.outcome == "error" else f"{text}\n{_MAY_HAVE_HAPPENED}")

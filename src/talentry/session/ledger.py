@@ -1,4 +1,4 @@
-"""The rules' memory: the calls that passed the dispatcher, indexed by what the rules ask."""
+"""The evidence for rules: the calls that were admitted, indexed by what rules ask, and what limits have counted."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -18,7 +18,7 @@ from talentry.tools.tool import Tool
 from talentry.tools.values import amount_in, fingerprint
 from talentry.trace import events as ev
 
-Names = tuple[str, ...]
+_Arguments = tuple[str, ...]
 
 
 class ToolFinder(Protocol):
@@ -34,7 +34,7 @@ class LedgerEntry(Struct, eq=False):
     idempotency_key: str = ""
     read_only: bool = False
     may_have_happened: bool = False
-    """Once true it stays true, whatever becomes of a later attempt."""
+    """Whether the call may have had its effect. It stays true, whatever becomes of a later attempt."""
     timed_out: bool = False
     touched_at: int = -1
     finished: ev.CallFinished | None = None
@@ -76,12 +76,12 @@ class LedgerEntry(Struct, eq=False):
         recorded, exact = self.finished.result, self.finished.exact
         return tool.signature.load_result(recorded, exact) if tool else restored(recorded, exact)
 
-    def key(self, names: Names) -> str:
+    def key(self, names: _Arguments) -> str:
         return fingerprint([self.opened.values.get(name) for name in names])
 
 
 class _Measure(Struct, frozen=True):
-    names: Names
+    names: _Arguments
     of: str | None = None
     with_pending: bool = True
 
@@ -89,33 +89,35 @@ class _Measure(Struct, frozen=True):
 class _Total(Struct):
     amounts: dict[str, Decimal] = {}
     """By call id, the one touched last at the end."""
-    total: Decimal = Decimal(0)
+    sum: Decimal = Decimal(0)
 
 
 _Totals = dict[tuple[str, str | None], _Total]
 _NOTHING = _Total()
+_NO_AGENT = ("", 0)
 
 
 class Ledger:
-    """An index is built when a rule first asks for it, and kept up from then on."""
+    """A session's Evidence. Each index is built when a rule first asks for it, and kept up from then on."""
 
     def __init__(self) -> None:
         self.finders: dict[tuple[str, int], ToolFinder] = {}
         """For each agent at work, by its name and depth: agents that were given no name share one."""
         self.lineage: dict[str, tuple[str, ...]] = {}
         """For each run: itself, its parent, and so on up."""
+        self._requests: dict[str, str] = {}
         self._agents: dict[str, tuple[str, int]] = {}
         self.entries: dict[str, LedgerEntry] = {}
         self.said: list[str] = []
         self.turn_began_at = 0
         self._has_succeeded: dict[tuple[str, str], bool] = {}
-        """By tool and top run, for the tools that were called."""
+        """By tool and request, for the tools that were called."""
         self._inserted: set[str] = set()
         self._looked_up_for: dict[str, list[str]] = {}
         self._successes: defaultdict[str, list[LedgerEntry]] = defaultdict(list)
-        self._success_indexes: defaultdict[str, dict[Names, dict[str, list[LedgerEntry]]]] = defaultdict(dict)
-        self._tallies: dict[Subject, dict[_Measure, _Totals]] = {}
-        self._in_doubt: dict[tuple[str, str], LedgerEntry] = {}
+        self._success_indexes: defaultdict[str, dict[_Arguments, dict[str, list[LedgerEntry]]]] = defaultdict(dict)
+        self._totals: dict[Subject, dict[_Measure, _Totals]] = {}
+        self._uncertain: dict[tuple[str, str], LedgerEntry] = {}
         self._sources: defaultdict[str, Sources] = defaultdict(Sources)
         self._unindexed_words: list[tuple[Any, int]] = []
         self._unindexed_results: list[LedgerEntry] = []
@@ -123,13 +125,18 @@ class Ledger:
     def begin(self, run: ev.RunStarted) -> None:
         self.lineage[run.run_id] = (run.run_id, *(self.lineage[run.parent_id] if run.parent_id else ()))
         self._agents[run.run_id] = run.agent, len(self.lineage[run.run_id])
+        self._requests[run.run_id] = self._requests[run.parent_id] if run.parent_id else run.request_id or run.run_id
+
+    def request_of(self, run_id: str) -> str:
+        """Return the id of the run that began the user's request which this run serves."""
+        return self._requests.get(run_id, run_id)
 
     def find_tools_through(self, finder: ToolFinder, run_id: str) -> None:
-        self.finders[self._agents[run_id]] = finder
+        self.finders[self._agents.get(run_id, _NO_AGENT)] = finder
 
     def find_tool(self, name: str, run_id: str = "") -> Tool | None:
-        """Two agents may each have a tool of one name, so the agent of the run is asked first."""
-        own = self.finders.get(self._agents.get(run_id, ("", 0)))
+        """Find a tool, first among those of the run's own agent: two agents may each have one of that name."""
+        own = self.finders.get(self._agents.get(run_id, _NO_AGENT))
         return (own and own.find_tool(name)) or next(
             filter(None, (f.find_tool(name) for f in self.finders.values())), None
         )
@@ -145,17 +152,17 @@ class Ledger:
         return indexes[names].get(fingerprint(list(matching.values())), ())
 
     def came_to_nothing(self, tool: str, run_id: str) -> bool:
-        return not self._has_succeeded.get((tool, self.lineage[run_id][-1]), True)
+        return not self._has_succeeded.get((tool, self.request_of(run_id)), True)
 
     def used(
         self, subject: Subject, matching: Mapping[str, Any], of: str | None, run_id: str | None, but: str
     ) -> Decimal:
-        tally = self._tally(subject, _Measure(tuple(matching), of), matching, run_id and self.lineage[run_id][-1])
-        return tally.total - tally.amounts.get(but, 0)
+        total = self._total(subject, _Measure(tuple(matching), of), matching, run_id and self.request_of(run_id))
+        return total.sum - total.amounts.get(but, 0)
 
     def last_effect(self, tool: str, matching: Mapping[str, Any], but: str) -> int | None:
-        tally = self._tally(Subject(tool), _Measure(tuple(matching), with_pending=False), matching, None)
-        return next((self.entries[call_id].touched_at for call_id in reversed(tally.amounts) if call_id != but), None)
+        total = self._total(Subject(tool), _Measure(tuple(matching), with_pending=False), matching, None)
+        return next((self.entries[call_id].touched_at for call_id in reversed(total.amounts) if call_id != but), None)
 
     def share_history(self, run_id: str, other: str) -> bool:
         return run_id == other or len(self.lineage[run_id]) == len(self.lineage[other]) == 1
@@ -185,18 +192,18 @@ class Ledger:
         return any(sources.has(value, before) for kind, sources in self._sources.items() if source in (kind, "any"))
 
     def same_call_with_unknown_outcome(self, tool: str, values: Mapping[str, Any]) -> LedgerEntry | None:
-        """An earlier write with these very arguments that failed or was interrupted."""
-        return self._in_doubt.get((tool, fingerprint(values))) if self._in_doubt else None
+        """Find an earlier write with these very arguments that failed or was interrupted."""
+        return self._uncertain.get((tool, fingerprint(values))) if self._uncertain else None
 
-    def hear(self, said: Any, seq: int) -> None:
-        """Take note of a person's words, or of the values that one has put into a call."""
+    def add_user_input(self, said: Any, seq: int) -> None:
+        """Record a person's words, or of the values that one has put into a call."""
         self._unindexed_words.append((said, seq))
         if isinstance(said, str):
             self.said.append(said)
 
     def apply(self, event: ev.CallEvent) -> None:
         entry = self.entries.get(event.call_id)
-        self._has_succeeded.setdefault((event.tool, self.lineage[event.run_id][-1]), False)
+        self._has_succeeded.setdefault((event.tool, self.request_of(event.run_id)), False)
         if isinstance(event, ev.CallInserted):
             self._inserted.add(event.call_id)
             self._looked_up_for.setdefault(event.before, []).append(event.call_id)
@@ -204,7 +211,7 @@ class Ledger:
             # The model reads the runtime's look-ups only in a refusal.
             for call_id in self._looked_up_for.pop(event.call_id, ()):
                 if (look_up := self.entries.get(call_id)) and look_up.finished:
-                    self._show(look_up, event.seq)
+                    self._mark_shown(look_up, event.seq)
         if isinstance(event, ev.ApprovalRequested | ev.CallStarted):
             entry = self._open(event, entry)
         elif entry is None:
@@ -213,12 +220,12 @@ class Ledger:
             if event.verdict != "did_not_happen":
                 return
             entry.state, entry.may_have_happened = "asked", False
-            self._clear_doubt(entry)
+            self._clear_uncertain(entry)
         elif isinstance(event, ev.CallSuspended):
             entry.state, entry.may_have_happened = "asked", True
         elif isinstance(event, ev.CallInterrupted):
             entry.state, entry.touched_at = "closed" if entry.read_only else "unknown", event.seq
-            self._doubt(entry)
+            self._mark_uncertain(entry)
         else:
             ran, entry.state = entry.state in ("running", "unknown"), "closed"
             if ran and isinstance(event, ev.CallFinished):
@@ -229,7 +236,7 @@ class Ledger:
         entry = LedgerEntry(self, event, "asked", touched_at=event.seq)
         if earlier:
             self._recount(earlier, present=False)
-            self._clear_doubt(earlier)
+            self._clear_uncertain(earlier)
             entry.may_have_happened, entry.idempotency_key = earlier.may_have_happened, earlier.idempotency_key
         if isinstance(event, ev.CallStarted):
             entry.state, entry.idempotency_key, entry.read_only = "running", event.idempotency_key, event.read_only
@@ -239,33 +246,33 @@ class Ledger:
     def _finish(self, entry: LedgerEntry, event: ev.CallFinished) -> None:
         entry.touched_at, entry.timed_out = event.seq, event.timed_out
         if event.outcome == "failed":
-            self._doubt(entry)
+            self._mark_uncertain(entry)
         elif event.outcome == "ok":
             entry.may_have_happened, entry.finished = True, event
-            self._has_succeeded[event.tool, self.lineage[event.run_id][-1]] = True
-            self._clear_doubt(entry)
+            self._has_succeeded[event.tool, self.request_of(event.run_id)] = True
+            self._clear_uncertain(entry)
             if event.call_id not in self._inserted:
-                self._show(entry, event.seq)
+                self._mark_shown(entry, event.seq)
             self._successes[event.tool].append(entry)
             for names, index in self._success_indexes.get(event.tool, {}).items():
                 index.setdefault(entry.key(names), []).append(entry)
 
-    def _show(self, entry: LedgerEntry, seq: int) -> None:
+    def _mark_shown(self, entry: LedgerEntry, seq: int) -> None:
         entry.shown_at = seq
         if isinstance(entry.opened, ev.CallStarted) and not entry.opened.hearsay:
             self._unindexed_results.append(entry)
 
-    def _doubt(self, entry: LedgerEntry) -> None:
+    def _mark_uncertain(self, entry: LedgerEntry) -> None:
         if not entry.read_only:
             entry.may_have_happened = True
-            self._in_doubt[entry.tool, fingerprint(entry.opened.values)] = entry
+            self._uncertain[entry.tool, fingerprint(entry.opened.values)] = entry
 
-    def _clear_doubt(self, entry: LedgerEntry) -> None:
-        if self._in_doubt:
-            self._in_doubt.pop((entry.tool, fingerprint(entry.opened.values)), None)
+    def _clear_uncertain(self, entry: LedgerEntry) -> None:
+        if self._uncertain:
+            self._uncertain.pop((entry.tool, fingerprint(entry.opened.values)), None)
 
-    def _tally(self, subject: Subject, measure: _Measure, matching: Mapping[str, Any], run_id: str | None) -> _Total:
-        measures = self._tallies.setdefault(subject, {})
+    def _total(self, subject: Subject, measure: _Measure, matching: Mapping[str, Any], run_id: str | None) -> _Total:
+        measures = self._totals.setdefault(subject, {})
         if measure not in measures:
             measures[measure] = {}
             for entry in sorted(self.entries.values(), key=lambda entry: entry.touched_at):
@@ -274,19 +281,19 @@ class Ledger:
         return measures[measure].get((fingerprint(list(matching.values())), run_id), _NOTHING)
 
     def _recount(self, entry: LedgerEntry, present: bool) -> None:
-        if self._tallies:
+        if self._totals:
             for subject in (Subject(entry.tool), Subject(entry.opened.talent or "", is_talent=True)):
-                for measure, tallies in self._tallies.get(subject, {}).items():
-                    _count(tallies, measure, entry, present)
+                for measure, totals in self._totals.get(subject, {}).items():
+                    _count(totals, measure, entry, present)
 
 
-def _count(tallies: _Totals, measure: _Measure, entry: LedgerEntry, present: bool) -> None:
+def _count(totals: _Totals, measure: _Measure, entry: LedgerEntry, present: bool) -> None:
     under_way = entry.state in ("running", "unknown") or (entry.state == "asked" and measure.with_pending)
     opened, key = entry.opened, entry.key(measure.names)
     amount = (amount_in(opened.values.get(measure.of)) or Decimal(0)) if measure.of else Decimal(1)
-    for scope in (entry.ledger.lineage[opened.run_id][-1], None):
-        tally = tallies.setdefault((key, scope), _Total())
-        tally.total -= tally.amounts.pop(opened.call_id, 0)
+    for scope in (entry.ledger.request_of(opened.run_id), None):
+        total = totals.setdefault((key, scope), _Total())
+        total.sum -= total.amounts.pop(opened.call_id, 0)
         if present and (under_way or entry.may_have_happened):
-            tally.amounts[opened.call_id] = amount
-            tally.total += amount
+            total.amounts[opened.call_id] = amount
+            total.sum += amount

@@ -17,65 +17,65 @@ _UNOBSERVED = contextlib.nullcontext()
 
 
 class Activity(Struct):
-    """What takes time between two events."""
+    """A turn, a model call or a tool call: the work that takes time between two events."""
 
     kind: Literal["turn", "model", "tool"]
     run_id: str
     subject: Any
-    """A turn's Setup, a model and its Request, or a tool's CallStarted."""
+    """A turn's Policy, a model and its Request, or a tool's CallStarted."""
     reply: Reply | None = None
     error: BaseException | None = None
 
 
 class Observer(Protocol):
     def on_event(self, event: Event) -> None:
-        """It has been stored, and applied to the session. Its values are unmasked."""
+        """Receive an event that has been stored and applied to the session. Its values are unmasked."""
 
-    def around(self, work: Activity) -> AbstractContextManager[None]:
-        """Entered in the task that does the work, so it can set context variables for it."""
+    def around(self, activity: Activity) -> AbstractContextManager[None]:
+        """Wrap the activity. This is entered in its task, so it can set context variables for it."""
 
     def close(self) -> None:
-        """The session is being let go."""
+        """Finish, because the session is being released."""
 
 
 observers: list[Callable[[Session], Observer]] = []
-"""Each makes an Observer whenever this process takes hold of a session."""
+"""The factories that `instrument()` has installed. Each makes an Observer whenever a session is opened."""
 
 
 class Observers:
-    """The observers of one hold of a session. Their errors are logged, and never reach the run."""
+    """The observers of one open session. Their errors are logged, and never reach the run."""
 
     def __init__(self) -> None:
         self._observers: list[Observer] = []
 
-    def gather(self, session: Session) -> None:
+    def start(self, session: Session) -> None:
         for make in observers:
             with _logged():
                 self._observers.append(make(session))
 
-    def show(self, event: Event) -> None:
+    def notify(self, event: Event) -> None:
         for observer in self._observers:
             with _logged():
                 observer.on_event(event)
 
-    def watching(self, work: Activity) -> AbstractContextManager[None]:
-        return self._watching(work) if self._observers else _UNOBSERVED
+    def watching(self, activity: Activity) -> AbstractContextManager[None]:
+        return self._watching(activity) if self._observers else _UNOBSERVED
 
-    def dismiss(self) -> None:
+    def close(self) -> None:
         for observer in self._observers:
             with _logged():
                 observer.close()
 
     @contextlib.contextmanager
-    def _watching(self, work: Activity) -> Iterator[None]:
+    def _watching(self, activity: Activity) -> Iterator[None]:
         scopes = contextlib.ExitStack()
         for observer in self._observers:
             with _logged():
-                scopes.enter_context(observer.around(work))
+                scopes.enter_context(observer.around(activity))
         try:
             yield
         except BaseException as error:
-            work.error = error
+            activity.error = error
             raise
         finally:
             with _logged():

@@ -21,7 +21,6 @@ from talentry.stores.store import (
     owner_keys,
     status_set_by,
 )
-from talentry.tools.rule import Claim
 from talentry.trace.events import DECIDED, Event, RunEnded, RunStarted
 
 
@@ -131,14 +130,11 @@ class MemoryStore(Store):
         for run_id in log.nested:
             del self._nested[run_id]
 
-    def without_room(self, reservation: Reservation) -> Claim | None:
-        return reservation.without_room(self._totals, self._held.get(reservation.call_id, {}))
-
     def _reserve(self, reservation: Reservation) -> None:
-        if full := self.without_room(reservation):
-            raise LimitReached(full)
         call_id, claims = reservation
         held = self._held.get(call_id, {})
+        if full := reservation.without_room(self._totals, held):
+            raise LimitReached(full)
         wanted = {claim.key: claim.amount for claim in claims}
         for key in held.keys() | wanted.keys():
             self._totals[key] = self._totals.get(key, Decimal(0)) - held.get(key, 0) + wanted.get(key, 0)

@@ -1,13 +1,16 @@
-"""What the engine needs from a store."""
+"""What sessions need from a store."""
 
 import hashlib
 from abc import ABC, abstractmethod
+from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from decimal import Decimal
+from functools import cached_property
 from typing import Any, NamedTuple, TypedDict, Unpack
 
 from talentry.errors import SessionConflict
+from talentry.stores.live_runs import LiveRuns, live_runs_at
 from talentry.tools.rule import Claim
 from talentry.trace.events import Event, RunEnded, RunResumed, Status
 
@@ -57,6 +60,16 @@ class Store(ABC):
     def place(self) -> object:
         """Equal for stores that keep the same sessions, as those of two agents with one URL do."""
         return self
+
+    @cached_property
+    def live_runs(self) -> LiveRuns:
+        """The runtime's own record of how to cancel this store's runs in this process, and clean up after them."""
+        return LiveRuns() if self.place is self else live_runs_at(repr(self.place))
+
+    @cached_property
+    def session_cache(self) -> OrderedDict[str, object]:
+        """The runtime's own cache of the sessions that it used last, oldest first."""
+        return OrderedDict()
 
     @abstractmethod
     def hold(self, session: str) -> AbstractAsyncContextManager[None]:

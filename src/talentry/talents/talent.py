@@ -88,7 +88,7 @@ class Talent:
         return self.declared_tools()
 
     def get_shelf(self, prompt: Prompt) -> MaybeAwaitable[DeferredTools | None]:
-        """More tools, which are not listed: the model finds them with `search_tools`."""
+        """Return deferred tools, which are not listed: the model finds them with `search_tools`."""
         return None
 
     def declared_tools(self) -> list[Tool]:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from talentry.agents.delegation import introduction
-from talentry.enforcement.activation import Activation
+from talentry.talents.hooks import ask_gate
 from talentry.talents.prompt import Prompt
 from talentry.teams.protocol import Assignment, Finish, Move, Stop, TeamProtocol
 from talentry.teams.roster import own_tool
@@ -60,10 +60,9 @@ class ContractNet(TeamProtocol):
 
 
 async def _call_for_bids(name: str, team: TeamState) -> str:
-    """It names no tool that the request may not use."""
+    """Write a member's invitation to bid. It names no tool that the request may not use."""
     member = team.members[name]
-    setup = member.setup()
-    gates = Activation(setup.talents, {}, Prompt(team.brief(), attrs=team.attrs), setup.shadow)
-    usable = replace(setup, talents=[talent for talent in setup.talents if await gates.gate(talent)]).declared_tools()
+    policy, prompt = member.policy(), Prompt(team.brief(), attrs=team.attrs)
+    usable = replace(policy, talents=[t for t in policy.talents if await ask_gate(t, prompt)]).declared_tools()
     tools = ", ".join(tool.name for tool in usable[:50]) or "none"
     return team.brief(then=f"Do not do this yet: call bid. You are {name}. {introduction(member)} Your tools: {tools}.")

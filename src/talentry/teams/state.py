@@ -9,7 +9,8 @@ from typing import Any
 
 from talentry.agents.agent import Agent
 from talentry.messages import Media, Message, Usage
-from talentry.session.state import RunState, Session
+from talentry.session.run_state import RunState
+from talentry.session.state import Session
 from talentry.trace import events as ev
 
 EARLIER_TURNS = 10

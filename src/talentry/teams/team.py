@@ -4,27 +4,28 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, Optional, Unpack
 
-from talentry._support import resolved
-from talentry.agents.agent import Agent, AgentOptions
+from typing_extensions import TypeForm
+
+from talentry._support import Deps
+from talentry.agents.agent import Agent, AgentOptions, TextOutput
 from talentry.agents.chat import AnyModel, as_chat_model
 from talentry.agents.delegation import Task, introduction, output_of
-from talentry.enforcement.activation import MEMBERS
+from talentry.enforcement.policy import Policy
+from talentry.engine.nesting import session_of
 from talentry.engine.setup import Setup
 from talentry.errors import DefinitionError
-from talentry.messages import Message, Reply, ToolCall
+from talentry.messages import Message, Reply
 from talentry.providers.model import OnDelta, Request
-from talentry.session.closing import at_a_limit
-from talentry.session.journal import Journal
-from talentry.session.state import RunState
 from talentry.talents.talent import Talent
 from talentry.teams.blackboard import Blackboard
 from talentry.teams.contract_net import ContractNet
 from talentry.teams.handoff import Handoff
 from talentry.teams.hierarchical import Hierarchical
 from talentry.teams.market import Market
-from talentry.teams.protocol import Assignment, Finish, Stop, TeamProtocol, check_members
+from talentry.teams.protocol import Assignment, TeamProtocol
 from talentry.teams.sequential import Sequential
-from talentry.teams.state import TeamState, has_exited
+from talentry.teams.state import TeamState
+from talentry.teams.steps import ProtocolSteps
 from talentry.teams.swarm import Swarm
 from talentry.tools.context import Context
 from talentry.tools.results import jsonable
@@ -42,7 +43,7 @@ _BY_NAME: dict[str, type[TeamProtocol]] = {
 }
 
 
-class TeamAgent(Agent):
+class TeamAgent(Agent[Deps, TextOutput]):
     """Members are any agents, teams included. Only a supervised protocol needs a model."""
 
     default_max_steps = 50
@@ -53,6 +54,7 @@ class TeamAgent(Agent):
         *,
         members: Iterable[Agent],
         protocol: TeamProtocol | str = "hierarchical",
+        output_type: TypeForm[TextOutput] | None = None,
         **options: Unpack[AgentOptions],
     ) -> None:
         self.members = _by_name(members)
@@ -62,7 +64,11 @@ class TeamAgent(Agent):
         if self.protocol.supervised and not self.model:
             raise DefinitionError(f"The protocol {type(self.protocol).__name__} needs a model for its supervisor.")
         self._member_tools = [self._tool_for(member) for member in self.members.values()]
-        super().__init__(self.model or _NoModel(), **options)
+        super().__init__(self.model or _NoModel(), output_type=output_type, **options)
+
+    def policy(self, talents: Iterable[Talent] = (), tools: Sequence[Tool] = ()) -> Policy:
+        policy = super().policy(talents, tools)
+        return replace(policy, tools={**policy.tools, "the team's members": self._member_tools}, unshared=self.members)
 
     def setup(
         self,
@@ -72,34 +78,9 @@ class TeamAgent(Agent):
         deps: Any = None,
     ) -> Setup:
         setup = super().setup(started, talents, tools, deps)
+        steps = ProtocolSteps(self.protocol, self.members, self.model is not None, self._output is not None)
         instruction = f"{setup.instruction}\n\n{self.protocol.instruction}"
-        return replace(
-            setup, instruction=instruction, tools={**setup.tools, MEMBERS: self._member_tools}, lead=self._lead
-        )
-
-    async def _lead(self, journal: Journal) -> Reply | ev.RunEnded | None:
-        run = journal.run
-        if not self.protocol.supervised and (objection := _objection_to_answer(journal)):
-            # The protocol has had its say. A model can still put the answer into shape, or meet a duty.
-            return None if self.model else ev.RunEnded("stopped", f"the team's answer was not accepted: {objection}")
-        if has_exited(run) and not journal.session.duties.owed_by(run.id):
-            return ev.RunEnded("done", direct=True)
-        move = await resolved(self.protocol.next(TeamState(self.members, run, journal.session)))
-        match move:
-            case None:
-                return None
-            case Stop() if reopened := _to_take_up(run):
-                await journal.record(*reopened)
-                return run.reply
-            case Stop():
-                return at_a_limit(run, move.reason)
-            case Finish():
-                return Reply.of("" if move.output is None and not self._output else ev.as_text(jsonable(move.output)))
-        assignments = [move] if isinstance(move, Assignment) else list(move)
-        if not assignments:
-            raise DefinitionError("A protocol's next() gave no assignment. End with Finish or Stop.")
-        check_members((assignment.member for assignment in assignments), self.members)
-        return Reply.of("", *map(_as_call, assignments))
+        return replace(setup, instruction=instruction, extensions=[*setup.extensions, steps])
 
     def _tool_for(self, member: Agent) -> Tool:
         async def assign(ctx: Context[Any], task: Task, label: str = "", works: bool = True) -> Any:
@@ -114,11 +95,12 @@ class TeamAgent(Agent):
         return replace(tool, delegates=True, parallel=True, agent=member)
 
     async def _work(self, ctx: Context[Any], assignment: Assignment) -> Any:
-        journal: Journal = ctx._turn.journal
-        team, supervised = TeamState(self.members, journal.run, journal.session), self.protocol.supervised
+        session = session_of(ctx)
+        team_run, supervised = session.run(ctx.run_id), self.protocol.supervised
+        team = TeamState(self.members, team_run, session)
         outputs = jsonable(team.outputs)
         text = [assignment.task, *(f"Stored as {key}:\n{ev.as_text(value)}" for key, value in outputs.items())]
-        if instruction := not supervised and (journal.run.started.instruction or self.instruction):
+        if instruction := not supervised and (team_run.started.instruction or self.instruction):
             text.append(f"For the whole team: {instruction}")
         if isinstance(above := team.attrs.get(ev.OUTPUTS_ATTR), dict):
             outputs = above | outputs
@@ -159,26 +141,3 @@ def _protocol(given: TeamProtocol | str) -> TeamProtocol:
         f"protocol= takes one of {', '.join(_BY_NAME)}, or an instance of a TeamProtocol, not {given!r}. "
         "A graph needs its edges: talentry.teams.Graph(Edge('a', 'b'), ...)."
     )
-
-
-def _as_call(assignment: Assignment) -> ToolCall:
-    arguments: dict[str, Any] = {"task": assignment.task}
-    arguments |= {"label": assignment.label} if assignment.label else {}
-    return ToolCall(assignment.member, arguments if assignment.works else arguments | {"works": False})
-
-
-def _to_take_up(run: RunState) -> list[ev.CallReopened]:
-    """The last round's calls that had failed before the run was resumed: their cause may have passed."""
-    ends = (run.closed[call.id] for call in run.reply.tool_calls if call.id in run.closed) if run.reply else ()
-    failed = (end for end in ends if isinstance(end, ev.CallRefused) or end.outcome != "ok")
-    return [ev.CallReopened(end.call_id, end.tool) for end in failed if end.seq < run.resumed_at]
-
-
-def _objection_to_answer(journal: Journal) -> str | None:
-    answered = False
-    for event in journal.run.events:
-        if event.run_id == journal.run_id:
-            answered |= isinstance(event, ev.ModelReplied) and not event.reply.tool_calls
-            if answered and isinstance(event, ev.ModelTold):
-                return event.text
-    return None

@@ -7,9 +7,9 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from talentry._support import encodable, shortened
-from talentry.agents.reach import setups_within
+from talentry.agents.reach import policies_within
 from talentry.enforcement.builtin_tools import ask_user
-from talentry.engine.setup import Setup
+from talentry.enforcement.policy import Policy
 from talentry.messages import Media, Message, Part, Reasoning, Text, ToolCall, ToolResult
 from talentry.session.state import Session
 from talentry.talents.talent import metadata_of
@@ -44,8 +44,8 @@ class SpanContent:
         if outer and (outer._known.possible or outer._known.elsewhere):
             self._secrets.elsewhere = True
 
-    def beware_of(self, setup: Setup) -> None:
-        if any(metadata_of(talent).sensitive for inner in setups_within(setup) for talent in inner.talents):
+    def note_sensitive_talents(self, policy: Policy) -> None:
+        if any(metadata_of(talent).sensitive for inner in policies_within(policy) for talent in inner.talents):
             self._secrets.possible, outer = True, self._outer
             while outer:
                 outer._secrets.elsewhere, outer = True, outer._outer
@@ -110,7 +110,7 @@ class SpanContent:
     def _part(self, part: Part) -> dict[str, Any]:
         match part:
             case ToolCall():
-                # Until it has passed the door, a call is only the model's text, and may misname a sensitive tool.
+                # Until it has been admitted, a call is only the model's text, and may misname a sensitive tool.
                 arguments = MASK if self._secrets.possible else _capped(part.arguments)
                 return {"type": "tool_call", "id": part.id, "name": part.name, "arguments": arguments}
             case ToolResult():

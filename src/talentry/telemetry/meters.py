@@ -25,11 +25,11 @@ class Meters:
         )
         self.refusals = meter.create_counter(names.REFUSALS, "{call}", "Calls that were not allowed to run.")
 
-    def measure(self, work: Activity, seconds: float, attributes: Attributes) -> None:
+    def measure(self, activity: Activity, seconds: float, attributes: Attributes) -> None:
         labels = {name: attributes[name] for name in names.METRIC_ATTRIBUTES if name in attributes}
-        for histogram in self._durations[work.kind]:
+        for histogram in self._durations[activity.kind]:
             histogram.record(seconds, labels)
-        if work.reply and (usage := work.reply.usage).total_tokens:
+        if activity.reply and (usage := activity.reply.usage).total_tokens:
             self._sizes.record(usage.input_tokens, labels | {names.TOKEN_TYPE: "input"})
             self._sizes.record(usage.output_tokens, labels | {names.TOKEN_TYPE: "output"})
             for field, counter in self._totals.items():

@@ -10,8 +10,9 @@ from dataclasses import dataclass, field
 from opentelemetry import trace
 from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer
 
+from talentry.enforcement.attempt import Waiting
 from talentry.enforcement.builtin_tools import Question
-from talentry.enforcement.executor import Waiting
+from talentry.enforcement.checks import UNKNOWN_TOOL
 from talentry.providers.model_override import NamedModel
 from talentry.session.observers import Activity
 from talentry.session.state import Session
@@ -70,23 +71,23 @@ class Spans:
             self._file(event, turn)
 
     @contextlib.contextmanager
-    def around(self, work: Activity) -> Iterator[None]:
-        if work.kind == "model" and not isinstance(work.subject[0], NamedModel):  # a plain function
+    def around(self, activity: Activity) -> Iterator[None]:
+        if activity.kind == "model" and not isinstance(activity.subject[0], NamedModel):  # a plain function
             yield
             return
-        attributes, began = self._opening(work), time.perf_counter()
+        attributes, began = self._opening(activity), time.perf_counter()
         span = self._tracer.start_span(
-            f"{attributes[names.OPERATION]} {attributes[_NAMED_BY[work.kind]]}",
-            kind=SpanKind.CLIENT if work.kind == "model" else SpanKind.INTERNAL,
+            f"{attributes[names.OPERATION]} {attributes[_NAMED_BY[activity.kind]]}",
+            kind=SpanKind.CLIENT if activity.kind == "model" else SpanKind.INTERNAL,
             attributes=attributes,
         )
-        report = self._open(work, span)
+        report = self._open(activity, span)
         with trace.use_span(span):
             token = _enclosing.set(self._content)
             yield
             _enclosing.reset(token)
-            report.ended, outcome = time.time_ns(), self._outcome(work)
-            self._meters.measure(work, time.perf_counter() - began, attributes | outcome)
+            report.ended, outcome = time.time_ns(), self._outcome(activity)
+            self._meters.measure(activity, time.perf_counter() - began, attributes | outcome)
         span.set_attributes(outcome)
         if names.ERROR_TYPE in outcome:
             span.set_status(StatusCode.ERROR)
@@ -99,16 +100,16 @@ class Spans:
         while self._held:
             _end(self._held.pop(), self._content)
 
-    def _open(self, work: Activity, span: Span) -> _OpenSpan:
-        report = _OpenSpan(work.kind, span)
-        if work.kind == "tool":
-            report.events.append(work.subject)
-        elif work.kind == "turn":
-            report.events.append(self._session.runs[work.run_id].started)
+    def _open(self, activity: Activity, span: Span) -> _OpenSpan:
+        report = _OpenSpan(activity.kind, span)
+        if activity.kind == "tool":
+            report.events.append(activity.subject)
+        elif activity.kind == "turn":
+            report.events.append(self._session.runs[activity.run_id].started)
             report.marks, self._early_marks = self._early_marks, []
             if self._content:
-                self._content.beware_of(work.subject)
-        self._latest[work.kind, work.subject.call_id if work.kind == "tool" else work.run_id] = report
+                self._content.note_sensitive_talents(activity.subject)
+        self._latest[activity.kind, activity.subject.call_id if activity.kind == "tool" else activity.run_id] = report
         return report
 
     def _file(self, event: ev.Event, turn: _OpenSpan | None) -> None:
@@ -122,28 +123,28 @@ class Spans:
         elif isinstance(event, ev.RunEnded) and turn:
             turn.events.append(event)
 
-    def _opening(self, work: Activity) -> Attributes:
+    def _opening(self, activity: Activity) -> Attributes:
         attributes = {
-            names.OPERATION: names.OPERATIONS[work.kind],
-            names.AGENT: self._agent(work.run_id),
-            names.RUN_ID: work.run_id,
+            names.OPERATION: names.OPERATIONS[activity.kind],
+            names.AGENT: self._agent(activity.run_id),
+            names.RUN_ID: activity.run_id,
             names.CONVERSATION: self._session.name,
         }
-        if work.kind == "model":
-            model, request = work.subject
+        if activity.kind == "model":
+            model, request = activity.subject
             attributes |= names.of_request(model.spec, request.options)
-        elif work.kind == "tool":
-            call: ev.CallStarted = work.subject
+        elif activity.kind == "tool":
+            call: ev.CallStarted = activity.subject
             attributes |= {names.TOOL: call.tool, names.CALL_ID: call.call_id, names.TOOL_TYPE: "function"}
             attributes |= {names.TALENT: call.talent} if call.talent else {}
         return attributes
 
-    def _outcome(self, work: Activity) -> Attributes:
-        outcome = names.of_reply(work.reply) if work.reply else {}
-        if work.kind == "turn":
-            outcome[names.STATUS] = self._session.runs[work.run_id].status
-        if work.error and not isinstance(work.error, Waiting | Question):
-            outcome[names.ERROR_TYPE] = type(work.error).__name__
+    def _outcome(self, activity: Activity) -> Attributes:
+        outcome = names.of_reply(activity.reply) if activity.reply else {}
+        if activity.kind == "turn":
+            outcome[names.STATUS] = self._session.runs[activity.run_id].status
+        if activity.error and not isinstance(activity.error, Waiting | Question):
+            outcome[names.ERROR_TYPE] = type(activity.error).__name__
         elif outcome.get(names.STATUS) == "stopped":
             outcome[names.ERROR_TYPE] = "stopped"
         return outcome
@@ -164,6 +165,6 @@ def _end(report: _OpenSpan, content: SpanContent | None) -> None:
 def _of_mark(event: ev.Event) -> Attributes:
     fields = {names.TOOL: "tool", names.CALL_ID: "call_id", names.RULE: "rule", names.VERDICT: "verdict"}
     attributes = {name: value for name, source in fields.items() if (value := getattr(event, source, None))}
-    if attributes.get(names.RULE) in ("unknown tool", "cancelled"):
+    if attributes.get(names.RULE) in (UNKNOWN_TOOL, ev.CANCELLED):
         attributes.pop(names.TOOL, None)  # it may be any text that a model wrote
     return attributes

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from talentry.agents.agent import Agent
-from talentry.agents.reach import setups_within
+from talentry.agents.planning import Planner
+from talentry.agents.reach import policies_within
 from talentry.enforcement.builtin_tools import OPEN_TALENT, ask_user
 from talentry.enforcement.tool_search import ToolSearch
-from talentry.engine.planning import Planner
 from talentry.errors import DefinitionError
 from talentry.gateways import ToolGateway
 from talentry.messages import ToolCall
@@ -30,13 +30,14 @@ class Vocabulary:
         self._open_ended: set[str] = set()
         self._advice = "" if agent else " If it was hidden from these runs, pass agent= too."
         self._is_complete = True
-        for setup in setups_within(agent.setup()) if agent else ():
-            deferred = (tool for talent in setup.talents if isinstance(talent, ToolGateway) for tool in talent.catalog)
-            for tool in (*setup.declared_tools(), *deferred):
+        for policy in policies_within(agent.policy()) if agent else ():
+            deferred = (tool for talent in policy.talents if isinstance(talent, ToolGateway) for tool in talent.catalog)
+            for tool in (*policy.declared_tools(), *deferred):
                 self._describe(tool.name, tool.parameters)
                 self._is_complete &= not tool.delegates or tool.agent is not None
+            is_team = bool(policy.unshared)
             # Protocols, and Talents that choose by request, bring tools that nothing declares.
-            self._is_complete &= not (setup.lead or any(map(_has_undeclared_tools, setup.talents)))
+            self._is_complete &= not (is_team or any(map(_has_undeclared_tools, policy.talents)))
         for run in runs:
             self._learn(run)
 
@@ -68,8 +69,8 @@ class Vocabulary:
 
 async def load_gateways(agent: Agent) -> None:
     """So that a Vocabulary knows the tools that they fetch, and need not block for them."""
-    for setup in setups_within(agent.setup()):
-        for talent in setup.talents:
+    for policy in policies_within(agent.policy()):
+        for talent in policy.talents:
             if isinstance(talent, ToolGateway):
                 await talent.load()
 

@@ -3,20 +3,29 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Protocol
 
-from talentry.tools import cleanups
+from typing_extensions import TypeVar
+
 from talentry.tools.evidence import Calls, EarlierCall, Evidence
 
-Deps = TypeVar("Deps")
+DepsT = TypeVar("DepsT", default=Any)
+
+
+class RunAccess(Protocol):
+    """What a Context needs from the executor of its call."""
+
+    def is_only_call(self) -> bool: ...
+
+    def add_cleanup(self, cleanup: Callable[[], object]) -> None: ...
 
 
 @dataclass(frozen=True)
-class Context(Generic[Deps]):
-    """Injected into a parameter of this type. The model neither sees it nor can supply it."""
+class Context(Generic[DepsT]):
+    """The run's data, passed to a tool's parameter of this type. The model neither sees it nor can supply it."""
 
     attrs: Mapping[str, Any] = field(repr=False)
-    deps: Deps = field(repr=False)
+    deps: DepsT = field(repr=False)
     call_id: str
     idempotency_key: str
     """The same whenever this call is repeated after a fault: pass it on to the service that you call."""
@@ -24,7 +33,7 @@ class Context(Generic[Deps]):
     session: str
     now: datetime
     _evidence: Evidence = field(repr=False)
-    _turn: Any = field(default=None, repr=False)
+    _executor: RunAccess = field(repr=False)
 
     @property
     def calls(self) -> Calls:
@@ -39,7 +48,7 @@ class Context(Generic[Deps]):
     @property
     def is_alone(self) -> bool:
         """Whether the model's reply holds no other call. Beside one, a `return_direct` result may not end the run."""
-        return self._turn is None or len(self._turn.journal.run.reply.tool_calls) == 1
+        return self._executor.is_only_call()
 
     def came_to_nothing(self, tool: str) -> bool:
         """Whether the tool was called for this request, and no such call has succeeded."""
@@ -53,4 +62,4 @@ class Context(Generic[Deps]):
 
     def at_end(self, cleanup: Callable[[], object]) -> None:
         """Have a quick, sync function called once the run is over, however it ends. A waiting run is not over."""
-        cleanups.add(self.run_id, cleanup)
+        self._executor.add_cleanup(cleanup)

@@ -1,4 +1,4 @@
-"""The protocol between rules and the dispatcher that enforces them."""
+"""The protocol between rules and the Enforcer."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
@@ -73,6 +73,9 @@ class LookUp:
 
 
 Ruling: TypeAlias = Refuse | Ask | Claim | Duty | LookUp | None
+"""What a rule says of a call. None lets it pass."""
+Mode: TypeAlias = Literal["enforce", "shadow", "log_only"]
+"""In `shadow`, no rule refuses, but approvals are still asked for. In `log_only`, they are not."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -144,10 +147,11 @@ class SpeechRule(Rule):
         return Refuse(f"{self.name} is about what is said, so it belongs in a Talent's list of rules.")
 
 
-def is_shadowed(rule: Rule, all_shadowed: bool) -> bool:
-    return (all_shadowed or rule.shadowed) and not rule.may_ask
+def is_shadowed(rule: Rule, mode: Mode) -> bool:
+    """Whether the rule's objection is only recorded."""
+    return mode == "log_only" or ((mode == "shadow" or rule.shadowed) and not rule.may_ask)
 
 
-def announced(rules: Iterable[Rule], all_shadowed: bool) -> list[str]:
-    """The lines that a model reads. Shadowed rules have none: the point is to see what it does without them."""
-    return [rule.describe() for rule in rules if rule.is_announced and not is_shadowed(rule, all_shadowed)]
+def announced(rules: Iterable[Rule], mode: Mode) -> list[str]:
+    """Return the rules' lines for a model. Shadowed rules have none, to show what it does without them."""
+    return [rule.describe() for rule in rules if rule.is_announced and not is_shadowed(rule, mode)]

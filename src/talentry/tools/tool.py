@@ -6,8 +6,10 @@ import inspect
 import types
 from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, NamedTuple, Protocol, Self, TypedDict, Unpack, overload
+from typing import Any, Concatenate, Generic, NamedTuple, Protocol, Self, TypedDict, Unpack, overload
 from weakref import WeakKeyDictionary
+
+from typing_extensions import ParamSpec, TypeVar
 
 from talentry._support import check_keywords
 from talentry.errors import DefinitionError
@@ -20,6 +22,11 @@ from talentry.tools.signature import (
     names_in_scope,
     source_of,
 )
+
+Q = ParamSpec("Q")
+S = TypeVar("S")
+P = ParamSpec("P", default=...)
+R = TypeVar("R", default=Any, covariant=True)
 
 
 class ToolOptions(TypedDict, total=False):
@@ -54,7 +61,7 @@ class ToolOwner(NamedTuple):
 
 
 class _Definition:
-    """What all bound and colored copies of a tool share, each part made on first use."""
+    """What all copies of a tool share, each part made on first use."""
 
     def __init__(self, local_names: dict[str, Any], signature: Signature | None = None) -> None:
         self.local_names = local_names
@@ -67,7 +74,7 @@ _definitions: WeakKeyDictionary[Any, dict[bool, _Definition]] = WeakKeyDictionar
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Tool:
+class Tool(Generic[P, R]):
     """A function that a model may call. Immutable; calling it from Python runs the plain function."""
 
     handler: Callable[..., Any]
@@ -110,12 +117,12 @@ class Tool:
     @classmethod
     def from_function(
         cls,
-        function: Callable[..., Any],
+        function: Callable[P, R],
         *,
         name: str | None = None,
         description: str | None = None,
         **options: Unpack[ToolOptions],
-    ) -> Self:
+    ) -> "Tool[P, R]":
         check_keywords(options, ToolOptions, "A tool")
         if isinstance(function, staticmethod | classmethod | Tool | type) or not callable(function):
             raise DefinitionError(f"@tool takes a function or a plain method, not {function!r}.")
@@ -184,7 +191,13 @@ class Tool:
             last = vars(self)["_owned"] = self._copy(talent=talent)
         return last
 
-    def __get__(self, instance: object, owner: type | None = None) -> Self:
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+    @overload
+    def __get__(self: "Tool[Concatenate[S, Q], R]", instance: S, owner: type | None = None) -> "Tool[Q, R]": ...
+    @overload
+    def __get__(self, instance: object, owner: type | None = None) -> Self: ...
+    def __get__(self, instance: object, owner: type | None = None) -> "Tool":
         return self if instance is None else self._copy(handler=types.MethodType(self.handler, instance))
 
     def __set_name__(self, owner: type, name: str) -> None:
@@ -193,8 +206,9 @@ class Tool:
         if scope != owner.__qualname__:
             setattr(owner, name, staticmethod(self))
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.handler(*args, **kwargs)
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        result: R = self.handler(*args, **kwargs)
+        return result
 
     def __repr__(self) -> str:
         return f"<Tool {self.name}{f' of {self.talent.name}' if self.talent else ''}>"
@@ -208,17 +222,17 @@ class Tool:
 
 @overload
 def tool(
-    function: Callable[..., Any],
+    function: Callable[P, R],
     /,
     *,
     name: str = ...,
     description: str = ...,
     **options: Unpack[ToolOptions],
-) -> Tool: ...
+) -> Tool[P, R]: ...
 @overload
 def tool(
     *, name: str = ..., description: str = ..., **options: Unpack[ToolOptions]
-) -> Callable[[Callable[..., Any]], Tool]: ...
+) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
 def tool(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     """Make a tool of a function or method. The schema comes from its type hints and docstring."""
     if function is None:

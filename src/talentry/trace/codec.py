@@ -8,9 +8,12 @@ from typing import Any
 import msgspec
 
 from talentry.errors import FormatError
-from talentry.trace.events import FORMAT_VERSION, STORED, Event
+from talentry.messages import Message
+from talentry.trace.events import FORMAT_VERSION, STORED, CallRefused, Event, RuleShadowed, RunStarted
 
 _AnyEvent: Any = functools.reduce(operator.or_, STORED)
+_RULE_RAISED = "The rule raised an error, so the call is refused: "
+_MCP_CALL = (Message.note("An MCP client calls a tool."),)
 
 
 class _Header(msgspec.Struct):
@@ -34,6 +37,15 @@ def decode(data: bytes | str) -> Event:
     except msgspec.DecodeError as error:
         raise FormatError(f"A stored event is damaged: {error}.") from None
     check_version(event.version)
+    return _upgraded(event)
+
+
+def _upgraded(event: Event) -> Event:
+    """Fill in the fields for which release 0.1.0 stored only a wording."""
+    if isinstance(event, CallRefused | RuleShadowed) and event.reason.startswith(_RULE_RAISED):
+        event.raised = event.raised or event.reason.removeprefix(_RULE_RAISED).partition(":")[0]
+    elif isinstance(event, RunStarted) and event.agent.startswith("mcp:") and event.messages == _MCP_CALL:
+        event.request_id = event.run_id
     return event
 
 

@@ -11,6 +11,8 @@ from talentry.messages import Media, Message, Reply, ToolCall, ToolSpec, Usage
 FORMAT_VERSION = 1
 RECALL_TOOL = "recall_history"
 DECIDED = "decided, and not resumed yet"
+CANCELLED = "cancelled"
+"""The reason of a cancelled run, and the rule of the calls that it withdrew."""
 OUTPUTS_ATTR = "outputs"
 """Where a team's member finds the stored outputs of the others."""
 
@@ -51,6 +53,8 @@ class RunStarted(Event):
     """Tells the children of one call apart."""
     shares_talents: bool = False
     """It has its parent's active Talents and tools, beside its own."""
+    request_id: str | None = None
+    """Set on the runs of a Conversation: the run that began the user's request, which may be this one."""
 
 
 class RunResumed(Event):
@@ -96,14 +100,14 @@ class ModelReplied(Event):
     forwarded: tuple[ToolCall, ...] = ()
     """The inner calls that the reply's `call_tool` calls stand for, under the same ids."""
     sensitive_tools: tuple[str, ...] = ()
-    """Those among its calls that come from a sensitive Talent's shelf."""
+    """The deferred tools among its calls that belong to a sensitive Talent."""
     request: RequestFate = "sent"
     withheld: bool = False
     """A rule on speech has refused its text, which is not to be shown to the user."""
 
     @property
     def calls(self) -> list[ToolCall]:
-        """As the door sees them."""
+        """The calls that the rules see: each `call_tool` is replaced by its inner call."""
         if not self.forwarded:
             return self.reply.tool_calls
         inner = {call.id: call for call in self.forwarded}
@@ -116,6 +120,8 @@ class ModelTold(Event):
     text: str
     rule: str | None = None
     """The rule on speech that has refused the answer."""
+    owed: tuple[str, ...] = ()
+    """The tools that have to be called before an answer is accepted."""
 
 
 class HistoryCompacted(Event):
@@ -161,6 +167,8 @@ class RuleShadowed(Event):
     reason: str
     tool: str
     call_id: str | None = None
+    raised: str = ""
+    """The kind of exception that the rule raised, whose message is in `reason`."""
 
 
 class CallEvent(Event):
@@ -189,6 +197,8 @@ class CallRefused(CallEvent):
     """No further step would allow the call."""
     needs: tuple[str, ...] = ()
     """The tools that the rule wants called first."""
+    raised: str = ""
+    """The kind of exception that the rule raised, whose message is in `reason`."""
 
 
 class ApprovalRequested(CallEvent):

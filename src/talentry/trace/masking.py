@@ -138,9 +138,9 @@ class Masker:
                 arguments = self.arguments(part.name, part.arguments)
                 return replace(part, arguments=arguments, problem=part.problem and MASK, provider_data=None)
             case ToolResult() if part.name in self._tools:
-                return replace(part, text=MASK, media=())
+                return replace(part, text=MASK, media=(), cause="")
             case ToolResult():
-                return replace(part, text=self._scrub(part.text))
+                return replace(part, text=self._scrub(part.text), cause=self._scrub(part.cause))
             case Media():
                 return Text(MASK)  # it cannot be searched for what is sensitive
             case Text() | Reasoning():

@@ -3,10 +3,11 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeAlias
+from typing import Any, Generic, Literal, TypeAlias
 
 import msgspec
 
+from talentry._support import Output
 from talentry.messages import Message, Usage
 from talentry.trace.events import Event, RunEnded, Status, Step
 from talentry.trace.trace import Trace
@@ -26,14 +27,15 @@ class Pending:
 
 
 @dataclass(frozen=True, slots=True)
-class Run:
+class Run(Generic[Output]):
     """A run as it stood when this value was made."""
 
     id: str
     session: str
     status: Status
     reason: str | None = field(repr=False)
-    output: Any = field(repr=False)
+    output: Output = field(repr=False)
+    """The answer, in the agent's output type. It is None unless the status is `done`."""
     pending: list[Pending]
     usage: Usage
     trace: Trace = field(repr=False)

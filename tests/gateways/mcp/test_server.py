@@ -13,7 +13,7 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.server.mcpserver import MCPServer
 
 from talentry import Approve, Context, DefinitionError, Happened, Interceptor, ReActAgent, Talent, TalentDesc, tool
-from talentry.agents.keeper import RunManager
+from talentry.enforcement.runs import RunManager
 from talentry.gates import keywords
 from talentry.gateways import RemoteTalent, TalentServer
 from talentry.rules import approval, before_answer, grounded

@@ -6,13 +6,13 @@ from urllib.parse import quote
 from mcp import types
 
 from talentry.enforcement.activation import Activation
+from talentry.enforcement.outcome import Outcome, waiting_text
 from talentry.errors import DefinitionError
 from talentry.gateways.mcp import wire
-from talentry.gateways.mcp.served import Outcome
 from talentry.messages import Media
 from talentry.talents.talent import metadata_of
 from talentry.tools.rule import announced
-from talentry.trace.events import Duty, as_text
+from talentry.trace.events import CallFinished, Duty, as_text
 
 _OUTCOME_TOOL = types.Tool(
     name=wire.OUTCOME_TOOL,
@@ -23,26 +23,25 @@ _OUTCOME_TOOL = types.Tool(
 
 
 def tools_of(activation: Activation) -> list[types.Tool]:
-    """Each carries its rules, since many clients show a model nothing else."""
-    offers = activation.offers.values()
+    """List the tools, each with its rules in its description, since many clients show a model nothing else."""
     listed = []
-    for tool in (offer.tool for offer in offers):
+    for tool in activation.tools:
         if tool.name == wire.OUTCOME_TOOL:
             raise DefinitionError(f"The server has a tool of its own named {tool.name}. Rename yours.")
-        rules = (f"Rule: {line}" for line in announced(tool.rules, activation.shadow))
+        rules = (f"Rule: {line}" for line in announced(tool.rules, activation.mode))
         hints = types.ToolAnnotations(read_only_hint=tool.read_only, idempotent_hint=tool.repeatable)
         text = "\n".join([tool.description, *rules]).strip()
         listed.append(types.Tool(name=tool.name, description=text, input_schema=tool.parameters, annotations=hints))
-    may_wait = any(rule.may_ask for offer in offers for rule in offer.tool.rules)
+    may_wait = any(rule.may_ask for tool in activation.tools for rule in tool.rules)
     return [*listed, _OUTCOME_TOOL] if may_wait else listed
 
 
 def briefing_of(activation: Activation, instruction: str, ignored_attrs: tuple[str, ...] = ()) -> wire.Briefing:
-    awake = activation.awake.values()
+    awake = activation.active.values()
     blocks = [instruction, *(f"{one.talent.description}\n{one.instruction}" for one in awake)]
     blocks += (_reminder(duty) for duty in activation.standing_duties() if not duty.shadow)
     return wire.Briefing(
-        active=bool(awake or activation.offers),
+        active=bool(awake or activation.listed),
         instruction="\n\n".join(filter(None, map(str.strip, blocks))),
         sensitive=any(metadata_of(one.talent).sensitive for one in awake),
         ignored_attrs=ignored_attrs,
@@ -50,13 +49,26 @@ def briefing_of(activation: Activation, instruction: str, ignored_attrs: tuple[s
 
 
 def result_of(outcome: Outcome) -> types.CallToolResult:
-    texts = [outcome.text, *(_reminder(duty) for duty in outcome.owed if not duty.standing)]
+    state, text, end = "refused" if outcome.status == "refused" else "failed", outcome.text, outcome.event
+    data = end.result if isinstance(end, CallFinished) and end.shown is None else None
+    if isinstance(end, CallFinished):
+        state, text = end.outcome, end.text  # whole, since the client decides how much its model reads
+    elif outcome.pending:
+        call, has_started = outcome.pending[0], end is not None
+        state = "unknown" if has_started else "pending"
+        text = waiting_text(call.kind, call.reason, has_started, f"as {outcome.run_id} for an operator of the server")
+    texts = [text, *(_reminder(duty) for duty in outcome.owed if not duty.standing)]
     return types.CallToolResult(
         content=[*(types.TextContent(text=text) for text in texts), *map(_block, outcome.media)],
-        structured_content=outcome.data if isinstance(outcome.data, dict) else None,
-        is_error=outcome.state != "ok",
-        _meta={wire.STATE: outcome.state, wire.RUN: outcome.run_id},
+        structured_content=data if isinstance(data, dict) else None,
+        is_error=state != "ok",
+        _meta={wire.STATE: state, wire.RUN: outcome.run_id},
     )
+
+
+def error(text: str) -> types.CallToolResult:
+    meta = {wire.STATE: "error", wire.RUN: None}
+    return types.CallToolResult(content=[types.TextContent(text=text)], is_error=True, _meta=meta)
 
 
 def _block(media: Media) -> types.ContentBlock:

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 from mcp.server.auth.provider import AccessToken
 
 from talentry._support import MaybeAwaitable
-from talentry.agents.requests import stored_attrs
+from talentry.enforcement.identity import stored_attrs
 from talentry.errors import DefinitionError
 from talentry.gateways.mcp.config import read_json
 from talentry.tools.invoke import invoke

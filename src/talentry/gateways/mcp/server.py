@@ -1,6 +1,8 @@
 """TalentServer: Talents for any MCP client, with their gates and rules enforced here."""
 
 import asyncio
+import contextlib
+import copy
 import logging
 from collections.abc import Coroutine, Iterable
 from importlib.metadata import version
@@ -16,19 +18,21 @@ from starlette.applications import Starlette
 from starlette.middleware.authentication import AuthenticationMiddleware
 
 from talentry._support import described, names, printable
-from talentry.agents.agent import Agent
-from talentry.agents.requests import stored_attrs
-from talentry.errors import DefinitionError, TalentryError
+from talentry.enforcement.activation import Activation
+from talentry.enforcement.conversation import NO_USER_MESSAGE, Conversation
+from talentry.enforcement.enforcer import Enforcer
+from talentry.enforcement.identity import stored_attrs
+from talentry.errors import DefinitionError, RunNotFound, TalentryError
 from talentry.gateways.mcp import answers, wire
 from talentry.gateways.mcp.callers import Attrs, Auth, MCPCaller, TokenVerifier
-from talentry.gateways.mcp.served import Outcome, Served
-from talentry.messages import Reply, ToolCall, new_id
+from talentry.messages import new_id
 from talentry.stores import Store, open_store
+from talentry.talents.prompt import Prompt
 from talentry.talents.registry import Talents
 from talentry.talents.talent import Talent
 
 T = TypeVar("T")
-Request = ServerRequestContext[Any, Any]
+_RequestContext = ServerRequestContext[Any, Any]
 
 MAX_CONVERSATION_CHARS = 200
 MAX_ATTRS_CHARS = 16_384
@@ -38,7 +42,7 @@ logger = logging.getLogger("talentry")
 
 
 class TalentServer:
-    """Serves a Talent, several, or the Talents, tools and interceptors of an agent, whose model is never asked.
+    """Serves a Talent, several, or the Talents, tools and interceptors of an Enforcer or an agent.
 
     Args:
         store: Where history and pending calls are kept. The default is the agent's store, or memory.
@@ -48,7 +52,7 @@ class TalentServer:
 
     def __init__(
         self,
-        served: Talent | Iterable[Talent] | Agent,
+        served: Talent | Iterable[Talent] | Enforcer,
         *,
         name: str | None = None,
         store: Store | str | None = None,
@@ -56,10 +60,10 @@ class TalentServer:
         accept_attrs: str | Iterable[str] = (),
         deps: Any = None,
     ) -> None:
-        agent = served if isinstance(served, Agent) else _agent_over(served)
-        self.name = name or agent.name
-        self.store = agent.store if store is None else open_store(store)
-        self._served = Served(agent, self.store, self.name, deps)
+        self._served = served if isinstance(served, Enforcer) else _enforcer_for(served)
+        self.name = name or self._served.name
+        self.store = self._served.store if store is None else open_store(store)
+        self._deps = deps
         self._attrs = stored_attrs(attrs or {})
         self._accepted = frozenset(names(accept_attrs))
         self._process = new_id("process")
@@ -69,7 +73,7 @@ class TalentServer:
             raise DefinitionError("A caller cannot choose its own role. Give roles with `attrs` or with tokens.")
 
     async def serve_stdio(self) -> None:
-        """Until the client closes the input."""
+        """Serve until the client closes the input."""
         server = self.protocol()
         async with stdio_server() as (incoming, outgoing):
             await server.run(incoming, outgoing, server.create_initialization_options())
@@ -95,33 +99,32 @@ class TalentServer:
     def protocol(self, authenticated: bool = False) -> Server[Any]:
         """The SDK's server object, which its `Client` takes to connect in this process."""
 
-        def caller_of(request: Request) -> MCPCaller:
+        def caller_of(request: _RequestContext) -> MCPCaller:
             http: Any = request.request
             if http and not authenticated and http.client and http.client.host not in LOOPBACK:
                 raise MCPError(types.INVALID_REQUEST, "Without authentication, only this machine is served.")
             return self._caller(request, http.user.access_token.claims if authenticated else None)
 
-        async def list_tools(request: Request, params: object) -> types.ListToolsResult:
+        async def list_tools(request: _RequestContext, params: object) -> types.ListToolsResult:
             caller = caller_of(request)
-            activation = await self._guarded(self._served.activate(caller))
-            if not (activation.awake or self._has_explained):
+            activation = await self._guarded(self._activate(caller))
+            if not (activation.active or self._has_explained):
                 self._has_explained = True
                 for talent in activation.event().talents:
                     logger.warning("%s sleeps for this caller: %s.", talent.name, printable(talent.reason))
             ignored = tuple(name for name, sent in _sent_attrs(request).items() if caller.attrs.get(name) != sent)
-            briefing = msgspec.to_builtins(answers.briefing_of(activation, self._served.agent.instruction, ignored))
+            briefing = msgspec.to_builtins(answers.briefing_of(activation, self._served.instruction, ignored))
             return types.ListToolsResult(tools=answers.tools_of(activation), _meta={wire.EXTENSION: briefing})
 
-        async def call_tool(request: Request, params: types.CallToolRequestParams) -> types.CallToolResult:
-            call = ToolCall(params.name, params.arguments or {})
-            return answers.result_of(await self._guarded(self._outcome(caller_of(request), call)))
+        async def call_tool(request: _RequestContext, params: types.CallToolRequestParams) -> types.CallToolResult:
+            return await self._guarded(self._call(caller_of(request), params.name, params.arguments or {}))
 
-        async def instruct(request: Request, call_next: CallNext) -> HandlerResult:
-            """The SDK has one text for everybody, but a Talent's instruction is for those who pass its gate."""
+        async def instruct(request: _RequestContext, call_next: CallNext) -> HandlerResult:
+            """Give each caller the instructions that its gates allow, where the SDK has one text for everybody."""
             result = await call_next(request)
             if request.method in ("initialize", "server/discover") and isinstance(result, dict):
-                activation = await self._guarded(self._served.activate(caller_of(request)))
-                result["instructions"] = answers.briefing_of(activation, self._served.agent.instruction).instruction
+                activation = await self._guarded(self._activate(caller_of(request)))
+                result["instructions"] = answers.briefing_of(activation, self._served.instruction).instruction
             return result
 
         server: Server[Any] = Server(
@@ -135,15 +138,33 @@ class TalentServer:
         server.middleware.append(instruct)  # type: ignore[arg-type]
         return server
 
-    async def _outcome(self, caller: MCPCaller, call: ToolCall) -> Outcome:
-        if call.name != wire.OUTCOME_TOOL:
-            return await self._served.call(caller, call)
-        run_id = call.arguments.get("run_id")
-        if not (isinstance(run_id, str) and run_id.isprintable()):
-            return Outcome("error", f"{wire.OUTCOME_TOOL} takes a run_id, as text.")
-        return await self._served.outcome(caller, run_id)
+    async def _activate(self, caller: MCPCaller) -> Activation:
+        """Find the Talents and tools that a call would. It needs no session, so it does not wait for other calls."""
+        activation = Activation(self._served.policy(), Prompt(NO_USER_MESSAGE, attrs=copy.deepcopy(caller.attrs)))
+        await activation.start(opened=None, ask_user="never")
+        return activation
 
-    def _caller(self, request: Request, proven: Attrs | None) -> MCPCaller:
+    async def _call(self, caller: MCPCaller, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
+        if name != wire.OUTCOME_TOOL:
+            return answers.result_of(
+                await self._conversation(caller.session_at(self.name), caller).call(name, arguments)
+            )
+        run_id = arguments.get("run_id")
+        if not (isinstance(run_id, str) and run_id.isprintable()):
+            return answers.error(f"{wire.OUTCOME_TOOL} takes a run_id, as text.")
+        with contextlib.suppress(RunNotFound):
+            # It may be in any of the caller's conversations. Another's call is like one that was never made.
+            if (session := await self.store.session_of(run_id)).startswith(caller.sessions_at(self.name)):
+                return answers.result_of(await self._conversation(session, caller).collect(run_id))
+        return answers.error("You have made no call with this run_id.")
+
+    def _conversation(self, session: str, caller: MCPCaller) -> Conversation:
+        enforcer = copy.copy(self._served)
+        # The session's name holds the caller's identity, whose role may change from one call to the next.
+        enforcer.name, enforcer.store, enforcer.identity_attrs = f"mcp:{self.name}", self.store, ()
+        return Conversation(enforcer, session, caller.attrs, self._deps, switch_identity=True, has_user=False)
+
+    def _caller(self, request: _RequestContext, proven: Attrs | None) -> MCPCaller:
         headers = request.request.headers if request.request else {}
         conversation = dict(request.meta or {}).get(wire.CONVERSATION, headers.get(wire.CONVERSATION_HEADER))
         if not (
@@ -158,7 +179,7 @@ class TalentServer:
         )
 
     async def _guarded(self, work: Coroutine[Any, Any, T]) -> T:
-        """In a task of its own: the SDK cancels again at every await, and the engine has an ending to record."""
+        """Do the work in a task of its own: the SDK cancels again at every await, and an ending must be recorded."""
         self._under_way.add(task := asyncio.create_task(work))
         task.add_done_callback(self._under_way.discard)
         try:
@@ -171,18 +192,13 @@ class TalentServer:
             raise MCPError(types.INTERNAL_ERROR, f"{type(error).__name__}. The server's log has the cause.") from None
 
 
-class _NoModel:
-    async def reply(self, *request: Any) -> Reply:
-        raise DefinitionError("Served Talents have no model: their caller makes the calls.")
-
-
-def _agent_over(served: Talent | Iterable[Talent]) -> Agent:
+def _enforcer_for(served: Talent | Iterable[Talent]) -> Enforcer:
     if not (talents := Talents(served)):
         raise DefinitionError("There is no Talent to serve.")
-    return Agent(_NoModel(), name=next(iter(talents)).name, talents=talents)
+    return Enforcer(name=next(iter(talents)).name, talents=talents)
 
 
-def _sent_attrs(request: Request) -> dict[str, Any]:
+def _sent_attrs(request: _RequestContext) -> dict[str, Any]:
     sent = dict(request.meta or {}).get(wire.ATTRS, {})
     if not isinstance(sent, dict) or len(msgspec.json.encode(sent)) > MAX_ATTRS_CHARS:
         raise MCPError(types.INVALID_PARAMS, f"{wire.ATTRS} is an object of up to {MAX_ATTRS_CHARS:,} characters.")

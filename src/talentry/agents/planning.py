@@ -6,9 +6,12 @@ from typing import Annotated, Literal
 from msgspec.structs import replace
 from pydantic import Field, StringConstraints
 
+from talentry.engine.extensions import Extension
 from talentry.errors import ToolError
 from talentry.session.journal import Journal
-from talentry.tools.tool import tool
+from talentry.session.run_state import RunState
+from talentry.tools.collect import tool_methods
+from talentry.tools.tool import Tool, tool
 from talentry.trace.events import PlanChanged, Step
 
 MAX_STEPS = 50
@@ -24,7 +27,7 @@ Titles = Annotated[list[Words], Field(max_length=MAX_STEPS)]
 
 
 class Planner:
-    """Each tool has the same effect when it is repeated after a crash."""
+    """The planning tools of one run. Each has the same effect when it is repeated after a crash."""
 
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
@@ -35,7 +38,7 @@ class Planner:
         plan, wanted = self._journal.run.plan, tuple(map(Step, steps))
         if len(steps) < 2:
             raise ToolError("One step needs no plan. Just do it.")
-        if open_steps(plan) and plan != wanted:
+        if any(step.is_open for step in plan) and plan != wanted:
             raise ToolError(f"There is a plan already. Change it with revise_plan.\n{board(plan)}")
         return await self._set(wanted)
 
@@ -74,16 +77,27 @@ class Planner:
         return f"{board(steps)}\nNow {advice}."
 
 
-def open_steps(plan: Sequence[Step]) -> int:
-    return sum(step.is_open for step in plan)
+class Planning(Extension):
+    """Lists the planning tools, and accepts no answer while steps are open."""
+
+    def tools(self, journal: Journal) -> list[Tool]:
+        return tool_methods(Planner(journal))
+
+    def objection(self, run: RunState) -> str | None:
+        if not any(step.is_open for step in run.plan):
+            return None
+        return (
+            "You cannot answer while steps are open. Do them, mark those that are done with update_plan, "
+            f"or give them up with revise_plan and a reason.\n{board(run.plan)}"
+        )
+
+    def notes(self, run: RunState) -> str | None:
+        return board(run.plan) if run.plan else None
+
+    def progress(self, run: RunState) -> str | None:
+        done = sum(step.status == "done" for step in run.plan)
+        return f"{done} of {len(run.plan)} planned steps done" if run.plan else None
 
 
 def board(plan: Sequence[Step]) -> str:
     return "\n".join(["Plan:", *(f"{number}. {step}" for number, step in enumerate(plan, 1))])
-
-
-def unfinished(plan: Sequence[Step]) -> str:
-    return (
-        "You cannot answer while steps are open. Do them, mark those that are done with update_plan, "
-        f"or give them up with revise_plan and a reason.\n{board(plan)}"
-    )

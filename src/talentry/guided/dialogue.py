@@ -6,8 +6,6 @@ from typing import NamedTuple
 
 from talentry.guided import answers, english
 from talentry.messages import Message, ToolCall, ToolResult
-from talentry.session.duties import tools_owed
-from talentry.session.history import BACK_TO
 
 
 class Exchange(NamedTuple):
@@ -28,19 +26,16 @@ class Dialogue:
     """The tools that the runtime has demanded before an answer."""
 
 
-def read_conversation(messages: Sequence[Message]) -> Dialogue:
+def read_dialogue(messages: Sequence[Message]) -> Dialogue:
     said = [at for at, message in enumerate(messages) if message.role == "user" and not message.from_runtime]
     start = said.pop() if said else 0
     text = messages[start].text
     while said and _answers_a_question(messages[start - 1], messages[start].text):
         start = said.pop()
         text = f"{messages[start].text.rstrip('.?! ')} {text}"
-    back = [
-        at for at in range(start, len(messages)) if messages[at].from_runtime and messages[at].text.startswith(BACK_TO)
-    ]
+    back = [at for at in range(start, len(messages)) if messages[at].resumes]
     start = back[-1] if back else start
-    notes = [message.text for message in messages[start:] if message.from_runtime]
-    owed = list(dict.fromkeys(name for note in notes for name in tools_owed(note)))
+    owed = list(dict.fromkeys(name for message in messages[start:] for name in message.owed))
     return Dialogue(text, _exchanges(messages[start:]), _exchanges(messages[:start]), bool(back), owed)
 
 

@@ -1,19 +1,18 @@
-"""What can be done with stored runs and sessions without running anything."""
+"""RunManager: lists, decides, cancels and deletes stored runs, without running anything."""
 
 import contextlib
-from collections.abc import AsyncIterator, Callable
-from typing import Any, Unpack
+from collections.abc import AsyncIterator
+from typing import Any, Generic, Unpack, get_args
 
-from talentry._support import check_keywords
-from talentry.agents import requests
-from talentry.agents.requests import DecideOptions
-from talentry.enforcement.decisions import fresh_decisions, record_decision
+from talentry._support import Output, check_keywords
+from talentry.enforcement.decisions import DecideOptions, decisions_in, fresh_decisions, record_decision
+from talentry.enforcement.identity import check_same_person, checked_session, stored_attrs
 from talentry.errors import SessionError
 from talentry.messages import Message
-from talentry.session.closing import clean_up, end_run, waiting, withdraw_calls
+from talentry.session.closing import end_run, waiting, withdraw_calls
 from talentry.session.event_queue import EventQueue
-from talentry.session.journal import Clock, Journal, open_journal, system_clock
-from talentry.session.recovery import recover
+from talentry.session.journal import Journal, Now, system_clock
+from talentry.session.opening import open_session
 from talentry.session.state import Session
 from talentry.stores import Store, open_store
 from talentry.trace import events as ev
@@ -22,26 +21,24 @@ from talentry.trace.trace import Trace
 
 MAX_RESULT_CHARS = 20_000
 
-cancellers: dict[str, Callable[[], object]] = {}
-"""For each run under way in this process."""
 
-
-class RunManager:
-    """Every agent is one. On its own, it sees the runs of all agents in the store, and their outputs as JSON."""
+class RunManager(Generic[Output]):
+    """The base of Enforcer. On its own, it sees the runs of all agents in the store, and their outputs as JSON."""
 
     name = ""
 
-    def __init__(self, store: Store | str | None, clock: Clock = system_clock) -> None:
+    def __init__(self, store: Store | str | None, clock: Now = system_clock) -> None:
         self.store = open_store(store)
         self.clock = clock
         self.max_result_chars = MAX_RESULT_CHARS
 
-    async def get(self, run_id: str) -> Run:
+    async def get(self, run_id: str) -> Run[Output]:
         return self._stored_run(await self._loaded(await self._session_of(run_id)), run_id)
 
-    async def runs(self, *, session: str | None = None, status: ev.Status | None = None) -> list[Run]:
-        """Oldest first."""
-        requests.check_status(status)
+    async def runs(self, *, session: str | None = None, status: ev.Status | None = None) -> list[Run[Output]]:
+        """List the runs, oldest first."""
+        if status not in (None, *get_args(ev.Status)):
+            raise ValueError(f"A status is one of {', '.join(get_args(ev.Status))}, not {status!r}.")
         loaded: dict[str, tuple[Session, list[Message]]] = {}
         found = []
         for row in await self.store.runs(session=session, agent=self.name or None, status=status):
@@ -54,30 +51,30 @@ class RunManager:
         return found
 
     async def sessions(self) -> list[str]:
-        """Oldest first. A run that was given no session has one named like itself."""
+        """List the sessions, oldest first. A run that was given no session has one named like itself."""
         return list(dict.fromkeys(row.session for row in await self.store.runs(agent=self.name or None)))
 
     async def export_session(self, session: str) -> str:
-        """All of its events as JSON, with sensitive values masked."""
-        if not (events := await self.store.load(requests.checked_session(session))):
+        """Return all of its events as JSON, with sensitive values masked."""
+        if not (events := await self.store.load(checked_session(session))):
             raise SessionError(f"This store has no session {session!r}.")
         return Trace(events, session, events).to_json()
 
     async def delete_session(self, session: str) -> None:
-        """Calls that have not run give back their places under store-wide limits. The others keep them."""
-        async with self._journal(requests.checked_session(session), "") as journal:
+        """Delete a session. Its calls still count under store-wide limits, except those that have not run."""
+        async with self._journal(checked_session(session), "") as journal:
             if not journal.session.events:
                 raise SessionError(f"This store has no session {session!r}.")
-            for run_id, run in journal.session.runs.items():
-                clean_up(run)
+            for run_id in journal.session.runs:
+                self.store.live_runs.clean_up(run_id)
                 await withdraw_calls(journal.for_run(run_id))
             await journal.delete()
 
-    async def decide(self, run_id: str, **options: Unpack[DecideOptions]) -> Run:
-        """Record decisions, and leave it to a later `resume` to act on them."""
+    async def decide(self, run_id: str, **options: Unpack[DecideOptions]) -> Run[Output]:
+        """Record decisions, and leave it to a later `resume`, or a repeat of the call, to act on them."""
         check_keywords(options, DecideOptions, "decide")
         async with self._journal(await self._session_of(run_id), run_id) as journal:
-            if decisions := fresh_decisions(requests.decisions_in(options), journal.run):
+            if decisions := fresh_decisions(decisions_in(options), journal.run):
                 await self._reopen(journal, decisions, options)
                 await end_run(
                     journal,
@@ -85,34 +82,33 @@ class RunManager:
                 )
             return self._stored_run(journal.session, run_id)
 
-    async def cancel(self, run_id: str) -> Run:
+    async def cancel(self, run_id: str) -> Run[Output]:
         """Stop a run, and withdraw its calls that have not run. If another process is running it, this waits."""
-        if canceller := cancellers.get(run_id):
+        if canceller := self.store.live_runs.cancellers.get(run_id):
             canceller()
         async with self._journal(await self._session_of(run_id), run_id) as journal:
             if journal.run.withdrawable or journal.run.status == "running":
                 await journal.record(ev.RunResumed(journal.run.attrs))
                 await withdraw_calls(journal)
-                await end_run(journal, ev.RunEnded("waiting" if journal.run.pending else "stopped", "cancelled"))
+                await end_run(journal, ev.RunEnded("waiting" if journal.run.pending else "stopped", ev.CANCELLED))
             return self._stored_run(journal.session, run_id)
 
     async def _reopen(self, journal: Journal, decisions: list[Decision], options: DecideOptions) -> None:
         run, attrs, by = journal.run, options.get("attrs"), options.get("by")
         if attrs is not None and not options.get("switch_identity"):
-            requests.check_same_person(journal.session.name, run.started.identity or {}, attrs)
+            check_same_person(journal.session.name, run.started.identity or {}, attrs)
         if not isinstance(by, str | None):
             raise TypeError("by= takes the name of whoever decided, as a string.")
-        await journal.record(ev.RunResumed(run.attrs if attrs is None else requests.stored_attrs(attrs), by))
+        await journal.record(ev.RunResumed(run.attrs if attrs is None else stored_attrs(attrs), by))
         for decision in decisions:
             await record_decision(journal, decision, by, self.max_result_chars)
 
     @contextlib.asynccontextmanager
     async def _journal(self, session: str, run_id: str, events: EventQueue | None = None) -> AsyncIterator[Journal]:
-        async with open_journal(self.store, session, run_id, self.clock, events) as journal:
+        async with open_session(self.store, session, run_id, self.clock, events) as journal:
             if (run := journal.session.runs.get(run_id)) and run.parent:
                 top = journal.session.ledger.lineage[run_id][-1]
                 raise SessionError(f"Run {run_id} is nested in run {top}. Resume, decide or cancel that one.")
-            await recover(journal)
             yield journal
 
     async def _session_of(self, run_id: str) -> str:
@@ -123,10 +119,11 @@ class RunManager:
     async def _loaded(self, session: str) -> Session:
         return Session(session, await self.store.load(session))
 
-    def _stored_run(self, session: Session, run_id: str, messages: list[Message] | None = None) -> Run:
+    def _stored_run(self, session: Session, run_id: str, messages: list[Message] | None = None) -> Run[Output]:
         run = session.run(run_id)
         output = self.typed_output(run.output) if run.started.agent == self.name else run.output
         return session.snapshot(run_id, output, messages)
 
     def typed_output(self, output: Any) -> Any:
+        """Return a stored output in the agent's output type."""
         return output

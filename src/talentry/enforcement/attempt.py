@@ -1,0 +1,98 @@
+"""One attempt at a call: runs the tool, and turns whatever happens into the event that ends the call."""
+
+import asyncio
+import time
+from typing import Any
+
+from msgspec import Struct
+
+from talentry._support import described, time_limit
+from talentry.enforcement.builtin_tools import Question
+from talentry.errors import OutcomeUnknown, ToolError
+from talentry.session.closing import CallEnd
+from talentry.session.run_state import OpenCall
+from talentry.tools.invoke import invoke
+from talentry.tools.results import with_media
+from talentry.tools.tool import Tool
+from talentry.trace import events as ev
+
+
+class Waiting(Exception):
+    """Raised through interceptors: the call waits for a person, or behind one that does."""
+
+
+class Attempt(Struct, frozen=True):
+    """What came of a call. It has not been recorded yet."""
+
+    end: CallEnd | None = None
+    """None leaves the call open."""
+    value: Any = None
+    """What the tool returned."""
+    error: BaseException | None = None
+    """What interceptors get in the place of a value."""
+
+
+class Invocation(Struct, frozen=True):
+    """An open call with its tool."""
+
+    slot: OpenCall
+    tool: Tool
+    max_result_chars: int
+    is_queued: bool
+    """An earlier call of the reply waits, so this one may ask for its approval, but not run."""
+    needed_for: tuple[str, ...]
+    """For a look-up, the tools whose rules have led to it."""
+
+    def finished(self, outcome: ev.Outcome, result: Any, began: float | None = None) -> ev.CallFinished:
+        tool, call = self.tool, self.slot.call
+        cap, seconds = tool.max_result_chars or self.max_result_chars, time.perf_counter() - began if began else 0.0
+        direct, exits = (tool.return_direct, tool.exits) if outcome == "ok" else (False, False)
+        return ev.CallFinished(call.id, call.name, outcome, result, cap, None, direct, seconds, exits)
+
+
+async def run_tool(invocation: Invocation, args: dict[str, Any], seconds_left: float | None) -> Attempt:
+    """Call the tool's function. This is the only place that does so. Even a cancellation is returned."""
+    tool, began = invocation.tool, time.perf_counter()
+    # When the run's time is up, a read is cut short. A write may finish, so that its outcome is known.
+    limits = [tool.timeout, seconds_left if tool.read_only else None]
+    timeout = min((limit for limit in limits if limit is not None), default=None)
+    deadline = time_limit(timeout)
+    try:
+        async with deadline:
+            value = await invoke(tool.handler, **args)
+    except BaseException as error:
+        end = _end_for(error, invocation, timeout if deadline.expired() else None, began)
+        passes_on = isinstance(error, Exception) or _is_interruption(error)
+        return Attempt(end, error=error if passes_on else RuntimeError(described(error)))
+    result, media = with_media(value)
+    end = invocation.finished("ok", result, began)
+    end.media = media
+    if result is not value:
+        end.exact = tool.signature.lost_in_json(value, result)
+    return Attempt(end, value)
+
+
+def _end_for(error: BaseException, invocation: Invocation, timed_out_after: float | None, began: float) -> CallEnd:
+    tool, call_id, timed_out = invocation.tool, invocation.slot.call.id, timed_out_after is not None
+    text = f"{tool.name} timed out after {timed_out_after:g} s." if timed_out else described(error)
+    if isinstance(error, Question):
+        return ev.QuestionAsked(call_id, tool.name, str(error))
+    if _is_interruption(error):
+        return ev.CallInterrupted(call_id, tool.name, f"{tool.name} was cancelled while it ran.")
+    if (timed_out or isinstance(error, OutcomeUnknown)) and not tool.repeatable:
+        return ev.CallInterrupted(call_id, tool.name, text)
+    if isinstance(error, ToolError):
+        return invocation.finished("error", str(error), began)
+    finished = invocation.finished("error" if tool.read_only else "failed", text, began)
+    finished.raised = type(error).__name__
+    # HTTP clients' timeouts share no base class, only the word.
+    finished.timed_out = any("Timeout" in kind.__name__ for kind in type(error).__mro__)
+    return finished
+
+
+def _is_interruption(error: BaseException) -> bool:
+    """Whether the run is being stopped. A tool that calls sys.exit(), or leaks a CancelledError, has only failed."""
+    if isinstance(error, asyncio.CancelledError):
+        task = asyncio.current_task()
+        return task is not None and task.cancelling() > 0
+    return isinstance(error, KeyboardInterrupt | GeneratorExit)

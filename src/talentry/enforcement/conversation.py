@@ -1,0 +1,248 @@
+"""Conversation: an Enforcer's calls for a caller that brings its own model.
+
+Each message, call and answer is stored as a small run. Those from one user message to the next share a request.
+"""
+
+import contextlib
+import json
+from collections.abc import AsyncIterator, Mapping
+from copy import deepcopy
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+from msgspec.structs import replace
+
+from talentry.enforcement.answers import feedback_for
+from talentry.enforcement.approvals import only_logged, reason_to_wait
+from talentry.enforcement.budget import BudgetMeter
+from talentry.enforcement.checks import Refusal
+from talentry.enforcement.executor import CallExecutor
+from talentry.enforcement.identity import check_identity, checked_session, stored_attrs
+from talentry.enforcement.outcome import Outcome, outcome_of, waiting_text
+from talentry.enforcement.scheduler import execute_open_calls, reply_event
+from talentry.enforcement.system_text import system_text
+from talentry.enforcement.turns import run_turn
+from talentry.errors import RunNotFound
+from talentry.messages import Message, Reply, ToolCall, ToolSpec, new_id
+from talentry.session.closing import waiting
+from talentry.session.journal import Journal
+from talentry.session.opening import open_session
+from talentry.session.run_state import OpenCall, RunState
+from talentry.talents.prompt import Prompt, PromptInput
+from talentry.tools.values import canonical
+from talentry.trace import events as ev
+
+if TYPE_CHECKING:
+    from talentry.enforcement.enforcer import Enforcer
+
+NO_USER_MESSAGE = Message.note("The caller's own model takes a step.")
+"""What such a run begins with, and what gates see until the user has said something."""
+
+
+class Conversation:
+    """One session of an Enforcer. It holds no state of its own, so make one wherever you need it."""
+
+    def __init__(
+        self,
+        enforcer: "Enforcer",
+        session: str,
+        attrs: Mapping[str, Any],
+        deps: Any,
+        switch_identity: bool = False,
+        *,
+        has_user: bool = True,
+    ) -> None:
+        """Use `Enforcer.conversation`. Without `has_user`, each call is a request of its own."""
+        self.session = checked_session(session)
+        self._enforcer, self._attrs, self._deps = enforcer, stored_attrs(attrs), deps
+        self._identity = enforcer.identity_in(self._attrs)
+        self._switch_identity, self._has_user = switch_identity, has_user
+
+    async def user_said(self, message: PromptInput) -> None:
+        """Record the user's words, which gates and `grounded` read. They begin a new request."""
+        messages = Prompt(message).messages
+        async with self._open() as journal:
+            await journal.record(self._run_started(journal.run_id, messages), ev.RunEnded("done"))
+
+    async def tools(self) -> list[ToolSpec]:
+        """Return the tools to show the model now: their names, descriptions and JSON Schemas."""
+        async with self._open() as journal:
+            executor = await self._begin_turn(self._for_request(journal))
+        return [tool.spec for tool in executor.activation.tools]
+
+    async def instructions(self) -> str:
+        """Return the system text for the model: the active Talents' instructions, and the rules."""
+        async with self._open() as journal:
+            executor = await self._begin_turn(self._for_request(journal))
+        return system_text(self._enforcer.instruction, executor.activation)
+
+    async def call(self, name: str, arguments: Mapping[str, Any] | str | None = None) -> Outcome:
+        """Run a call if the rules allow it. `arguments` are a mapping, or a JSON object as text.
+
+        A call that had to wait for a person is not made anew: repeating it gives its outcome, or runs it once it may.
+        """
+        call = _as_call(name, arguments)
+        async with self._open() as journal:
+            if earlier := self._uncollected(journal, call):
+                return await self._collect(earlier)
+            await journal.record(self._run_started(self._for_request(journal).run_id))
+            return await self._execute(journal, call)
+
+    async def collect(self, run_id: str) -> Outcome:
+        """Return the outcome of an earlier call by its `run_id`, as repeating a waiting call does."""
+        async with self._open() as journal:
+            run = journal.session.runs.get(run_id)
+            if run is None or run.direct_call is None or not self._owns(run):
+                raise RunNotFound(f"This conversation has no call with the run id {run_id!r}.")
+            return await self._collect(journal.for_run(run_id))
+
+    async def check(self, name: str, arguments: Mapping[str, Any] | str | None = None) -> Outcome:
+        """Return the verdict that `call` would get. No tool or interceptor runs, and nothing is stored or reserved."""
+        call = _as_call(name, arguments)
+        async with self._open() as journal:
+            earlier = self._uncollected(journal, call)
+            if earlier and (earlier.run.pending or not earlier.run.open):
+                return self._recorded_outcome(earlier)
+            executor = await self._begin_turn(earlier or self._for_request(journal))
+            if earlier:
+                slot = list(earlier.run.open.values())[-1]  # its look-ups come before it
+            else:
+                slot = OpenCall(
+                    reply_event(Reply.of("", call), executor.activation).calls[0], len(journal.session.events)
+                )
+            try:
+                clearance = await executor.check(slot)
+            except Refusal as refusal:
+                text = journal.session.history.refusal_text(refusal.refused(slot.call))
+                return Outcome("refused", text, rule=refusal.rule)
+        if (reason := reason_to_wait(clearance, executor.activation.mode)) is not None:
+            return Outcome("waiting", waiting_text("approval", reason, has_started=False))
+        would_refuse = next((refusal.rule for refusal in only_logged(clearance)), None)
+        return Outcome("ok", "The call is allowed.", would_refuse=would_refuse)
+
+    async def check_answer(self, text: str) -> Outcome:
+        """Check the model's answer against the duties and the rules on speech, and record it.
+
+        If it is `refused`, the user must not see it, and the outcome's text tells the model why.
+        """
+        if not isinstance(text, str):
+            raise TypeError(f"An answer is text, not a {type(text).__name__}.")
+        outcome = Outcome("ok", text)
+
+        async def judge() -> ev.RunEnded:
+            executor = await self._begin_turn(journal, meter)
+            withheld = executor.answers.objection(text) is not None
+            replied = ev.ModelReplied(Reply.of(text), request="led", withheld=withheld)
+            await journal.record(executor.activation.event(), replied)
+            if refusal := await executor.answers.check(text):
+                outcome.status, outcome.text, outcome.rule = "refused", refusal.reason, refusal.rule
+                await journal.record(feedback_for(refusal))
+                return ev.RunEnded("stopped", f"the answer was refused: {refusal.rule}")
+            return ev.RunEnded("done", output=replied.reply.text)
+
+        async with self._open() as journal:
+            await journal.record(self._run_started(self._for_request(journal).run_id))
+            meter = BudgetMeter(self._enforcer.budget, journal.run, None)
+            await run_turn(journal, self._enforcer.policy(), meter, judge)
+            outcome.run_id, outcome.owed = journal.run_id, journal.session.duties.owed_by(journal.run_id)
+            outcome.would_refuse = next((e.rule for e in journal.run.events if isinstance(e, ev.RuleShadowed)), None)
+        return outcome
+
+    def __repr__(self) -> str:
+        return f"<Conversation {self.session}>"
+
+    @contextlib.asynccontextmanager
+    async def _open(self) -> AsyncIterator[Journal]:
+        """Hold the session, and yield a journal for a new run."""
+        async with open_session(self._enforcer.store, self.session, new_id("run"), self._enforcer.clock) as journal:
+            if not self._switch_identity:
+                check_identity(self.session, journal.session.identity, self._identity)
+            yield journal
+
+    def _for_request(self, journal: Journal) -> Journal:
+        """Return the journal of the run that began the user's latest request, or this one if it begins its own."""
+        request_id = journal.session.request_id if self._has_user else None
+        return journal.for_run(request_id) if request_id else journal
+
+    def _run_started(self, request_id: str, messages: tuple[Message, ...] = (NO_USER_MESSAGE,)) -> ev.RunStarted:
+        return ev.RunStarted(self._enforcer.name, messages, self._attrs, identity=self._identity, request_id=request_id)
+
+    async def _begin_turn(self, journal: Journal, meter: BudgetMeter | None = None) -> CallExecutor:
+        session, enforcer = journal.session, self._enforcer
+        request_id = session.ledger.request_of(journal.run_id)
+        messages = (
+            session.history.as_of(request_id) if self._has_user and request_id in session.runs else NO_USER_MESSAGE
+        )
+        prompt = Prompt(messages, attrs=deepcopy(self._attrs))
+        return await enforcer.begin_turn(journal, enforcer.policy(), prompt, deps=self._deps, meter=meter)
+
+    def _uncollected(self, journal: Journal, call: ToolCall) -> Journal | None:
+        """Return the journal of the same call's run, if that had to wait and its outcome has not been collected."""
+        run_id = None if call.problem else journal.session.uncollected.run_of(self._enforcer.name, call)
+        if run_id is None or not self._owns(run := journal.session.run(run_id)):
+            return None
+        return None if run.pending and self._enforcer.log_only else journal.for_run(run_id)
+
+    def _owns(self, run: RunState) -> bool:
+        return run.started.agent == self._enforcer.name and (run.started.identity or {}) == self._identity
+
+    async def _collect(self, journal: Journal) -> Outcome:
+        if journal.run.pending or not (journal.run.open or journal.run_id in journal.session.uncollected):
+            return self._recorded_outcome(journal)
+        # With the caller's attrs of today, so that a role that was taken away counts.
+        await journal.record(ev.RunResumed(self._attrs))
+        return await self._execute(journal, None)
+
+    async def _execute(self, journal: Journal, new_call: ToolCall | None) -> Outcome:
+        """Execute the run's call: a new one, or the one that it has open."""
+        run, meter = journal.run, BudgetMeter(self._enforcer.budget, journal.run, None)
+        executed: dict[str, Outcome] = {}
+
+        async def execute() -> ev.RunEnded:
+            executor = await self._begin_turn(journal, meter)
+            events: list[ev.Event] = [executor.activation.event()]
+            if new_call:
+                events.append(replace(reply_event(Reply.of("", new_call), executor.activation), request="led"))
+            await journal.record(*events)
+            executed.update(await execute_open_calls(executor))
+            return _ending_of(run)
+
+        await run_turn(journal, self._enforcer.policy(), meter, execute)
+        outcome = self._recorded_outcome(journal)
+        if (call := run.direct_call) and call.id in executed:
+            outcome.result = executed[call.id].result
+        return outcome
+
+    def _recorded_outcome(self, journal: Journal) -> Outcome:
+        call = journal.run.direct_call
+        outcome = outcome_of(journal.run, call.id if call else "")
+        if isinstance(end := outcome.event, ev.CallFinished):
+            outcome.result = deepcopy(end.result) if end.outcome == "ok" and end.shown is None else None
+            outcome.owed = journal.session.duties.owed_by(journal.run_id)
+        return outcome
+
+
+def _as_call(name: str, arguments: Mapping[str, Any] | str | None) -> ToolCall:
+    """Make a call whose arguments are JSON, as a model's are. Text that is no JSON object makes an unreadable call."""
+    if not (isinstance(name, str) and isinstance(arguments, Mapping | str | None)):
+        raise TypeError("A call takes the tool's name, and its arguments as a mapping or as JSON text.")
+    try:
+        text = (
+            arguments if isinstance(arguments, str) else json.dumps(dict(arguments or {}), default=msgspec.to_builtins)
+        )
+        if not isinstance(parsed := json.loads(text.strip() or "{}"), dict):
+            raise ValueError("they are not an object")
+        canonical(parsed)  # raises for what is too deep, or no finite number, and so could not be stored
+    except (ValueError, RecursionError) as error:
+        return ToolCall(name, problem=f"The arguments are not one valid JSON object: {error}.")
+    return ToolCall(name, parsed)
+
+
+def _ending_of(run: RunState) -> ev.RunEnded:
+    call = run.direct_call
+    end = run.closed.get(call.id) if call else None
+    if end is None:
+        return waiting(run)
+    if isinstance(end, ev.CallRefused):
+        return ev.RunEnded("stopped", f"{end.tool} was refused: {end.rule}")
+    return ev.RunEnded("done") if end.outcome == "ok" else ev.RunEnded("stopped", f"{end.tool} failed")

@@ -1,0 +1,143 @@
+"""The Enforcer: Talents, tools and rules over a store, with no model."""
+
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any, ClassVar, Generic
+
+from talentry._support import Deps, Output, names
+from talentry.enforcement.activation import Activation, AskUser
+from talentry.enforcement.budget import Budget, BudgetMeter
+from talentry.enforcement.cache import SmallCache
+from talentry.enforcement.conversation import Conversation
+from talentry.enforcement.executor import CallExecutor
+from talentry.enforcement.identity import IDENTITY_ATTRS
+from talentry.enforcement.interceptors import ToolInterceptor
+from talentry.enforcement.policy import Policy
+from talentry.enforcement.rule_set import RulesByTool, RuleSet, check_definitions
+from talentry.enforcement.runs import MAX_RESULT_CHARS, RunManager
+from talentry.errors import DefinitionError
+from talentry.session.journal import Journal, Now, system_clock
+from talentry.stores import Store
+from talentry.talents.prompt import Prompt
+from talentry.talents.registry import Talents
+from talentry.talents.talent import Talent
+from talentry.tools.collect import ToolSource, collect_tools
+from talentry.tools.context import Context
+from talentry.tools.rule import Mode, SpeechRule
+from talentry.tools.tool import Tool, checked_rules
+
+MAX_DEPTH = 5
+
+
+class Enforcer(RunManager[Output], Generic[Deps, Output]):
+    """Checks, runs and records the calls that any caller makes. Every agent is an Enforcer with a model.
+
+    Args:
+        rules: Further rules, by the tools that they guard or by those tools' names.
+        log_only: Record what rules would refuse or have approved, and hold nothing back.
+        name: What its runs are stored under.
+        identity_attrs: The attrs that have to stay the same throughout a conversation.
+        max_result_chars: How much of a result a model reads.
+    """
+
+    instruction = ""
+    budget = Budget()
+    max_depth = MAX_DEPTH
+    _context_type: ClassVar[type[Context]] = Context
+
+    def __init__(
+        self,
+        *,
+        talents: Iterable[Talent] | None = None,
+        tools: ToolSource = None,
+        rules: RulesByTool | None = None,
+        store: Store | str | None = None,
+        log_only: bool = False,
+        name: str | None = None,
+        interceptors: Iterable[ToolInterceptor] = (),
+        identity_attrs: Iterable[str] = IDENTITY_ATTRS,
+        max_result_chars: int = MAX_RESULT_CHARS,
+        clock: Now = system_clock,
+    ) -> None:
+        super().__init__(store, clock)
+        if not isinstance(rules, Mapping | None):
+            raise DefinitionError("rules= takes a dict, as in {'refund': [approval()]}. A list goes in a Talent.")
+        if not isinstance(log_only, bool):  # such as "false" from the environment
+            raise DefinitionError(f"log_only= takes True or False, not {log_only!r}.")
+        self.name = name or type(self).__name__
+        self.talents = Talents(talents)
+        self.tools = collect_tools(tools)
+        self.rules: RulesByTool = {tool: checked_rules(given, self.name) for tool, given in (rules or {}).items()}
+        self.log_only = log_only
+        self.interceptors = list(interceptors)
+        self.identity_attrs = names(identity_attrs)
+        self.max_result_chars = max_result_chars
+        self._cache = SmallCache()
+        if max_result_chars < 1:
+            raise DefinitionError("max_result_chars must be at least 1.")
+        if not all(isinstance(interceptor, ToolInterceptor) for interceptor in self.interceptors):
+            raise DefinitionError("interceptors= takes instances of Interceptor subclasses.")
+        policy = self.policy()
+        check_definitions(policy.talents, [tool for tools in policy.tools.values() for tool in tools], policy.rules)
+
+    def conversation(
+        self,
+        session: str,
+        *,
+        attrs: Mapping[str, Any] | None = None,
+        deps: Deps | None = None,
+        switch_identity: bool = False,
+    ) -> Conversation:
+        """Begin the conversation of this name, or go on with it, in any process that shares the store."""
+        return Conversation(self, session, attrs or {}, deps, switch_identity)
+
+    def policy(self) -> Policy:
+        """Return all that would be enforced on a turn that began now."""
+        tools, mode = {f"{type(self).__name__} {self.name}": self.tools}, self._mode
+        limits = self.max_result_chars, self.budget, self.max_depth
+        return Policy(list(self.talents), tools, self.rules, self.interceptors, mode, *limits, self._cache)
+
+    async def begin_turn(
+        self,
+        journal: Journal,
+        policy: Policy,
+        prompt: Prompt,
+        *,
+        deps: Deps | None = None,
+        meter: BudgetMeter | None = None,
+        parent: CallExecutor | None = None,
+        opened: Collection[str] | None = None,
+        ask_user: AskUser = "never",
+    ) -> CallExecutor:
+        """Activate the Talents for a run, and return the executor of its calls.
+
+        The loop, conversations and the audit all reach tools and rules through this. Programs use `conversation`.
+        """
+        activation = self._new_activation(policy, prompt)
+        if parent:
+            activation.nest_in(parent.activation, journal.run.started.shares_talents)
+        await activation.start(opened, ask_user)
+        journal.session.ledger.find_tools_through(activation, journal.run_id)
+        return CallExecutor(journal, activation, deps, meter, parent, self._context_type)
+
+    def identity_in(self, attrs: Mapping[str, Any]) -> dict[str, Any]:
+        """Return those of the attrs that say whose session it is."""
+        return {name: attrs[name] for name in self.identity_attrs if attrs.get(name) is not None}
+
+    def declared_tools(self) -> tuple[list[Tool], bool]:
+        """Return the tools that are known without a request, and whether there can be no others."""
+        policy = self.policy()
+        return policy.declared_tools(), not any(talent.chooses_tools for talent in policy.talents)
+
+    def speech_rules(self) -> list[SpeechRule]:
+        """Return the rules of its Talents on what is said. They bind the agents that call it too."""
+        return RuleSet(self.policy().talents).speech_rules(self._mode)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name}>"
+
+    @property
+    def _mode(self) -> Mode:
+        return "log_only" if self.log_only else "enforce"
+
+    def _new_activation(self, policy: Policy, prompt: Prompt) -> Activation:
+        return Activation(policy, prompt)

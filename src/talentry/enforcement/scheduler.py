@@ -1,0 +1,67 @@
+"""Opens the calls of a reply, and decides in what order they are executed, and which of them at the same time."""
+
+import asyncio
+import itertools
+
+from talentry.enforcement.activation import Activation
+from talentry.enforcement.executor import CallExecutor
+from talentry.enforcement.outcome import Outcome
+from talentry.enforcement.tool_search import inner_call
+from talentry.messages import Reply
+from talentry.session.run_state import OpenCall
+from talentry.talents.talent import metadata_of
+from talentry.trace import events as ev
+
+
+def reply_event(reply: Reply, activation: Activation) -> ev.ModelReplied:
+    """Return the event that opens a reply's calls, with each `call_tool` unwrapped."""
+    event, search = ev.ModelReplied(reply), activation.tool_search
+    if search.sources:
+        is_ours = search.is_needed or search.call_tool.name not in activation.listed
+        event.forwarded = tuple(filter(None, map(inner_call, reply.tool_calls))) if is_ours else ()
+        owners = ((call.name, talent) for call in event.calls for talent, _ in search.find(call.name))
+        event.sensitive_tools = tuple(name for name, talent in owners if metadata_of(talent).sensitive)
+    return event
+
+
+async def execute_open_calls(executor: CallExecutor) -> dict[str, Outcome]:
+    """Execute the run's open calls in order, and return their outcomes by id.
+
+    Read-only neighbours run at the same time, and so do parallel ones.
+    """
+
+    def group_of(slot: OpenCall) -> str | None:
+        found = executor.activation.visible(slot.call.name)
+        return "reads" if found is None or found.tool.read_only else "parallel" if found.tool.parallel else None
+
+    still_open, one_waits = executor.journal.run.open, False
+    outcomes: dict[str, Outcome] = {}
+    for at_once, group in itertools.groupby(list(still_open.values()), group_of):
+        slots = list(group)
+        for batch in [slots] if at_once else [[slot] for slot in slots]:
+            if ready := [slot for slot in batch if _is_ready(executor.activation, slot, one_waits)]:
+                await executor.journal.checkpoint(wait_for_reader=not one_waits)
+                outcomes |= await _execute_together(executor, ready, one_waits)
+            one_waits = one_waits or any(slot.call.id in still_open for slot in batch)
+    return outcomes
+
+
+def _is_ready(activation: Activation, slot: OpenCall, one_waits: bool) -> bool:
+    """Whether to execute the call now. Behind a waiting call, others only get as far as asking for approval."""
+    if slot.waits_for or not one_waits or slot.decided:
+        return not slot.waits_for
+    found = activation.visible(slot.call.name)
+    return slot.call.confirm or (found is not None and any(rule.may_ask for rule in found.tool.rules))
+
+
+async def _execute_together(executor: CallExecutor, slots: list[OpenCall], one_waits: bool) -> dict[str, Outcome]:
+    executions = [executor.execute(slot, is_queued=one_waits and not slot.decided) for slot in slots]
+    if len(executions) == 1:
+        return {slots[0].call.id: await executions[0]}
+    outcomes = {}
+    # Every call gets to record its end before an error or a cancellation goes on.
+    for slot, outcome in zip(slots, await asyncio.gather(*executions, return_exceptions=True), strict=True):
+        if isinstance(outcome, BaseException):
+            raise outcome
+        outcomes[slot.call.id] = outcome
+    return outcomes

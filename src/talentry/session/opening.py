@@ -1,0 +1,90 @@
+"""Opens a session for writing: waits for its lock, loads it, and closes the calls that a crash left in flight."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+from contextvars import ContextVar
+
+from talentry.errors import SessionError
+from talentry.session.closing import end_run, interrupt_calls, waiting
+from talentry.session.event_queue import EventQueue
+from talentry.session.journal import Journal, Now
+from talentry.session.state import Session
+from talentry.stores import Store
+
+MAX_QUEUE_SECONDS = 600
+_CACHED_SESSIONS = 256
+
+_enclosing: ContextVar[tuple[Journal, ...]] = ContextVar("talentry_journals", default=())
+
+
+@contextlib.asynccontextmanager
+async def open_session(
+    store: Store, session: str, run_id: str, clock: Now, stream: EventQueue | None = None
+) -> AsyncIterator[Journal]:
+    """Hold the session once its earlier turns have ended, and yield a journal for the run."""
+    outer = tuple(journal for journal in _enclosing.get() if journal.is_open)
+    if any(journal.session.name == session and journal.store.place == store.place for journal in outer):
+        raise SessionError(
+            f"A turn of session {session!r} cannot start another turn of it: each would wait for the other. "
+            "To call another agent, use as_tool()."
+        )
+    try:
+        async with asyncio.timeout(MAX_QUEUE_SECONDS) as queueing, store.hold(session):
+            queueing.reschedule(None)
+            journal = Journal(store, await _load(store, session), run_id, clock, stream)
+            _enclosing.set((*outer, journal))
+            journal.observers.start(journal.session)
+            try:
+                await _recover(journal)
+                yield journal
+            finally:
+                _enclosing.set(outer)
+                _close(journal, is_lone=session == run_id)
+    except TimeoutError:
+        if not queueing.expired():
+            raise
+        raise SessionError(f"Session {session!r} has been busy for {MAX_QUEUE_SECONDS} s with another turn.") from None
+
+
+async def catch_up(store: Store, session: Session) -> bool:
+    """Apply the events that have been stored since. Return False if the session has been deleted, or begun anew."""
+    if not session.events:
+        return False
+    last = session.events[-1]
+    tail = await store.load(session.name, last.seq)
+    if not tail or (tail[0].run_id, tail[0].time) != (last.run_id, last.time):
+        return False
+    for event in tail[len(session.events) - last.seq :]:  # another task may have applied some meanwhile
+        session.apply(event)
+    return True
+
+
+async def _load(store: Store, name: str) -> Session:
+    """Load a session, from the cache if it is there, so that a turn pays only for the events since the last."""
+    cached = store.session_cache.pop(name, None)
+    if isinstance(cached, Session) and await catch_up(store, cached):
+        return cached
+    return Session(name, await store.load(name))
+
+
+async def _recover(journal: Journal) -> None:
+    """Record the calls in flight as interrupted: the session is held, so nobody else is running them."""
+    session = journal.session
+    # Children come first, so that a parent finds their calls pending.
+    for run_id in sorted(session.in_flight, key=lambda run_id: -session.runs[run_id].started.seq):
+        inside = journal.for_run(run_id)
+        await interrupt_calls(inside, "its process ended, or lost the store")
+        if inside.run.pending:
+            await end_run(inside, waiting(inside.run))
+
+
+def _close(journal: Journal, is_lone: bool) -> None:
+    journal.is_open = False
+    journal.observers.close()
+    journal.session.ledger.finders.clear()  # they would keep the agent alive
+    if not is_lone and journal.failure is None:
+        cache = journal.store.session_cache
+        cache[journal.session.name] = journal.session
+        if len(cache) > _CACHED_SESSIONS:
+            cache.popitem(last=False)

@@ -1,0 +1,186 @@
+"""One run's state, folded from its events: its open calls, decisions, usage and ending."""
+
+import itertools
+from collections.abc import Iterator
+from copy import deepcopy
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from talentry.messages import Reply, ToolCall, Usage
+from talentry.session.history import History
+from talentry.tools.values import fingerprint
+from talentry.trace import events as ev
+from talentry.trace.run import Pending
+
+
+class OpenCall(Struct):
+    """A call of the run's last reply that has no result yet."""
+
+    call: ToolCall
+    asked_at: int
+    waits_for: Literal["approval", "unknown", "question"] | None = None
+    reason: str = ""
+    request: ev.ApprovalRequested | None = None
+    started: ev.CallStarted | None = None
+    approved: str | None = None
+    """The fingerprint of the arguments that a person approved."""
+    decided: bool = False
+    in_flight: bool = False
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class RunState:
+    started: ev.RunStarted
+    attrs: dict[str, Any]
+    history: History
+    parent: "RunState | None" = None
+    children: dict[str, dict[str, "RunState"]] = field(default_factory=dict)
+    """By call id, then by key."""
+    events: list[ev.Event] = field(default_factory=list)
+    """Its own events and those of the runs inside it. The usage covers both too."""
+    usage: Usage = field(default_factory=Usage)
+    has_unpriced_tokens: bool = False
+    seconds: float = 0.0
+    ending: ev.RunEnded | None = None
+    plan: tuple[ev.Step, ...] = ()
+    steps: int = 0
+    resumed_at: int = 0
+    reply: Reply | None = None
+    """The last reply, until the runtime has answered it with a note."""
+    open: dict[str, OpenCall] = field(default_factory=dict)
+    closed: dict[str, ev.CallFinished | ev.CallRefused] = field(default_factory=dict)
+    verdicts: dict[str, ev.Verdict] = field(default_factory=dict)
+    rejected: set[tuple[str, str]] = field(default_factory=set)
+    """The calls that a person has rejected. A whole request shares the set, so delegating is no way to ask again."""
+    shadowed: dict[str, str] = field(default_factory=dict)
+    """For each call that a shadowed rule would have refused, the first such rule."""
+
+    @property
+    def id(self) -> str:
+        return self.started.run_id
+
+    @property
+    def status(self) -> ev.Status:
+        return self.ending.status if self.ending else "running"
+
+    @property
+    def output(self) -> Any:
+        """The answer as JSON."""
+        return self.ending.output if self.ending else None
+
+    @property
+    def has_answered(self) -> bool:
+        """Whether it ended with an answer. A Conversation's runs for messages and calls end without one."""
+        return self.status == "done" and (self.started.request_id is None or self.output is not None)
+
+    @property
+    def direct_call(self) -> ToolCall | None:
+        """The call that a Conversation started this run for."""
+        replies = (event for event in self.events if isinstance(event, ev.ModelReplied))
+        return (
+            next((call for reply in replies for call in reply.reply.tool_calls), None)
+            if self.started.request_id
+            else None
+        )
+
+    @property
+    def pending(self) -> list[Pending]:
+        return [
+            Pending(call_id, asked.tool, deepcopy(asked.values | asked.arguments), kind, slot.reason, run.started.agent)
+            for run in self.tree()
+            for call_id, slot in run.open.items()
+            if (kind := slot.waits_for) and (asked := slot.request if kind == "approval" else slot.started)
+        ]
+
+    @property
+    def withdrawable(self) -> list[OpenCall]:
+        """The open calls that a cancellation can close: all but those whose outcome a person has to give."""
+        return [slot for slot in self.open.values() if slot.waits_for != "unknown"]
+
+    @property
+    def is_abandoned(self) -> bool:
+        """Whether the parent's call that it served has ended."""
+        parent = self.parent
+        return parent is not None and (self.started.parent_call not in parent.open or parent.is_abandoned)
+
+    @property
+    def inner(self) -> list["RunState"]:
+        return [child for children in self.children.values() for child in children.values()]
+
+    def tree(self) -> Iterator["RunState"]:
+        yield self
+        for child in self.inner:
+            yield from child.tree()
+
+    def apply(self, event: ev.Event) -> None:
+        self._count(event)
+        self.history.apply(event)
+        match event:
+            case ev.CallReopened():
+                assert self.reply
+                del self.closed[event.call_id]
+                call = next(call for call in self.reply.tool_calls if call.id == event.call_id)
+                self.open[call.id] = OpenCall(call, event.seq)
+            case ev.CallInserted():
+                self._insert(event)
+            case ev.CallEvent():
+                self._apply_to_call(event, self.open[event.call_id])
+            case ev.ModelReplied():
+                self.steps += 1
+                self.reply = event.reply
+                self.open = {call.id: OpenCall(call, event.seq) for call in event.calls}
+                self.closed = {}
+            case ev.PlanChanged():
+                self.plan = event.steps
+            case ev.RuleShadowed(call_id=str(call_id)):
+                self.shadowed.setdefault(call_id, event.rule)
+            case ev.ModelTold():
+                self.reply = None
+            case ev.RunResumed():
+                self.attrs, self.ending, self.resumed_at = event.attrs, None, event.seq
+            case ev.RunEnded():
+                self.ending = event
+                self.seconds += event.seconds
+
+    def _insert(self, event: ev.CallInserted) -> None:
+        """Open a look-up just before the call that needs it, since open calls are taken in order, also on resume."""
+        later = list(itertools.dropwhile(lambda call_id: call_id != event.before, self.open))
+        self.open[event.call_id] = OpenCall(event.calls[0], self.open[event.before].asked_at)
+        for call_id in later:
+            self.open[call_id] = self.open.pop(call_id)
+
+    def _count(self, event: ev.Event) -> None:
+        self.events.append(event)
+        if isinstance(event, ev.ModelReplied | ev.HistoryCompacted):
+            usage = event.reply.usage if isinstance(event, ev.ModelReplied) else event.usage
+            self.usage += usage
+            self.has_unpriced_tokens |= usage.cost is None and usage.total_tokens > 0
+        if self.parent:
+            self.parent._count(event)
+
+    def _apply_to_call(self, event: ev.CallEvent, slot: OpenCall) -> None:
+        slot.in_flight = isinstance(event, ev.CallStarted)
+        match event:
+            case ev.CallStarted():
+                slot.started = event
+            case ev.CallFinished() | ev.CallRefused():
+                self.closed[event.call_id] = event
+                del self.open[event.call_id]
+            case ev.ApprovalRequested():
+                slot.waits_for, slot.reason, slot.request = "approval", event.reason, event
+            case ev.QuestionAsked():
+                slot.waits_for, slot.reason = "question", event.question
+            case ev.CallInterrupted() if slot.started and not slot.started.repeatable:
+                slot.waits_for, slot.reason = "unknown", event.reason
+            case ev.CallDecided():
+                self.verdicts[event.call_id] = event.verdict
+                slot.waits_for, slot.decided = None, True
+                if slot.request and event.verdict == "approved":
+                    approved = slot.request.arguments | (event.arguments or {})
+                    slot.approved = fingerprint(approved)
+                    slot.call = replace(slot.call, arguments=approved) if event.arguments else slot.call
+                elif slot.request and event.verdict == "rejected":
+                    self.rejected.add((event.tool, fingerprint(slot.request.values)))
