@@ -194,5 +194,5 @@ def test_fragments_join_whatever_their_indexes_and_ids(calls, indexes, ids, size
         text, index = json.dumps(arguments), {"counted": n, "zero": 0, "missing": None}[indexes]
         for at in range(0, len(text), size):
             has_id = ids == "always" or (ids == "first" and at == 0)
-            joined.add(index, f"c{n}" if has_id else None, "" if at else "f", text[at : at + size], apart=False)
+            joined.add(index, f"c{n}" if has_id else None, "" if at else "f", text[at : at + size], is_new=False)
     assert made(draft.part("test") for draft in joined.drafts()) == [("f", arguments) for arguments in calls]

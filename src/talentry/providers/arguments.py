@@ -1,4 +1,4 @@
-"""Reads the JSON that a model wrote for a call, and refuses whatever has more than one reading."""
+"""Parses the JSON arguments that a model wrote for a call, and rejects any that are ambiguous."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ MAX_CALL_CHARS = 2**20
 
 
 def read_call(name: str, arguments: Any, provider_data: dict[str, Any] | None = None) -> ToolCall:
-    """A call whose arguments cannot be read gets a `problem` and no arguments, so history stays valid."""
+    """Build a ToolCall. Unreadable arguments are dropped and reported in `problem`, so history stays valid."""
     name = encodable(shortened(name.strip(), 200)) or "unnamed"
     try:
         if isinstance(arguments, str) and len(arguments) > MAX_CALL_CHARS:

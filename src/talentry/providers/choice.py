@@ -1,4 +1,4 @@
-"""What `tool_choice` asks of this step, and whether a reply has kept to it."""
+"""Applies `tool_choice` to a request, and checks that the reply obeys it."""
 
 from dataclasses import replace
 
@@ -12,7 +12,7 @@ _NO_CALLS = "Not run: no tool may be called now. Answer without one."
 
 
 def for_this_step(request: Request) -> Request:
-    """A forced choice holds until the turn's first call. Any longer, and the model could never answer."""
+    """Validate a forced choice, and drop it after the turn's first call, or the model could never answer."""
     choice = request.options.get("tool_choice")
     if choice in (None, "auto", "none"):
         return request
@@ -25,15 +25,15 @@ def for_this_step(request: Request) -> Request:
     return request
 
 
-def as_sent(request: Request) -> Request:
-    """A small model can repeat a refused call for ever, whatever it is told. Without tools, it explains."""
+def with_answer_forced(request: Request) -> Request:
+    """Forbid tool calls when the model should answer: a small model can repeat a refused call for ever."""
     if request.should_answer and request.options.get("tool_choice") in (None, "auto"):
         return replace(request, options={**request.options, "tool_choice": "none"})
     return request
 
 
-def held_to(choice: str | None, reply: Reply) -> Reply:
-    """Not every provider can enforce a choice, so a reply that breaks it is sent back."""
+def enforce(choice: str | None, reply: Reply) -> Reply:
+    """Mark a reply that breaks `choice` with a problem, since not every provider can enforce a choice."""
     if choice in (None, "auto"):
         return reply
     if not reply.tool_calls:

@@ -13,7 +13,7 @@ from talentry.trace.events import TextDelta, as_text
 
 
 class FunctionModel:
-    """The function gets the Prompt, or just its text if the parameter is typed `str`."""
+    """A model that calls a function with the Prompt, or with just its text if the parameter is typed `str`."""
 
     def __init__(self, function: Callable[[Any], Any]) -> None:
         self._function = function

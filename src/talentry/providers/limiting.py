@@ -10,7 +10,7 @@ from talentry.providers.model import Model, OnDelta, Request
 
 
 class Limited:
-    """First come, first served. asyncio's semaphore will not do: one model may serve several event loops."""
+    """A model with a first-in, first-out limit. It may serve several event loops, so asyncio's semaphore won't do."""
 
     def __init__(self, model: Model, limit: int) -> None:
         self._model = model
@@ -19,26 +19,26 @@ class Limited:
         self._waiting: OrderedDict[asyncio.Event, asyncio.AbstractEventLoop] = OrderedDict()
 
     async def reply(self, request: Request, on_delta: OnDelta | None = None) -> Reply:
-        turn = asyncio.Event()
+        admitted = asyncio.Event()
         with self._lock:
             if self._free:
                 self._free -= 1
-                turn.set()
+                admitted.set()
             else:
-                self._waiting[turn] = asyncio.get_running_loop()
+                self._waiting[admitted] = asyncio.get_running_loop()
         try:
-            await turn.wait()
+            await admitted.wait()
             return await self._model.reply(request, on_delta)
         finally:
             with self._lock:
-                # One that is cancelled while it is still in the queue has no place to hand on.
-                if self._waiting.pop(turn, None) is None:
-                    self._hand_on()
+                # A request that is cancelled while still queued has no slot to release.
+                if self._waiting.pop(admitted, None) is None:
+                    self._release()
 
-    def _hand_on(self) -> None:
+    def _release(self) -> None:
         while self._waiting:
-            turn, loop = self._waiting.popitem(last=False)
+            admitted, loop = self._waiting.popitem(last=False)
             with contextlib.suppress(RuntimeError):  # its loop has been closed
-                loop.call_soon_threadsafe(turn.set)
+                loop.call_soon_threadsafe(admitted.set)
                 return
         self._free += 1

@@ -18,7 +18,7 @@ def wire_name(name: str) -> str:
 
 
 def wire_key(key: str) -> str:
-    """A parameter's name, for providers that restrict those too."""
+    """Return a legal name for a parameter, for providers that restrict those too."""
     return key if _LEGAL_KEY.fullmatch(key) else wire_name(key)
 
 

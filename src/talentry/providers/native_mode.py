@@ -1,4 +1,4 @@
-"""Tool calls in the provider's own fields, and whatever a model wrote in its text instead."""
+"""Native tool calling: reads calls from the provider's own fields, and any that a model wrote as text instead."""
 
 from msgspec.structs import replace
 
@@ -23,18 +23,18 @@ class NativeMode:
 
     async def reply(self, request: Request, on_delta: OnDelta | None = None) -> Reply:
         request = choice.for_this_step(request)
-        return await self.exchange(request, choice.as_sent(request), on_delta, in_react=False)
+        return await self.send(request, choice.with_answer_forced(request), on_delta, in_react=False)
 
-    async def exchange(self, request: Request, sent: Request, on_delta: OnDelta | None, *, in_react: bool) -> Reply:
-        """Sends `sent`, which stands for `request`, and reads the reply against the tools of `request`."""
-        offered, demand = RequestTools.of(request.tools), request.options.get("tool_choice")
-        gate = None
+    async def send(self, request: Request, sent: Request, on_delta: OnDelta | None, *, in_react: bool) -> Reply:
+        """Send `sent`, the wire form of `request`, and parse the reply against the tools of `request`."""
+        offered, wanted = RequestTools.of(request.tools), request.options.get("tool_choice")
+        stream = None
         if on_delta and on_delta is not discard:
-            # Text is held back where it may well be no answer.
-            shut = self._thinks_untagged or demand not in (None, "auto", "none")
-            gate = StreamFilter(on_delta, offered, in_react=in_react, shut=shut)
+            # Text is held back when it is likely to be reasoning or a call, and not the answer.
+            hold = self._thinks_untagged or wanted not in (None, "auto", "none")
+            stream = StreamFilter(on_delta, offered, in_react=in_react, hold=hold)
         try:
-            raw = await self._dialect.reply(sent, gate or on_delta)
+            raw = await self._dialect.reply(sent, stream or on_delta)
         except RejectedCallError as error:
             if request.single:
                 raise
@@ -42,9 +42,9 @@ class NativeMode:
         parsed = parse(text := raw.text, offered, in_react=in_react)
         if text or not raw.tool_calls:
             self._thinks_untagged = parsed.opened_by_template
-        reply = choice.held_to(demand, _assembled(raw, parsed, offered, request.options.get("max_tokens"), in_react))
-        if gate and not reply.problem:
-            gate.finish(reply.text)
+        reply = choice.enforce(wanted, _assembled(raw, parsed, offered, request.options.get("max_tokens"), in_react))
+        if stream and not reply.problem:
+            stream.finish(reply.text)
         return reply
 
 
@@ -65,8 +65,8 @@ def _assembled(raw: Reply, parsed: Parsed, offered: RequestTools, max_tokens: in
 
     has_calls = bool(native or parsed.calls)
     # Some servers report a reply with calls as finished, although it ran into the limit.
-    is_cut = raw.finish == "length" or bool(has_calls and max_tokens and raw.usage.output_tokens >= max_tokens)
-    finish = "stop" if parsed.overran else "length" if is_cut else raw.finish
+    is_truncated = raw.finish == "length" or bool(has_calls and max_tokens and raw.usage.output_tokens >= max_tokens)
+    finish = "stop" if parsed.overran else "length" if is_truncated else raw.finish
     reply = replace(raw, message=Message("assistant", parts), finish=finish, problem=raw.problem or parsed.problem)
     if has_calls and (finish == "length" or raw.problem):
         return choice.with_calls_refused(reply, raw.problem or _CUT_OFF)

@@ -1,4 +1,4 @@
-"""The names that may stand before the colon in `provider:model`."""
+"""The registry of providers, by the name before the colon in `provider:model`."""
 
 import importlib
 import os
@@ -112,7 +112,7 @@ _providers = {
 
 
 def register_provider(name: str, provider: Provider) -> None:
-    """Make `name:MODEL` a spec. It replaces a provider of that name."""
+    """Register a provider, so that `name:MODEL` is a valid spec. It replaces any provider of that name."""
     if not re.fullmatch(r"[a-z][a-z0-9_-]*", name) or name == "local":
         raise DefinitionError(f"A provider's name is lowercase letters, digits, - and _, and not local; got {name!r}.")
     if not isinstance(provider, Provider):

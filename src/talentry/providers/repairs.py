@@ -1,4 +1,4 @@
-"""Repairs to a call that its tool's schema leaves one way to make. The rest is for validation to refuse."""
+"""Repairs a call where its tool's schema allows only one reading. Validation rejects the rest."""
 
 from decimal import Decimal
 from typing import Any
@@ -35,7 +35,7 @@ def repaired(call: ToolCall, offered: RequestTools) -> ToolCall:
 
 
 def from_markup(text: str, key: str, parameters: dict[str, Any]) -> Any:
-    """The value of a parameter that was written without quotes, so that its type has to come from the schema."""
+    """Parse a parameter that was written without quotes, taking its type from the schema."""
     branches = _branches(parameters.get("properties", {}).get(key), parameters)
     admitted = _types(branches)
     if admitted == _EVERY_TYPE:
@@ -45,8 +45,8 @@ def from_markup(text: str, key: str, parameters: dict[str, Any]) -> Any:
     return _decoded(text, admitted | {"null"})
 
 
-def referred(schema: Any, root: dict[str, Any]) -> dict[str, Any]:
-    """`schema` with a reference to elsewhere in `root` followed."""
+def resolve_ref(schema: Any, root: dict[str, Any]) -> dict[str, Any]:
+    """Return `schema` with its `$ref` into `root` resolved."""
     for _ in range(_MAX_BRANCHES):
         if not isinstance(schema, dict) or not isinstance(reference := schema.get("$ref"), str):
             break
@@ -59,7 +59,7 @@ def referred(schema: Any, root: dict[str, Any]) -> dict[str, Any]:
 
 
 def _is_plain(value: Any, schema: Any) -> bool:
-    """Most arguments are of just the simple type that is asked for."""
+    """Return whether the value has exactly the simple type that the schema asks for, as most arguments do."""
     return isinstance(schema, dict) and type(value) in (str, int, bool) and schema.get("type") == _type_of(value)
 
 
@@ -91,7 +91,7 @@ def _null_means_absent(key: str, parent: dict[str, Any], root: dict[str, Any]) -
 
 
 def _decoded(text: str, admitted: frozenset[str]) -> Any:
-    """The value that `text` spells, if it is of an admitted type and loses no digit; otherwise `text`."""
+    """Parse `text` as a value of an admitted type. Return `text` itself if that fails or loses a digit."""
     try:
         value = read_value(text)
         exact = not isinstance(value, float) or Decimal(text.strip()) == Decimal(repr(value))
@@ -101,10 +101,10 @@ def _decoded(text: str, admitted: frozenset[str]) -> Any:
 
 
 def _branches(schema: Any, root: dict[str, Any]) -> list[dict[str, Any]]:
-    """The alternatives that a schema allows. Where there are too many to follow, anything is allowed."""
+    """Return the alternatives that a schema allows. If there are too many to follow, anything is allowed."""
     found, waiting = [], [schema]
     for _ in range(_MAX_BRANCHES):
-        node = referred(waiting.pop(), root)
+        node = resolve_ref(waiting.pop(), root)
         inner = node.get("anyOf") or node.get("oneOf") or (len(node.get("allOf", ())) == 1 and node["allOf"])
         if inner and "type" not in node:
             waiting += inner

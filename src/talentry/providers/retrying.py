@@ -1,4 +1,4 @@
-"""Tries a model again, or another one, unless someone has already seen part of the reply."""
+"""Retries a request, or falls back to another model, unless part of the reply has already been streamed."""
 
 import asyncio
 import dataclasses
@@ -27,8 +27,8 @@ MAX_WAIT_SECONDS = 60.0
 logger = logging.getLogger("talentry")
 
 
-class _Watched:
-    """Notes whether anything has been shown."""
+class _DeltaWatcher:
+    """A wrapper of `on_delta` that records whether anything has been streamed."""
 
     def __init__(self, on_delta: OnDelta | None) -> None:
         self.shown = False
@@ -41,7 +41,7 @@ class _Watched:
 
 
 class Retrying:
-    """Passing faults only. It also signs each reply with the model's spec."""
+    """A model that retries transient errors, and sets each reply's `model` to its spec."""
 
     def __init__(self, model: Model, retries: int, spec: str) -> None:
         self._model = model
@@ -49,20 +49,20 @@ class Retrying:
         self._spec = spec
 
     async def reply(self, request: Request, on_delta: OnDelta | None = None) -> Reply:
-        watched, tried = _Watched(on_delta), 0
+        watcher, tried = _DeltaWatcher(on_delta), 0
         while True:
             try:
-                return replace(await self._model.reply(request, watched.on_delta), model=self._spec)
+                return replace(await self._model.reply(request, watcher.on_delta), model=self._spec)
             except (OutageError, RateLimitError) as error:
-                asked = error.retry_after
-                lasting = isinstance(error, QuotaError) or (asked or 0) > MAX_WAIT_SECONDS
-                if watched.shown or lasting or tried >= self._retries:
+                retry_after = error.retry_after
+                permanent = isinstance(error, QuotaError) or (retry_after or 0) > MAX_WAIT_SECONDS
+                if watcher.shown or permanent or tried >= self._retries:
                     raise
                 # Clients that were told the same time should not all come back at once.
                 wait = (
                     0.5 * 2 ** min(tried, 4) * random.uniform(0.5, 1)
-                    if asked is None
-                    else asked * random.uniform(1, 1.1)
+                    if retry_after is None
+                    else retry_after * random.uniform(1, 1.1)
                 )
                 logger.info("%s from %s; trying again in %.1f s", type(error).__name__, self._spec, wait)
             await asyncio.sleep(wait)
@@ -70,7 +70,7 @@ class Retrying:
 
 
 class WithOwnOptions:
-    """A fallback's own options come first. `extra_body` is written for one provider, so it is not inherited."""
+    """A fallback whose own options override the request's. `extra_body` is for one provider, so it is dropped."""
 
     def __init__(self, model: Model, options: Mapping[str, Any]) -> None:
         self._model = model
@@ -82,18 +82,18 @@ class WithOwnOptions:
 
 
 class Fallbacks:
-    """A wrong key, a bad request or a refusal is not passed on: another model would only hide it."""
+    """Models that are tried in order. A wrong key, bad request or refusal is raised: a fallback would hide it."""
 
     def __init__(self, models: Sequence[Model]) -> None:
         self._models = models
 
     async def reply(self, request: Request, on_delta: OnDelta | None = None) -> Reply:
-        watched, earlier = _Watched(on_delta), []
+        watcher, earlier = _DeltaWatcher(on_delta), []
         for model in self._models[:-1]:
             try:
-                return await model.reply(request, watched.on_delta)
+                return await model.reply(request, watcher.on_delta)
             except (OutageError, RateLimitError, ContextLengthError, ModelUnavailableError) as error:
-                if watched.shown:
+                if watcher.shown:
                     raise
                 logger.warning("Falling back to the next model after %s", described(error))
                 earlier.append(described(error))

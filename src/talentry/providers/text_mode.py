@@ -51,7 +51,7 @@ class TextMode:
 
         offered = RequestTools.of(request.tools)
         effort = request.options.get("reasoning_effort")
-        thought, tool_choice = effort != "none", choice.as_sent(request).options.get("tool_choice")
+        thought, tool_choice = effort != "none", choice.with_answer_forced(request).options.get("tool_choice")
         several = not thought and request.options.get("parallel_tool_calls") is not False
         lines = _WITH_THOUGHT if thought else _SEVERAL_CALLS if several else _ONE_CALL
         # The grammar has no room for a think block.
@@ -65,13 +65,13 @@ class TextMode:
             options=request.options,
             grammar=grammar and grammar + answer_rule(request.schema),
         )
-        reply = await self._reader.exchange(request, as_text, on_delta, in_react=True)
-        reply = _without_echoes(reply, messages) if several and len(reply.tool_calls) > 1 else reply
+        reply = await self._reader.send(request, as_text, on_delta, in_react=True)
+        reply = _without_repeats(reply, messages) if several and len(reply.tool_calls) > 1 else reply
         return structs.replace(reply, problem=f"{reply.problem} {_FORMAT}") if reply.problem else reply
 
 
 class AutoMode:
-    """Native tool calls, or text mode once the server has said that it has none."""
+    """A model that uses native tool calls, and switches to text mode once the server says that it has none."""
 
     def __init__(self, dialect: Model) -> None:
         self._dialect = dialect
@@ -90,8 +90,8 @@ class AutoMode:
         return await self._text_mode.reply(request, on_delta)
 
 
-def _without_echoes(reply: Reply, messages: Sequence[Message]) -> Reply:
-    """Asked for several lines, a small model writes one twice, or corrects one and repeats the others with it.
+def _without_repeats(reply: Reply, messages: Sequence[Message]) -> Reply:
+    """Drop duplicate calls, and those that have just succeeded. Small models repeat lines when asked for several.
 
     A model that means a repetition can still ask for it alone.
     """
@@ -114,7 +114,7 @@ def _with_protocol(offered: RequestTools, system: str, lines: str) -> str:
 
 
 def _describe(spec: ToolSpec) -> str:
-    """Most schemas are a plain list of arguments, which takes fewer tokens without its frame."""
+    """Describe a tool for the prompt. A plain object schema is reduced to its properties, to save tokens."""
     schema, optional = spec.parameters, ""
     if schema.keys() <= _FRAME and not schema.get("additionalProperties") and schema.get("properties"):
         optional = ", ".join(name for name in schema["properties"] if name not in schema.get("required", ()))
@@ -141,7 +141,7 @@ def _as_text(message: Message) -> Message:
 
 
 def _alternating(messages: Sequence[Message]) -> list[Message]:
-    """Many chat templates without tools also refuse two user messages in a row."""
+    """Merge consecutive user messages, which many chat templates without tools reject."""
     merged: list[Message] = []
     for message in messages:
         if merged and merged[-1].role == message.role == "user":

@@ -10,14 +10,14 @@ from msgspec.json import encode
 from talentry.messages import Media, Message, Reasoning, Text, ToolCall, ToolResult, ToolSpec
 from talentry.providers.dialects import schemas
 from talentry.providers.dialects.anthropic_reply import MessagesReader
-from talentry.providers.dialects.base import HttpDialect, RequestAttempt, issued
+from talentry.providers.dialects.base import HttpDialect, RequestAttempt, issuer_data
 from talentry.providers.dialects.media import as_base64, content, unsupported
 from talentry.providers.dialects.signatures import Prefix
 from talentry.providers.names import wire_key, wire_name
 from talentry.providers.transport.body import Array
 
 DEFAULT_MAX_TOKENS = 16_384
-_LEAST_MAX_TOKENS = 4_096
+_LOW_MAX_TOKENS = 4_096
 _SAMPLING = {"temperature": "temperature", "top_p": "top_p", "stop": "stop_sequences"}
 _CACHED = {"cache_control": {"type": "ephemeral"}}
 _THINKING_BUDGETS = {"minimal": 1024, "low": 2048, "medium": 4096}
@@ -33,32 +33,32 @@ class AnthropicMessages(HttpDialect):
         "schema": r"output_config|output.format|structured output|schema is too complex|grammar is too large",
     }
 
-    def prepare(self, exchange: RequestAttempt) -> tuple[str, dict[str, Any], MessagesReader]:
+    def prepare(self, attempt: RequestAttempt) -> tuple[str, dict[str, Any], MessagesReader]:
         target = self.target
-        cached = _CACHED if exchange.tries("cache") else {}
-        max_tokens = exchange.option("max_tokens")
-        max_tokens = max_tokens or (DEFAULT_MAX_TOKENS if exchange.tries("the usual max_tokens") else _LEAST_MAX_TOKENS)
-        # The marker at the top moves with the conversation. The one on the system text serves every session.
+        cached = _CACHED if attempt.tries("cache") else {}
+        max_tokens = attempt.option("max_tokens")
+        max_tokens = max_tokens or (DEFAULT_MAX_TOKENS if attempt.tries("the usual max_tokens") else _LOW_MAX_TOKENS)
+        # The top-level cache marker moves with the conversation. The one on the system text serves every session.
         body: dict[str, Any] = {
             "model": target.model,
             "max_tokens": max_tokens,
-            "stream": bool(exchange.on_delta),
+            "stream": bool(attempt.on_delta),
             **cached,
         }
-        body |= exchange.sampling(_SAMPLING) | _thinking(exchange, max_tokens)
-        system = Message.system(exchange.system).text
+        body |= attempt.sampling(_SAMPLING) | _thinking(attempt, max_tokens)
+        system = Message.system(attempt.system).text
         if system.strip():
             body["system"] = [{"type": "text", "text": system, **cached}]
-        tools = exchange.tools(_encode_tool)
-        if exchange.request.tools:
-            body |= {"tools": tools, **_tool_choice(exchange)}
-        if (schema := exchange.schema(beside_tools=True)) and (schema := schemas.closed(schema)):
+        tools = attempt.tools(_encode_tool)
+        if attempt.request.tools:
+            body |= {"tools": tools, **_tool_choice(attempt)}
+        if (schema := attempt.schema(beside_tools=True)) and (schema := schemas.closed(schema)):
             body.setdefault("output_config", {})["format"] = {"type": "json_schema", "schema": schema}
-        issuer = target.issuer if exchange.tries("signatures") else None
+        issuer = target.issuer if attempt.tries("signatures") else None
         prefix = Prefix(system, bytes(tools), _writer(issuer), _writer(None))
-        body["messages"] = Array(list(_turns(exchange.messages, prefix)))
+        body["messages"] = Array(list(_turns(attempt.messages, prefix)))
         path = f"{target.endpoint.path.removesuffix('/v1')}/v1/messages"
-        return path, body, MessagesReader(target, exchange.on_delta, prefix.checksum)
+        return path, body, MessagesReader(target, attempt.on_delta, prefix.checksum)
 
 
 def _turns(messages: list[Message], prefix: Prefix) -> Iterator[bytes]:
@@ -67,23 +67,23 @@ def _turns(messages: list[Message], prefix: Prefix) -> Iterator[bytes]:
         yield b'{"role":"%b","content":[%b]}' % (role, b",".join(map(prefix.write, turn)))
 
 
-def _thinking(exchange: RequestAttempt, max_tokens: int) -> dict[str, Any]:
-    effort = exchange.option("reasoning_effort")
+def _thinking(attempt: RequestAttempt, max_tokens: int) -> dict[str, Any]:
+    effort = attempt.option("reasoning_effort")
     if effort is None:
         return {}
     if effort == "none":
         return {"thinking": {"type": "disabled"}}
-    if exchange.tries("adaptive_thinking"):
+    if attempt.tries("adaptive_thinking"):
         config = {"effort": "low" if effort == "minimal" else effort}
         return {"thinking": {"type": "adaptive", "display": "summarized"}, "output_config": config}
     budget = max(1024, min(_THINKING_BUDGETS.get(effort, max_tokens), max_tokens * 3 // 4))
     return {"thinking": {"type": "enabled", "budget_tokens": budget}}
 
 
-def _tool_choice(exchange: RequestAttempt) -> dict[str, Any]:
-    mode, name = exchange.tool_choice()
+def _tool_choice(attempt: RequestAttempt) -> dict[str, Any]:
+    mode, name = attempt.tool_choice()
     choice: dict[str, Any] = {"type": "tool", "name": name} if name else {"type": "any" if mode == "required" else mode}
-    if exchange.option("parallel_tool_calls") is False and mode != "none":
+    if attempt.option("parallel_tool_calls") is False and mode != "none":
         choice["disable_parallel_tool_use"] = True
     return {} if choice == {"type": "auto"} else {"tool_choice": choice}
 
@@ -106,7 +106,7 @@ def _blocks(message: Message, issuer: str | None) -> Iterator[dict[str, Any]]:
         match part:
             case Text() | Media():
                 yield from map(_block, content([part]))
-            case Reasoning() if "data" in (signed := issued(part, issuer)):
+            case Reasoning() if "data" in (signed := issuer_data(part, issuer)):
                 yield {"type": "redacted_thinking", "data": signed["data"]}
             case Reasoning() if signed:
                 yield {"type": "thinking", "thinking": part.text, "signature": signed.get("signature", "")}

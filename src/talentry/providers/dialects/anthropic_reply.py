@@ -8,10 +8,10 @@ from msgspec import Raw, Struct
 from talentry.errors import OutageError
 from talentry.messages import Reply, Usage
 from talentry.providers.dialects.base import Target
-from talentry.providers.dialects.reader import ABSENT, Draft, ReplyReader, dollars, written
+from talentry.providers.dialects.reader import ABSENT, Draft, ReplyReader, parse_cost, raw_text
 from talentry.providers.model import OnDelta
 
-_CUT = ("max_tokens", "model_context_window_exceeded")
+_TRUNCATED = ("max_tokens", "model_context_window_exceeded")
 _UNFINISHED = {
     "pause_turn": "Your turn was paused. Go on.",
     "schema_enforcement_failed": "Your reply did not follow its schema. Try again.",
@@ -93,7 +93,7 @@ class MessagesReader(ReplyReader):
     def _begin_block(self, block: _Block) -> Draft:
         if block.type == "tool_use":
             # In a stream, this input is a placeholder if deltas follow.
-            self._inputs.append((draft := self.begin("call", block.name or ""), written(block.input)))
+            self._inputs.append((draft := self.begin("call", block.name or ""), raw_text(block.input)))
         elif block.type == "text":
             self.write(draft := self.begin("text"), block.text)
         elif block.type in ("thinking", "redacted_thinking"):
@@ -108,7 +108,7 @@ class MessagesReader(ReplyReader):
         if ending.stop_reason == "refusal":
             details = ending.stop_details or {}
             raise self.refusal(details.get("explanation") or details.get("category") or "the model declined.")
-        if ending.stop_reason in _CUT:
+        if ending.stop_reason in _TRUNCATED:
             self.finish = "length"
         self.problem = _UNFINISHED.get(ending.stop_reason or "")
         self.finished |= bool(ending.stop_reason)
@@ -121,4 +121,4 @@ class MessagesReader(ReplyReader):
             self._counts.get(f"{name}_tokens", 0)
             for name in ("input", "cache_read_input", "cache_creation_input", "output", "thinking")
         )
-        self.usage = Usage(fresh + read + wrote, output, read, thinking, wrote, dollars(given.get("cost")))
+        self.usage = Usage(fresh + read + wrote, output, read, thinking, wrote, parse_cost(given.get("cost")))

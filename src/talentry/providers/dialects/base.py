@@ -1,4 +1,4 @@
-"""What all dialects do alike: send a request, read its reply, and do without what a server turns down."""
+"""The base of all dialects: sends a request, reads its reply, and retries without features that a server rejects."""
 
 import logging
 import re
@@ -24,14 +24,14 @@ from talentry.providers.transport.framing import read_documents
 
 logger = logging.getLogger("talentry")
 
-# Refused for what one conversation holds, which says nothing about the next.
+# Features that are rejected because of one conversation's content, so the rejection is not remembered.
 _PER_REQUEST = {"signatures"}
 _UNAVAILABLE = r"unsupported|not support|deprecated|not allowed|not permitted|only|cannot both|unrecognized"
 
 
 @dataclass(frozen=True, slots=True)
 class Target:
-    """What a dialect talks to."""
+    """The provider, model and endpoint that a dialect sends requests to."""
 
     name: str
     model: str
@@ -40,13 +40,11 @@ class Target:
 
     @property
     def issuer(self) -> str:
-        """Marks opaque data, so that it goes back only to where it came from."""
+        """The tag on opaque provider data, so that it is sent back only to the provider that issued it."""
         return f"{self.name}@{self.endpoint.host}"
 
 
 class RequestAttempt(Struct):
-    """One attempt at a request."""
-
     request: Request
     system: str
     messages: list[Message]
@@ -55,13 +53,13 @@ class RequestAttempt(Struct):
     tried: set[str] = set()
 
     def tries(self, feature: str) -> bool:
-        """Whether to use a feature that the request can do without."""
+        """Return whether to use an optional feature. If so, record that it was tried."""
         if feature not in self.refused:
             self.tried.add(feature)
         return feature not in self.refused
 
     def adapt(self) -> None:
-        """To a model that takes no system text, or that replies only in a stream or only whole."""
+        """Adapt the request to a model that rejects system text, rejects streaming, or only streams."""
         if self.system and not self.tries("a system message"):
             first = self.messages[:1] if self.messages and self.messages[0].role == "user" else []
             parts = (Text(f"{self.system}\n\n"), *(first[0].parts if first else ()))
@@ -79,7 +77,7 @@ class RequestAttempt(Struct):
         return self.request.options.get(name)
 
     def sampling(self, wire_names: Mapping[str, str]) -> dict[str, Any]:
-        """The options that this format has, under its names for them."""
+        """Return the request's options that this format supports, under their wire names."""
         options = self.request.options
         if not options:
             return {}
@@ -92,14 +90,14 @@ class RequestAttempt(Struct):
         return RequestTools.of(self.request.tools).once(_encoded_tools, encode)
 
     def tool_choice(self) -> tuple[str, str | None]:
-        """`auto`, `none` or `required`, and the wire name of the one tool that is required."""
+        """Return the mode (`auto`, `none` or `required`) and the wire name of the required tool, if any."""
         choice = self.option("tool_choice")
         if choice in (None, "auto") or not self.tries("tool_choice"):
             return "auto", None
         return (choice, None) if choice in ("none", "required") else ("required", wire_name(choice))
 
     def schema(self, *, beside_tools: bool) -> dict[str, Any] | None:
-        """On many servers a schema keeps the model from calling tools. It is in the system text in any case."""
+        """Return the output schema to enforce, if any. On many servers it keeps the model from calling tools."""
         schema = self.request.schema
         usable = schema and schema.get("type") == "object" and (beside_tools or not self.request.tools)
         return schema if usable and self.tries("schema") else None
@@ -119,38 +117,38 @@ class HttpDialect(ABC):
         "reasoning_effort": rf"(?s)^(?=.*reasoning.?effort)(?=.*({_UNAVAILABLE}))"
         r"|not support thinking|(think value \S+|thinking( level| budget)?) is not (supported|enabled)",
     }
-    """Features, and the words with which a server turns each down. The request is then sent without it."""
+    """Optional features, each with a regex for a server's rejection. A rejected request is resent without it."""
 
     def __init__(self, target: Target) -> None:
         self.target = target
         self._refused: set[str] = set()
 
     @abstractmethod
-    def prepare(self, exchange: RequestAttempt) -> tuple[str, dict[str, Any], ReplyReader]:
-        """The path, the body, and a reader for the reply."""
+    def prepare(self, attempt: RequestAttempt) -> tuple[str, dict[str, Any], ReplyReader]:
+        """Return the request's path, its body, and a reader for the reply."""
 
     async def reply(self, request: Request, on_delta: OnDelta | None = None) -> Reply:
         system, messages = in_order(request)
         refused = set(self._refused)
         while True:
-            exchange = RequestAttempt(request, system, messages, on_delta, refused)
-            exchange.adapt()
+            attempt = RequestAttempt(request, system, messages, on_delta, refused)
+            attempt.adapt()
             try:
-                path, body, reader = self.prepare(exchange)
+                path, body, reader = self.prepare(attempt)
             except media.UnsupportedMedia as error:
-                if not (lighter := media.left_out(messages, like=error.media)):
+                if not (reduced := media.without_media(messages, like=error.media)):
                     raise
-                messages = lighter
+                messages = reduced
                 continue
             try:
-                reply = await self._send(path, _with_extra(body, exchange.option("extra_body") or {}), reader)
+                reply = await self._send(path, _with_extra(body, attempt.option("extra_body") or {}), reader)
             except BadRequestError as error:
-                if reader.has_shown or type(error) is not BadRequestError:
+                if reader.has_streamed or type(error) is not BadRequestError:
                     raise
-                if feature := self._blamed(error, exchange.tried):
+                if feature := self._rejected_feature(error, attempt.tried):
                     refused.add(feature)
-                elif media.is_blamed(error) and (lighter := media.left_out(messages)):
-                    messages = lighter
+                elif media.is_media_error(error) and (reduced := media.without_media(messages)):
+                    messages = reduced
                 else:
                     raise
                 logger.warning("Sending the request again without %s: %s", feature or "earlier media", error)
@@ -168,10 +166,10 @@ class HttpDialect(ABC):
             raise endpoint.fault(OutageError, "ended its response before the reply was finished.")
         return reader.reply()
 
-    def _blamed(self, error: BadRequestError, tried: set[str]) -> str | None:
-        complaint = str(error).lower()
+    def _rejected_feature(self, error: BadRequestError, tried: set[str]) -> str | None:
+        message = str(error).lower()
         return next(
-            (name for name, words in self.optional.items() if name in tried and re.search(words, complaint)), None
+            (name for name, words in self.optional.items() if name in tried and re.search(words, message)), None
         )
 
 
@@ -180,14 +178,14 @@ def _encoded_tools(offered: RequestTools, encode: Callable[[ToolSpec], bytes]) -
     return Array([b",".join(tool.spec.once(encode) for tool in offered)])
 
 
-def issued(part: Text | Reasoning | ToolCall, issuer: str | None) -> dict[str, Any]:
-    """The part's opaque data, if it came from `issuer`."""
+def issuer_data(part: Text | Reasoning | ToolCall, issuer: str | None) -> dict[str, Any]:
+    """Return the part's opaque provider data if it came from `issuer`, or else an empty dict."""
     data = part.provider_data
     return data if data and issuer and data.get("issuer") == issuer else {}
 
 
 def _with_extra(body: dict[str, Any], extra: Mapping[str, Any]) -> dict[str, Any]:
-    """Objects are merged, so that one more generation option does not displace the rest. None removes a field."""
+    """Merge `extra` into `body` recursively, so that one added option keeps the rest. None removes a field."""
     for key, value in extra.items():
         if value is None:
             body.pop(key, None)

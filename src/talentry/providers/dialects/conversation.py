@@ -14,7 +14,7 @@ _OPENING = Message.note("(The conversation so far.)")
 
 
 def in_order(request: Request) -> tuple[str, list[Message]]:
-    """One system text, then messages in which each call is followed at once by its result, and no result is alone."""
+    """Return one system text, and the messages with each call directly followed by its result and no orphans."""
     opening = takewhile(lambda message: message.role in ("system", "tool"), request.messages)
     system = "\n\n".join(
         filter(None, [request.system, *(message.text for message in opening if message.role == "system")])
@@ -23,32 +23,32 @@ def in_order(request: Request) -> tuple[str, list[Message]]:
 
 
 def _put_in_order(ordered: list[Message], messages: Sequence[Message]) -> None:
-    asking: Message | None = None
-    answers: list[Message] = []
+    calling: Message | None = None
+    results: list[Message] = []
     for message in messages:
         if message.role == "tool":
-            answers.append(message)
+            results.append(message)
             continue
-        if asking:
-            ordered.append(_results_for(asking, answers))
-        asking, answers = message if message.role == "assistant" and message.once(_ids) else None, []
+        if calling:
+            ordered.append(_results_for(calling, results))
+        calling, results = message if message.role == "assistant" and message.once(_ids) else None, []
         if message.role != "system":
-            ordered += (_OPENING, message) if asking and not ordered else (message,)
+            ordered += (_OPENING, message) if calling and not ordered else (message,)
         elif ordered:
             ordered.append(message.once(_as_note))
-    if asking:
-        ordered.append(_results_for(asking, answers))
+    if calling:
+        ordered.append(_results_for(calling, results))
 
 
 def _ids(message: Message) -> list[str]:
     return [call.id for call in message.tool_calls] or [result.call_id for result in message.results]
 
 
-def _results_for(asking: Message, answers: list[Message]) -> Message:
-    if len(answers) == 1 and answers[0].once(_ids) == asking.once(_ids):
-        return answers[0]
-    given = {result.call_id: result for message in answers for result in message.results}
-    calls = asking.tool_calls
+def _results_for(calling: Message, results: list[Message]) -> Message:
+    if len(results) == 1 and results[0].once(_ids) == calling.once(_ids):
+        return results[0]
+    given = {result.call_id: result for message in results for result in message.results}
+    calls = calling.tool_calls
     return Message("tool", tuple(given.get(c.id) or ToolResult(c.id, c.name, _NO_RESULT, ok=False) for c in calls))
 
 

@@ -15,8 +15,8 @@ class _PartialCall(Struct):
     id: str | int | None
     index: int | None
     draft: Draft
-    whole: bool = False
-    """Its object has been closed."""
+    complete: bool = False
+    """Whether the JSON object of its arguments has been closed."""
     _depth: int = 0
     _in_string: bool = False
     _escaped: bool = False
@@ -31,7 +31,7 @@ class _PartialCall(Struct):
             self._in_string ^= mark == '"'
             if not self._in_string and mark in "{}":
                 self._depth += 1 if mark == "{" else -1
-                self.whole = self._depth == 0
+                self.complete = self._depth == 0
 
 
 class Fragments:
@@ -40,9 +40,9 @@ class Fragments:
         self._by_index: dict[int | None, _PartialCall] = {}
         self._by_id: dict[str | int | None, _PartialCall] = {}
 
-    def add(self, index: int | None, call_id: str | int | None, name: str, arguments: str, *, apart: bool) -> Draft:
-        """`apart`: it is known to be a call of its own, as in a reply that was not streamed."""
-        call = None if apart else self._continued(index, call_id, name, arguments)
+    def add(self, index: int | None, call_id: str | int | None, name: str, arguments: str, *, is_new: bool) -> Draft:
+        """Add a fragment to its call, and return the call's draft. `is_new` starts a new call in any case."""
+        call = None if is_new else self._continued(index, call_id, name, arguments)
         if call is None:
             self._calls.append(call := _PartialCall(call_id, index, Draft("call")))
         call.id = call.id or call_id
@@ -52,12 +52,12 @@ class Fragments:
         call.draft.name = call.draft.name or name
         if call.draft.pieces == ["{}"] and arguments.startswith("{"):
             call.draft.pieces.clear()  # a placeholder, sent before the real arguments
-            call.whole = False
+            call.complete = False
         call.add(arguments)
         return call.draft
 
     def drafts(self) -> list[Draft]:
-        """A call that arrives twice under one id is one call."""
+        """Return the drafts of the distinct calls. A call that arrives twice under one id counts once."""
         distinct: dict[Any, Draft] = {}
         for call in self._calls:
             draft = call.draft
@@ -79,7 +79,7 @@ class Fragments:
             call = self._calls[-1] if self._calls else None
         if call is None:
             # Some servers count fragments, not calls.
-            return self._calls[-1] if self._calls and not (name or call_id or self._calls[-1].whole) else None
+            return self._calls[-1] if self._calls and not (name or call_id or self._calls[-1].complete) else None
         has_other_id = bool(call_id and call.id and call_id != call.id)
         if not (name and call.draft.name):
             return call
@@ -87,6 +87,6 @@ class Fragments:
             return None
         if name != call.draft.name:
             return None if call.draft.pieces or arguments or not (call_id or index is not None) else call
-        # Its name again: that comes with every fragment from some servers, and from others it opens the next call.
+        # The name is repeated. Some servers send it with every fragment; with others it starts the next call.
         reopens = arguments.lstrip().startswith(("{", '"')) or not (arguments or call_id)
-        return None if call.whole and reopens and call.draft.pieces != ["{}"] * bool(call_id) else call
+        return None if call.complete and reopens and call.draft.pieces != ["{}"] * bool(call_id) else call

@@ -11,9 +11,9 @@ from msgspec.json import encode
 
 from talentry.messages import Media, Message, Reasoning, Text, ToolCall, ToolResult, ToolSpec
 from talentry.providers.dialects import schemas
-from talentry.providers.dialects.base import HttpDialect, RequestAttempt, issued
+from talentry.providers.dialects.base import HttpDialect, RequestAttempt, issuer_data
 from talentry.providers.dialects.gemini_reply import GeminiReader
-from talentry.providers.dialects.media import as_base64, content, media_apart
+from talentry.providers.dialects.media import as_base64, content, split_media
 from talentry.providers.dialects.reader import ReplyReader
 from talentry.providers.dialects.signatures import GEMINI_UNSIGNED
 from talentry.providers.names import wire_name
@@ -41,32 +41,32 @@ class Gemini(HttpDialect):
         "schema": r"response.?(json.?)?schema|response.mime.type|json mode",
     }
 
-    def prepare(self, exchange: RequestAttempt) -> tuple[str, dict[str, Any], ReplyReader]:
-        target, tools = self.target, exchange.request.tools
-        issuer = target.issuer if exchange.tries("signatures") else None
+    def prepare(self, attempt: RequestAttempt) -> tuple[str, dict[str, Any], ReplyReader]:
+        target, tools = self.target, attempt.request.tools
+        issuer = target.issuer if attempt.tries("signatures") else None
         body: dict[str, Any] = {
-            "contents": Array(list(_contents(exchange.messages, issuer))),
-            "generationConfig": self._config(exchange),
+            "contents": Array(list(_contents(attempt.messages, issuer))),
+            "generationConfig": self._config(attempt),
         }
-        if exchange.system:
-            body["systemInstruction"] = {"parts": [{"text": Message.system(exchange.system).text}]}
+        if attempt.system:
+            body["systemInstruction"] = {"parts": [{"text": Message.system(attempt.system).text}]}
         if tools:
-            body["tools"] = [{"functionDeclarations": exchange.tools(_encode_tool)}]
-            mode, name = exchange.tool_choice()
+            body["tools"] = [{"functionDeclarations": attempt.tools(_encode_tool)}]
+            mode, name = attempt.tool_choice()
             if mode != "auto":
                 only = {"allowedFunctionNames": [name]} if name else {}
                 body["toolConfig"] = {"functionCallingConfig": {"mode": "NONE" if mode == "none" else "ANY", **only}}
         root = target.endpoint.path
         root = root if re.search(r"/v1\w*(/|$)", root) else f"{root}/v1beta"
         model = quote(target.model if "/" in target.model else f"models/{target.model}")
-        method = "streamGenerateContent?alt=sse" if exchange.on_delta else "generateContent"
-        return f"{root}/{model}:{method}", body, GeminiReader(target, exchange.on_delta)
+        method = "streamGenerateContent?alt=sse" if attempt.on_delta else "generateContent"
+        return f"{root}/{model}:{method}", body, GeminiReader(target, attempt.on_delta)
 
-    def _config(self, exchange: RequestAttempt) -> dict[str, Any]:
-        config = exchange.sampling(_SAMPLING)
-        if schema := exchange.schema(beside_tools=False):
+    def _config(self, attempt: RequestAttempt) -> dict[str, Any]:
+        config = attempt.sampling(_SAMPLING)
+        if schema := attempt.schema(beside_tools=False):
             config |= {"responseMimeType": "application/json", "responseJsonSchema": schemas.self_contained(schema)}
-        if effort := exchange.effort():
+        if effort := attempt.effort():
             budget = {"thinkingBudget": _THINKING_BUDGETS.get(effort, 24_576)}
             level = {"thinkingLevel": _THINKING_LEVELS.get(effort, effort).upper()}
             amount = budget if "gemini-2" in self.target.model else level
@@ -82,14 +82,14 @@ def _encode_tool(spec: ToolSpec) -> bytes:
 def _contents(messages: list[Message], issuer: str | None) -> Iterator[bytes]:
     ids: _Ids = ()
     plain = _writer(issuer)
-    for message in media_apart(messages):
+    for message in split_media(messages):
         encoded, ids = message.once(_GeminiWriter(issuer, ids) if ids else plain)
         yield encoded
 
 
 @functools.cache
 def _writer(issuer: str | None) -> Callable[[Message], tuple[bytes, _Ids]]:
-    """As a key to a message's bytes, a function is quicker to look up than a dataclass."""
+    """Return a cached writer function, which is quicker to look up as a memo key than a dataclass."""
     return lambda message: _GeminiWriter(issuer, ())(message)
 
 
@@ -97,21 +97,21 @@ def _writer(issuer: str | None) -> Callable[[Message], tuple[bytes, _Ids]]:
 class _GeminiWriter:
     issuer: str | None
     call_ids: _Ids
-    """Newer models give their calls ids, and want them back on the results."""
+    """The ids of the previous message's calls. Newer models want them back on the results."""
 
     def __call__(self, message: Message) -> tuple[bytes, _Ids]:
-        """The message's bytes, and the ids of its calls."""
+        """Return the encoded message and the ids of its calls."""
         parts = [*self._parts(message)] or [{"text": "(empty)"}]
         if first_call := next((part for part in parts if "functionCall" in part), None):
             first_call.setdefault("thoughtSignature", GEMINI_UNSIGNED)
-        ids = tuple(issued(call, self.issuer).get("id") for call in message.tool_calls)
+        ids = tuple(issuer_data(call, self.issuer).get("id") for call in message.tool_calls)
         role = "model" if message.role == "assistant" else "user"
         return encode({"role": role, "parts": parts}), ids if any(ids) else ()
 
     def _parts(self, message: Message) -> Iterator[dict[str, Any]]:
         ids = iter(self.call_ids)
         for part in message.parts:
-            own = {} if isinstance(part, Media | ToolResult) else issued(part, self.issuer)
+            own = {} if isinstance(part, Media | ToolResult) else issuer_data(part, self.issuer)
             signed = {"thoughtSignature": own["signature"]} if "signature" in own else {}
             match part:
                 case Text() if part.text or signed:

@@ -8,7 +8,7 @@ from msgspec import Raw, Struct
 
 from talentry.errors import ModelError
 from talentry.messages import Usage
-from talentry.providers.dialects.reader import ABSENT, Kind, ReplyReader, written
+from talentry.providers.dialects.reader import ABSENT, PartKind, ReplyReader, raw_text
 
 _BLOCKED = re.compile(r"SAFETY|RECITATION|BLOCKLIST|PROHIBITED|SPII|LANGUAGE|ARMOR")
 _BAD_CALL = re.compile(r"MALFORMED|TOOL_CALL")
@@ -83,12 +83,12 @@ class GeminiReader(ReplyReader):
 
     def _read_part(self, part: _GeminiPart) -> None:
         if call := part.function_call:
-            self.write(self.begin("call", call.name, id=call.id, signature=part.thought_signature), written(call.args))
+            self.write(self.begin("call", call.name, id=call.id, signature=part.thought_signature), raw_text(call.args))
             return
-        kind: Kind = "reasoning" if part.thought else "text"
+        kind: PartKind = "reasoning" if part.thought else "text"
         # A signed part has to go back as it came, so it is merged with no other.
-        apart = part.thought_signature or (self.drafts and self.drafts[-1].opaque)
-        self.write(self.begin(kind, signature=part.thought_signature) if apart else self.latest(kind), part.text)
+        separate = part.thought_signature or (self.drafts and self.drafts[-1].opaque)
+        self.write(self.begin(kind, signature=part.thought_signature) if separate else self.latest(kind), part.text)
 
     def _stop(self, reason: str, message: str) -> None:
         self.finished = True

@@ -1,4 +1,4 @@
-"""Media on the wire, and what stands in for media that a model cannot take."""
+"""Encodes media for requests, and replaces media that a model cannot take with a note."""
 
 import base64
 import re
@@ -9,13 +9,13 @@ from msgspec.structs import replace
 from talentry.errors import BadRequestError
 from talentry.messages import Media, Message, Part, Text, ToolResult
 
-_COMPLAINT = re.compile(
+_MEDIA_ERROR = re.compile(
     r"(?i)\b(image|audio|pdf|vision|multi.?modal)|input_(image|audio|file)|unknown variant .file|should be .input text"
 )
 
 
 class UnsupportedMedia(BadRequestError):
-    """The format has no way to send this."""
+    """The wire format cannot carry this media."""
 
     media: Media
 
@@ -26,48 +26,48 @@ def unsupported(media: Media, api: str, takes: str) -> UnsupportedMedia:
     return error
 
 
-def is_blamed(error: BadRequestError) -> bool:
-    return bool(_COMPLAINT.search(str(error)))
+def is_media_error(error: BadRequestError) -> bool:
+    return bool(_MEDIA_ERROR.search(str(error)))
 
 
-def left_out(messages: list[Message], like: Media | None = None) -> list[Message] | None:
-    """With a note in the place of media, or of one type of it. None if that changes nothing.
+def without_media(messages: list[Message], like: Media | None = None) -> list[Message] | None:
+    """Return the messages with all media, or that of `like`'s type, replaced by notes. None if nothing changes.
 
     Otherwise one file would fail every later request of its session. What the user has just sent is
     never left out: an answer that ignores it is worse than an error.
     """
 
-    def goes(media: Media) -> bool:
+    def omits(media: Media) -> bool:
         return not media.is_text and (not like or (media.media_type, not media.url) == (like.media_type, not like.url))
 
     def without(part: Part) -> Part:
         if isinstance(part, ToolResult):
-            text = "\n".join([part.text, *map(_note, filter(goes, part.media))])
-            return replace(part, text=text, media=tuple(media for media in part.media if not goes(media)))
-        return Text(f"\n{_note(part)}\n") if isinstance(part, Media) and goes(part) else part
+            text = "\n".join([part.text, *map(_note, filter(omits, part.media))])
+            return replace(part, text=text, media=tuple(media for media in part.media if not omits(media)))
+        return Text(f"\n{_note(part)}\n") if isinstance(part, Media) and omits(part) else part
 
     last = messages[-1] if messages else None
-    lighter = [
+    reduced = [
         replace(message, parts=tuple(map(without, message.parts)))
-        if any(map(goes, message.media)) and not (message is last and last.role == "user" and not last.from_runtime)
+        if any(map(omits, message.media)) and not (message is last and last.role == "user" and not last.from_runtime)
         else message
         for message in messages
     ]
-    return None if lighter == messages else lighter
+    return None if reduced == messages else reduced
 
 
-def media_apart(messages: Sequence[Message]) -> list[Message]:
-    """For formats whose results are text only: a result's media follows it in a user message."""
-    apart = []
+def split_media(messages: Sequence[Message]) -> list[Message]:
+    """Move each result's media into a user message after it, for formats whose results are text only."""
+    separated = []
     for message in messages:
-        apart.append(message)
+        separated.append(message)
         if message.role == "tool" and (attached := message.once(_attachments)):
-            apart.append(attached)
-    return apart
+            separated.append(attached)
+    return separated
 
 
 def content(parts: Sequence[Part]) -> list[str | Media]:
-    """Text and media in order. A text document becomes text, which every model reads."""
+    """Return the text and media of `parts` in order. A text document becomes text, which every model reads."""
     found: list[str | Media] = []
     for part in parts:
         if isinstance(part, Text) and part.text.strip():

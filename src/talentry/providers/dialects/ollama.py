@@ -11,9 +11,9 @@ from msgspec.json import encode
 
 from talentry.messages import Media, Message, Reasoning, ToolSpec, Usage
 from talentry.providers.dialects import schemas
-from talentry.providers.dialects.base import HttpDialect, RequestAttempt, issued
-from talentry.providers.dialects.media import as_base64, content, media_apart, unsupported
-from talentry.providers.dialects.reader import ABSENT, ReplyReader, written
+from talentry.providers.dialects.base import HttpDialect, RequestAttempt, issuer_data
+from talentry.providers.dialects.media import as_base64, content, split_media, unsupported
+from talentry.providers.dialects.reader import ABSENT, ReplyReader, raw_text
 from talentry.providers.names import wire_name
 from talentry.providers.transport.body import Array
 
@@ -23,27 +23,27 @@ _THINK = {"none": False, "minimal": "low", "xhigh": "high", "max": "high"}
 
 
 class Ollama(HttpDialect):
-    def prepare(self, exchange: RequestAttempt) -> tuple[str, dict[str, Any], ReplyReader]:
-        target, tools = self.target, exchange.request.tools
-        system = [Message.system(exchange.system)] if exchange.system else []
+    def prepare(self, attempt: RequestAttempt) -> tuple[str, dict[str, Any], ReplyReader]:
+        target, tools = self.target, attempt.request.tools
+        system = [Message.system(attempt.system)] if attempt.system else []
         writer = _writer(target.issuer)
         body = {
             "model": target.model,
-            "messages": Array([message.once(writer) for message in (*system, *media_apart(exchange.messages))]),
-            "stream": bool(exchange.on_delta),
-            "options": exchange.sampling(_SAMPLING),
-            # Left to itself, Ollama drops the start of a long conversation in silence.
+            "messages": Array([message.once(writer) for message in (*system, *split_media(attempt.messages))]),
+            "stream": bool(attempt.on_delta),
+            "options": attempt.sampling(_SAMPLING),
+            # By default, Ollama silently drops the start of a long conversation.
             "truncate": False,
             "shift": False,
         }
-        if effort := exchange.effort():
+        if effort := attempt.effort():
             body["think"] = _THINK.get(effort, effort)
-        if schema := exchange.schema(beside_tools=False):
+        if schema := attempt.schema(beside_tools=False):
             body["format"] = schema
-        if tools and exchange.option("tool_choice") != "none":
-            body["tools"] = exchange.tools(_encode_tool)
+        if tools and attempt.option("tool_choice") != "none":
+            body["tools"] = attempt.tools(_encode_tool)
         root = re.sub(r"/(v1|api)$", "", target.endpoint.path)
-        return f"{root}/api/chat", body, _OllamaReader(target, exchange.on_delta)
+        return f"{root}/api/chat", body, _OllamaReader(target, attempt.on_delta)
 
 
 def _encode_tool(spec: ToolSpec) -> bytes:
@@ -70,7 +70,7 @@ def _on_the_wire(message: Message, issuer: str) -> list[dict[str, Any]]:
     items = content(message.parts)
     fields = {
         "images": [_image(item) for item in items if isinstance(item, Media)],
-        "thinking": "".join(p.text for p in message.parts if isinstance(p, Reasoning) and issued(p, issuer)),
+        "thinking": "".join(p.text for p in message.parts if isinstance(p, Reasoning) and issuer_data(p, issuer)),
         "tool_calls": [
             {"id": call.id, "function": {"name": wire_name(call.name), "arguments": call.arguments}}
             for call in message.tool_calls
@@ -126,7 +126,7 @@ class _OllamaReader(ReplyReader):
         if message.content:
             self.write(self.latest("text"), message.content)
         for call in message.tool_calls or ():
-            self.write(self.begin("call", call.function.name), written(call.function.arguments))
+            self.write(self.begin("call", call.function.name), raw_text(call.function.arguments))
         if chunk.done:
             self.usage = Usage(chunk.prompt_eval_count, chunk.eval_count, chunk.prompt_eval_cached_count)
             self.finish = "length" if chunk.done_reason == "length" else "stop"

@@ -12,8 +12,8 @@ from msgspec.structs import replace
 
 from talentry.messages import Media, Message, Reasoning, Reply, ToolCall, ToolSpec
 from talentry.providers.dialects import schemas
-from talentry.providers.dialects.base import HttpDialect, RequestAttempt, Target, issued
-from talentry.providers.dialects.media import as_base64, as_url, content, media_apart, unsupported
+from talentry.providers.dialects.base import HttpDialect, RequestAttempt, Target, issuer_data
+from talentry.providers.dialects.media import as_base64, as_url, content, split_media, unsupported
 from talentry.providers.dialects.openai_chat_reply import ChatReader
 from talentry.providers.dialects.probe import Probe
 from talentry.providers.dialects.signatures import GEMINI_UNSIGNED, Prefix, Writer
@@ -61,41 +61,41 @@ class OpenAIChat(HttpDialect):
         context = self._probe.known and self._probe.known.context_tokens
         return replace(reply, context_tokens=context) if context else reply
 
-    def prepare(self, exchange: RequestAttempt) -> tuple[str, dict[str, Any], ChatReader]:
-        target, request = self.target, exchange.request
-        body = {"model": target.model, **exchange.sampling(self._option_names)}
-        if "max_tokens" in body and not exchange.tries("the name max_tokens"):
+    def prepare(self, attempt: RequestAttempt) -> tuple[str, dict[str, Any], ChatReader]:
+        target, request = self.target, attempt.request
+        body = {"model": target.model, **attempt.sampling(self._option_names)}
+        if "max_tokens" in body and not attempt.tries("the name max_tokens"):
             body["max_completion_tokens"] = body.pop("max_tokens")
-        if exchange.on_delta:
+        if attempt.on_delta:
             body["stream"] = True
-            if target.name != "mistral" and exchange.tries("stream_options"):
+            if target.name != "mistral" and attempt.tries("stream_options"):
                 body["stream_options"] = {"include_usage": True}
         if (effort := body.get("reasoning_effort")) and self._probe.known and self._probe.known.grammar:
             # llama.cpp leaves thinking to the chat template, and templates know it under either name.
             body["chat_template_kwargs"] = {"enable_thinking": effort != "none", "reasoning_effort": effort}
         if request.grammar:
             body["grammar"] = request.grammar
-        elif schema := exchange.schema(beside_tools=self._is_openai):
+        elif schema := attempt.schema(beside_tools=self._is_openai):
             body["response_format"] = self._response_format(schema)
-        if target.name == "openrouter" and self._is_claude and exchange.tries("cache"):
+        if target.name == "openrouter" and self._is_claude and attempt.tries("cache"):
             body["cache_control"] = {"type": "ephemeral"}
-        tools = exchange.tools(_encode_tool)
-        writer = self._writer(target.issuer if exchange.tries("signatures") else None)
-        prefix = Prefix(exchange.system, bytes(tools), writer, self._writer(None)) if self._is_claude else None
-        # What `prefix` writes depends on all that came before, so it starts afresh.
+        tools = attempt.tools(_encode_tool)
+        writer = self._writer(target.issuer if attempt.tries("signatures") else None)
+        prefix = Prefix(attempt.system, bytes(tools), writer, self._writer(None)) if self._is_claude else None
+        # What `prefix` writes depends on all earlier messages, so the last step's encodings are not reused.
         steps = RequestTools() if prefix else RequestTools.of(request.tools)
         write = prefix.write if prefix else methodcaller("once", writer)
         encoded: list[bytes] = steps.growing(
-            writer, exchange.messages, lambda made, new: made.extend(self._messages(new, write))
+            writer, attempt.messages, lambda made, new: made.extend(self._messages(new, write))
         )
-        body["messages"] = Array([_encode_system(exchange.system), *encoded] if exchange.system else encoded)
+        body["messages"] = Array([_encode_system(attempt.system), *encoded] if attempt.system else encoded)
         if request.tools:
             body["tools"] = tools
-            mode, name = exchange.tool_choice()
+            mode, name = attempt.tool_choice()
             if mode != "auto":
                 body["tool_choice"] = {"type": "function", "function": {"name": name}} if name else mode
-            body |= exchange.sampling({"parallel_tool_calls": "parallel_tool_calls"})
-        reader = ChatReader(target, exchange.on_delta, prefix.checksum if prefix else None)
+            body |= attempt.sampling({"parallel_tool_calls": "parallel_tool_calls"})
+        reader = ChatReader(target, attempt.on_delta, prefix.checksum if prefix else None)
         return f"{api_root(target)}/chat/completions", body, reader
 
     def _response_format(self, schema: dict[str, Any]) -> dict[str, Any]:
@@ -105,7 +105,7 @@ class OpenAIChat(HttpDialect):
 
     def _messages(self, messages: Sequence[Message], write: Writer) -> Iterator[bytes]:
         previous = ""
-        for message in media_apart(messages):
+        for message in split_media(messages):
             if self._is_mistral and (previous, message.role) == ("tool", "user"):
                 yield _ACKNOWLEDGED  # Mistral's templates refuse a user's turn straight after a result
             yield write(message)
@@ -119,7 +119,7 @@ class OpenAIChat(HttpDialect):
 
 @dataclass(frozen=True, eq=False)
 class _ChatWriter:
-    """Encodes messages for one kind of server."""
+    """An encoder of messages for one kind of server."""
 
     issuer: str | None
     echo_reasoning: str
@@ -149,7 +149,7 @@ class _ChatWriter:
             wire["reasoning_content"] = ""
         echoes = self.echo_reasoning == "always" or (calls and self.echo_reasoning == "with_calls")
         for part in message.parts:
-            if isinstance(part, Reasoning) and (data := issued(part, self.issuer)):
+            if isinstance(part, Reasoning) and (data := issuer_data(part, self.issuer)):
                 wire |= data.get("fields", {})
                 if echoes and data.get("field") == "content":
                     thinking = {"type": "thinking", "thinking": [self._block(part.text)]}
@@ -160,7 +160,7 @@ class _ChatWriter:
 
     def _call(self, call: ToolCall) -> dict[str, Any]:
         function = {"name": wire_name(call.name), "arguments": encode(call.arguments).decode()}
-        signed = issued(call, self.issuer).get("fields", {})
+        signed = issuer_data(call, self.issuer).get("fields", {})
         return {"id": self._id(call.id), "type": "function", "function": function, **signed}
 
     def _id(self, call_id: str) -> str:
@@ -182,7 +182,7 @@ class _ChatWriter:
         raise unsupported(item, "Chat Completions", "images, and documents, WAV and MP3 as bytes or files")
 
 
-# Messages keep their bytes by writer, so models that write alike have to share one.
+# A message caches its encoding per writer, so models with the same settings have to share one writer.
 _writer = functools.cache(_ChatWriter)
 
 

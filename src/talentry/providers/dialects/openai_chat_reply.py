@@ -9,11 +9,11 @@ from talentry.errors import OutageError
 from talentry.messages import Reply, Usage
 from talentry.providers.dialects.base import Target
 from talentry.providers.dialects.fragments import Fragments
-from talentry.providers.dialects.reader import ABSENT, ReplyReader, dollars, written
+from talentry.providers.dialects.reader import ABSENT, ReplyReader, parse_cost, raw_text
 from talentry.providers.model import OnDelta
 
-# Gateways pass on the words of the provider behind them.
-_CUT = ("length", "model_length", "max_tokens", "max_output_tokens", "model_context_window_exceeded")
+# Proxies pass on the finish reasons of the provider behind them.
+_TRUNCATED = ("length", "model_length", "max_tokens", "max_output_tokens", "model_context_window_exceeded")
 _FILTERED = ("content_filter", "sensitive", "refusal", "safety", "recitation", "prohibited_content", "guardrail")
 _BROKEN = ("error", "abort", "insufficient_system_resource", "network_error")
 
@@ -81,14 +81,14 @@ class _ChatChunk(Struct):
     error: Any = None
     object: str | None = None
     x_groq: _Groq | None = None
-    # Some servers complain in one of these, with no `error` round it.
+    # Some servers report an error in one of these fields, and not under `error`.
     message: Any = None
     msg: Any = None
     detail: Any = None
     base_resp: dict[str, Any] | None = None
 
     @property
-    def is_complaint(self) -> bool:
+    def is_error(self) -> bool:
         said = self.message or self.msg or self.detail or (self.base_resp or {}).get("status_code")
         return bool(said) or self.object == "error"
 
@@ -109,7 +109,7 @@ class ChatReader(ReplyReader):
     def read(self, document: bytes) -> None:
         chunk = _decode(document)
         extra = chunk.x_groq or chunk
-        if error := chunk.error or extra.error or (not chunk.choices and chunk.is_complaint and document):
+        if error := chunk.error or extra.error or (not chunk.choices and chunk.is_error and document):
             raise self.target.endpoint.error(error)
         if usage := chunk.usage or extra.usage:
             self.usage = _usage(usage)
@@ -124,7 +124,7 @@ class ChatReader(ReplyReader):
         if self._refusal:
             raise self.refusal("".join(self._refusal))
         if self._details:
-            self._keep("reasoning_details", _joined(self._details))
+            self._set_opaque_field("reasoning_details", _joined(self._details))
             self._reasoning.opaque.pop("field", None)  # the details hold the same text
         if self._reasoning.opaque and self._prefix is not None:
             self._reasoning.opaque["prefix"] = self._prefix
@@ -147,12 +147,12 @@ class ChatReader(ReplyReader):
                 self.problem = "Your tool call could not be read. Try again."
             if reason.startswith(_FILTERED) and not self._refusal:
                 self._refusal.append("its content filter held the reply back.")
-            if reason in _CUT:
+            if reason in _TRUNCATED:
                 self.finish = "length"
             self.finished = True
 
     def _read_whole(self, message: _Delta) -> None:
-        """Some servers put an empty delta beside it, or end a stream with it. Only what is new counts."""
+        """Read what is new in a whole message. Some servers send one beside an empty delta, or to end a stream."""
         if self._text.pieces:
             message.content = None
         if self._reasoning.pieces:
@@ -165,37 +165,38 @@ class ChatReader(ReplyReader):
     def _read_delta(self, delta: _Delta, streamed: bool) -> None:
         if delta.reasoning_content or delta.reasoning:
             field = "reasoning_content" if delta.reasoning_content else "reasoning"
-            self._think(field, delta.reasoning_content or delta.reasoning)
+            self._add_thought(field, delta.reasoning_content or delta.reasoning)
         if isinstance(delta.content, str):
             self.write(self._text, delta.content)
         else:
             for piece in delta.content or ():
                 if inner := piece.thinking:
-                    self._think("content", inner if isinstance(inner, str) else "".join(p.text or "" for p in inner))
+                    thought = inner if isinstance(inner, str) else "".join(p.text or "" for p in inner)
+                    self._add_thought("content", thought)
                 self.write(self._text, piece.text)
         if delta.refusal:
             self._refusal.append(delta.refusal)
         if delta.reasoning_details:
             self._details += delta.reasoning_details
         if delta.extra_content:
-            self._keep("extra_content", delta.extra_content)
+            self._set_opaque_field("extra_content", delta.extra_content)
         for call in delta.tool_calls or ([_ChatCall(0, function=delta.function_call)] if delta.function_call else ()):
             function = call.function or _ChatFunction()
-            arguments = written(function.arguments)
-            draft = self._calls.add(call.index, call.id, function.name or "", arguments, apart=not streamed)
+            arguments = raw_text(function.arguments)
+            draft = self._calls.add(call.index, call.id, function.name or "", arguments, is_new=not streamed)
             if call.extra_content:
                 draft.opaque["fields"] = {"extra_content": call.extra_content}
 
-    def _think(self, field: str, piece: str | None) -> None:
+    def _add_thought(self, field: str, piece: str | None) -> None:
         self._reasoning.opaque["field"] = field
         self.write(self._reasoning, piece)
 
-    def _keep(self, field: str, value: Any) -> None:
+    def _set_opaque_field(self, field: str, value: Any) -> None:
         self._reasoning.opaque.setdefault("fields", {})[field] = value
 
 
 def _joined(fragments: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """OpenRouter streams each reasoning block in pieces, and its signature holds only for the whole."""
+    """Join streamed reasoning fragments into blocks, since OpenRouter's signature is valid only for a whole block."""
     groups: list[list[dict[str, Any]]] = []
     for fragment in fragments:
         last = groups[-1][-1] if groups else {}
@@ -223,5 +224,5 @@ def _usage(usage: _ChatUsage) -> Usage:
         cache.cached_tokens or usage.prompt_cache_hit_tokens or 0,
         (usage.completion_tokens_details or TokenDetails()).reasoning_tokens or unlisted,
         cache.cache_write_tokens or 0,
-        dollars(usage.cost),
+        parse_cost(usage.cost),
     )

@@ -8,7 +8,7 @@ from msgspec.json import encode
 
 from talentry.messages import Media, Message, Reasoning, Text, ToolCall, ToolResult, ToolSpec
 from talentry.providers.dialects import schemas
-from talentry.providers.dialects.base import HttpDialect, RequestAttempt, issued
+from talentry.providers.dialects.base import HttpDialect, RequestAttempt, issuer_data
 from talentry.providers.dialects.media import as_url, content, unsupported
 from talentry.providers.dialects.openai_chat import api_root, named_schema
 from talentry.providers.dialects.openai_responses_reply import ResponsesReader
@@ -28,33 +28,33 @@ class OpenAIResponses(HttpDialect):
         "summary": r"reasoning\.summary|reasoning summaries",
     }
 
-    def prepare(self, exchange: RequestAttempt) -> tuple[str, dict[str, Any], ReplyReader]:
-        target, tools = self.target, exchange.request.tools
+    def prepare(self, attempt: RequestAttempt) -> tuple[str, dict[str, Any], ReplyReader]:
+        target, tools = self.target, attempt.request.tools
         body = {
             "model": target.model,
             "store": False,
-            "stream": bool(exchange.on_delta),
-            **exchange.sampling(_SAMPLING),
+            "stream": bool(attempt.on_delta),
+            **attempt.sampling(_SAMPLING),
         }
-        if exchange.tries("encrypted_reasoning"):
+        if attempt.tries("encrypted_reasoning"):
             body["include"] = ["reasoning.encrypted_content"]
-        if effort := exchange.effort():
-            body["reasoning"] = {"effort": effort} | ({"summary": "auto"} if exchange.tries("summary") else {})
-        if schema := exchange.schema(beside_tools=True):
+        if effort := attempt.effort():
+            body["reasoning"] = {"effort": effort} | ({"summary": "auto"} if attempt.tries("summary") else {})
+        if schema := attempt.schema(beside_tools=True):
             body["text"] = {
                 "format": {"type": "json_schema", "strict": False, **named_schema(schema, may_be_strict=True)}
             }
-        if exchange.system:
-            body["instructions"] = Message.system(exchange.system).text
-        writer = _writer(target.issuer if exchange.tries("signatures") else None)
-        body["input"] = Array([items for message in exchange.messages if (items := message.once(writer))])
+        if attempt.system:
+            body["instructions"] = Message.system(attempt.system).text
+        writer = _writer(target.issuer if attempt.tries("signatures") else None)
+        body["input"] = Array([items for message in attempt.messages if (items := message.once(writer))])
         if tools:
-            body["tools"] = exchange.tools(_encode_tool)
-            mode, name = exchange.tool_choice()
+            body["tools"] = attempt.tools(_encode_tool)
+            mode, name = attempt.tool_choice()
             if mode != "auto":
                 body["tool_choice"] = {"type": "function", "name": name} if name else mode
-            body |= exchange.sampling({"parallel_tool_calls": "parallel_tool_calls"})
-        return f"{api_root(target)}/responses", body, ResponsesReader(target, exchange.on_delta)
+            body |= attempt.sampling({"parallel_tool_calls": "parallel_tool_calls"})
+        return f"{api_root(target)}/responses", body, ResponsesReader(target, attempt.on_delta)
 
 
 def _encode_tool(spec: ToolSpec) -> bytes:
@@ -74,10 +74,10 @@ def _items(message: Message, issuer: str | None) -> Iterator[dict[str, Any]]:
         return
     for part in message.parts:
         match part:
-            case Reasoning() if item := issued(part, issuer).get("item"):
+            case Reasoning() if item := issuer_data(part, issuer).get("item"):
                 yield item
             case Text() if part.text:
-                phase = {"phase": known} if (known := issued(part, issuer).get("phase")) else {}
+                phase = {"phase": known} if (known := issuer_data(part, issuer).get("phase")) else {}
                 yield {"type": "message", "role": "assistant", "content": part.text, **phase}
             case ToolCall():
                 call = {"name": wire_name(part.name), "arguments": encode(part.arguments).decode()}

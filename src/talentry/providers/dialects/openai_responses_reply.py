@@ -9,10 +9,10 @@ from talentry.errors import OutageError
 from talentry.messages import Usage
 from talentry.providers.dialects.base import Target
 from talentry.providers.dialects.openai_chat_reply import TokenDetails
-from talentry.providers.dialects.reader import ABSENT, Draft, Kind, ReplyReader, dollars, written
+from talentry.providers.dialects.reader import ABSENT, Draft, PartKind, ReplyReader, parse_cost, raw_text
 from talentry.providers.model import OnDelta
 
-_DELTAS: dict[str | None, Kind] = {
+_DELTAS: dict[str | None, PartKind] = {
     "response.output_text.delta": "text",
     "response.reasoning_text.delta": "reasoning",
     "response.reasoning_summary_text.delta": "reasoning",
@@ -64,7 +64,7 @@ _decode = msgspec.json.Decoder(_ResponsesEvent).decode
 
 
 class ResponsesReader(ReplyReader):
-    """Deltas are only shown. The reply is made of the finished items."""
+    """A reader that builds the reply from the finished items. Deltas are streamed, and kept only as a fallback."""
 
     def __init__(self, target: Target, on_delta: OnDelta | None) -> None:
         super().__init__(target, on_delta)
@@ -107,7 +107,7 @@ class ResponsesReader(ReplyReader):
             cache.cached_tokens or 0,
             output.reasoning_tokens or 0,
             cache.cache_write_tokens or 0,
-            dollars(usage.cost),
+            parse_cost(usage.cost),
         )
         self.finished = self.closed = True
 
@@ -116,7 +116,7 @@ class ResponsesReader(ReplyReader):
         if refusal := "".join(block.refusal or "" for block in blocks):
             raise self.refusal(refusal)
         if item.type == "function_call":
-            self.begin("call", item.name or "").pieces.append(written(item.arguments))
+            self.begin("call", item.name or "").pieces.append(raw_text(item.arguments))
         elif item.type == "message":
             self.begin("text", phase=item.phase).pieces += (block.text for block in blocks if block.text)
         elif item.type == "reasoning":

@@ -1,4 +1,4 @@
-"""Asks whether a server is llama-server, which drops tools or calls in silence if its template has no use for them."""
+"""Detects llama-server, which silently drops tools or calls if its chat template does not support them."""
 
 import asyncio
 from typing import Any
@@ -15,7 +15,7 @@ _NATIVE = Capabilities()
 
 
 class Probe:
-    """Requests that come at once share one question. It never fails them: without an answer, tools are native."""
+    """A cached query of a server's capabilities, shared by concurrent requests. If it fails, tools are native."""
 
     def __init__(self, endpoint: Endpoint, *, needed: bool) -> None:
         self._endpoint = endpoint
@@ -33,7 +33,7 @@ class Probe:
         return await asyncio.shield(self._asking[loop])
 
     def server_replied(self) -> None:
-        """A server that is down or loading is asked again, but not one that ignores only this question."""
+        """Stop probing a server that answers requests but not the probe. One that is down is probed again."""
         if self._unanswered and not self.known:
             self.known = _NATIVE
 

@@ -16,14 +16,14 @@ from talentry.trace.events import ReasoningDelta, TextDelta
 if TYPE_CHECKING:
     from talentry.providers.dialects.base import Target
 
-Kind = Literal["text", "reasoning", "call"]
+PartKind = Literal["text", "reasoning", "call"]
 ABSENT = msgspec.Raw(b"null")
 
 
 class Draft(Struct):
     """A part that is still arriving."""
 
-    kind: Kind
+    kind: PartKind
     name: str = ""
     pieces: list[str] = []
     opaque: dict[str, Any] = {}
@@ -44,10 +44,10 @@ class ReplyReader(ABC):
         self.finish: Literal["stop", "length"] = "stop"
         self.problem: str | None = None
         self.finished = False
-        """The provider has said that the reply is whole."""
+        """Whether the provider has said that the reply is complete."""
         self.closed = False
-        """Nothing more will come, not even usage."""
-        self.has_shown = False
+        """Whether the stream has ended, so that not even usage will follow."""
+        self.has_streamed = False
         self._on_delta = None if on_delta is discard else on_delta
 
     @abstractmethod
@@ -64,22 +64,22 @@ class ReplyReader(ABC):
         return self.closed
 
     def done(self) -> None:
-        """The stream said [DONE], which in most formats proves nothing."""
+        """Handle the stream's [DONE] marker. In most formats it does not prove that the reply is complete."""
         self.closed = True
 
-    def begin(self, kind: Kind, name: str = "", **opaque: Any) -> Draft:
+    def begin(self, kind: PartKind, name: str = "", **opaque: Any) -> Draft:
         self.drafts.append(draft := Draft(kind, name, opaque={key: value for key, value in opaque.items() if value}))
         return draft
 
-    def latest(self, kind: Kind) -> Draft:
-        """The last part if it is of this kind, or else a new one."""
+    def latest(self, kind: PartKind) -> Draft:
+        """Return the last draft if it is of this kind, or else begin a new one."""
         return self.drafts[-1] if self.drafts and self.drafts[-1].kind == kind else self.begin(kind)
 
     def write(self, draft: Draft, piece: str | None) -> None:
         if piece:
             draft.pieces.append(piece)
             if self._on_delta and draft.kind != "call":
-                self.has_shown = True
+                self.has_streamed = True
                 self._on_delta(TextDelta(piece) if draft.kind == "text" else ReasoningDelta(piece))
 
     def refusal(self, reason: str) -> ModelError:
@@ -91,13 +91,13 @@ class ReplyReader(ABC):
         return Reply(Message("assistant", parts), self.usage, self.finish, self.problem)
 
 
-def dollars(cost: Any) -> float | None:
-    """OpenRouter reports a number, and Perplexity an object."""
+def parse_cost(cost: Any) -> float | None:
+    """Return the cost in dollars, if it is valid. OpenRouter reports a number, and Perplexity an object."""
     total = cost.get("total_cost") if isinstance(cost, dict) else cost
     return float(total) if isinstance(total, int | float) and 0 <= total < 1e12 else None
 
 
-def written(arguments: msgspec.Raw) -> str:
-    """Arguments as the model wrote them, whether they came as an object or in a string."""
+def raw_text(arguments: msgspec.Raw) -> str:
+    """Return a call's arguments as the model wrote them, whether they came as an object or in a string."""
     text = bytes(arguments).decode()
     return msgspec.json.decode(text, type=str) if text.startswith('"') else "" if text == "null" else text

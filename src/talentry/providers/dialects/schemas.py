@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from talentry.errors import BadRequestError
-from talentry.providers.repairs import referred
+from talentry.providers.repairs import resolve_ref
 
 Schema: TypeAlias = dict[str, Any]
 
@@ -21,11 +21,11 @@ _ANYTHING = {"anyOf": [{"type": kind} for kind in ("string", "number", "boolean"
 
 
 def parameters(schema: Schema) -> Schema:
-    """An object at the root, with no alternatives there, and `items` for every array."""
-    root = {**referred(schema, schema)}
+    """Normalize a tool's schema to an object at the root, with no alternatives there, and `items` for every array."""
+    root = {**resolve_ref(schema, schema)}
     properties = dict(root.get("properties") or {})
     for keyword in _BRANCHES:
-        for branch in (referred(branch, schema) for branch in root.pop(keyword, ())):
+        for branch in (resolve_ref(branch, schema) for branch in root.pop(keyword, ())):
             properties |= {
                 name: inner for name, inner in branch.get("properties", {}).items() if name not in properties
             }
@@ -36,12 +36,12 @@ def parameters(schema: Schema) -> Schema:
 
 
 def self_contained(schema: Schema) -> Schema:
-    """Without references, type lists or rare keywords, for Gemini and Ollama. Recursion ends in a plain object."""
+    """Remove references, type lists and rare keywords, for Gemini and Ollama. Recursion ends in a plain object."""
     return _rewritten(_inlined(schema, schema, (), [_MAX_INLINED]), _plain)
 
 
 def closed(schema: Schema, *, all_required: bool = False) -> Schema | None:
-    """For constrained decoding, which wants every key named. None if that would forbid a valid answer."""
+    """Forbid unnamed keys, as constrained decoding needs. Return None if that would forbid a valid answer."""
     faithful = True
 
     def close(node: Schema) -> Schema:
@@ -63,7 +63,7 @@ def closed(schema: Schema, *, all_required: bool = False) -> Schema | None:
 
 
 def _children(node: Schema, change: Callable[[Any], Any]) -> Schema:
-    """A copy with `change` applied to each schema directly inside. Defaults and enums are data, and are left alone."""
+    """Return a copy with `change` applied to each direct subschema. Defaults and enums are data, so they stay."""
     copy = dict(node)
     for key, value in node.items():
         if isinstance(value, list) and key in (*_BRANCHES, "prefixItems", "items"):
@@ -85,7 +85,7 @@ def _inlined(node: Any, root: Schema, path: tuple[str, ...], budget: list[int]) 
     if not isinstance(node, dict):
         return node
     if isinstance(reference := node.get("$ref"), str):
-        node, budget[0] = referred(node, root), budget[0] - 1
+        node, budget[0] = resolve_ref(node, root), budget[0] - 1
         if reference in path or len(path) >= _MAX_INLINING_DEPTH or budget[0] < 0:
             return {key: node[key] for key in ("type", "description") if key in node}
         path = (*path, reference)
@@ -128,7 +128,7 @@ def _plain(node: Schema) -> Schema:
 
 
 def _limited_to(keywords: set[str], node: Schema) -> Schema:
-    """Other constraints move into the description, where the model can still read them."""
+    """Keep only `keywords`. Other constraints move into the description, where the model can still read them."""
     kept = {key: value for key, value in node.items() if key in keywords}
     dropped = node.keys() - keywords - {"title"}
     hints = [f"{k}: {v}" for k, v in node.items() if k in dropped and k[:1] != "$" and isinstance(v, str | int | float)]

@@ -1,4 +1,4 @@
-"""Claude binds its reasoning to all that came before it, and refuses a request in which that has changed."""
+"""Reasoning signatures. Claude signs its reasoning with all that came before, and rejects it if that has changed."""
 
 import zlib
 from collections.abc import Callable
@@ -6,13 +6,13 @@ from collections.abc import Callable
 from talentry.messages import Message, Reasoning
 
 GEMINI_UNSIGNED = "skip_thought_signature_validator"
-"""Google's stand-in for the signature of a call that Gemini did not make. Gemini 3 refuses an unsigned one."""
+"""Google's placeholder signature for a call that Gemini did not make. Gemini 3 rejects an unsigned call."""
 
 Writer = Callable[[Message], bytes]
 
 
 class Prefix:
-    """A checksum of a request so far. A reply's reasoning keeps that of the request which it answered."""
+    """A running checksum of a request. A reply's reasoning stores the checksum of the request that it answered."""
 
     def __init__(self, system: str, tools: bytes, signed: Writer, unsigned: Writer) -> None:
         self.checksum = zlib.crc32(tools, zlib.crc32(system.encode(errors="replace")))
@@ -20,13 +20,13 @@ class Prefix:
         self._unsigned = unsigned
 
     def write(self, message: Message) -> bytes:
-        """The next message's bytes, with its reasoning only if it follows what it followed then."""
-        holds = message.role == "assistant" and message.once(_made_after) == self.checksum
-        encoded = message.once(self._signed if holds else self._unsigned)
+        """Encode the next message. Its reasoning is included only if all that precedes it is unchanged."""
+        is_valid = message.role == "assistant" and message.once(_stored_checksum) == self.checksum
+        encoded = message.once(self._signed if is_valid else self._unsigned)
         self.checksum = zlib.crc32(encoded, self.checksum)
         return encoded
 
 
-def _made_after(message: Message) -> int | None:
+def _stored_checksum(message: Message) -> int | None:
     signed = (part.provider_data for part in message.parts if isinstance(part, Reasoning) and part.provider_data)
     return next(signed, {}).get("prefix")

@@ -21,13 +21,13 @@ _FAMILIES = {
     ("smollm3", 128256): (gguf.MODEL_ARCH.SMOLLM3, "smaug-bpe"),
 }
 _FOUR_BITS_FROM = 2_000_000_000
-"""Parameters. A smaller model loses too much at 4 bits, and its file is small enough at 8."""
+"""The parameter count from which 4 bits are used. A smaller model loses too much at 4, and is small enough at 8."""
 _SENSITIVE = ("embed_tokens", "lm_head", "k_proj", "v_proj")
 
 
 @dataclass(frozen=True)
 class _Tensor:
-    """Its place in a safetensors file. That package cannot read it, because numpy has no bfloat16."""
+    """A tensor's location in a safetensors file. That package cannot read it, because numpy has no bfloat16."""
 
     name: str
     shape: tuple[int, ...]
@@ -46,7 +46,7 @@ class _Tensor:
 
 
 def convert(repo: str, files: list[str], target: Path) -> Path:
-    """Downloads the checkpoint and writes `target`, which appears only once it is whole."""
+    """Download the checkpoint and convert it into `target`, which appears only once it is complete."""
     shards = [file for file in files if file.startswith("model") and file.endswith(".safetensors")]
     config = _read_json(repo, "config.json") if shards and {"config.json", "tokenizer.json"} <= set(files) else {}
     family = _FAMILIES.get((config.get("model_type", ""), config.get("vocab_size", 0)))
@@ -127,7 +127,7 @@ def _add_tokenizer(writer: gguf.GGUFWriter, config: dict[str, Any], tokenizer: A
 def _write(
     writer: gguf.GGUFWriter, config: dict[str, Any], architecture: gguf.MODEL_ARCH, tensors: list[_Tensor], title: str
 ) -> None:
-    """The header lists every tensor first, so that no more than one has to be in memory."""
+    """Write the header, then quantize and write each tensor in turn, so that only one is in memory at a time."""
     four_bits = sum(math.prod(tensor.shape) for tensor in tensors) >= _FOUR_BITS_FROM
     writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q4_0 if four_bits else gguf.LlamaFileType.MOSTLY_Q8_0)
     names = gguf.get_tensor_name_map(architecture, config["num_hidden_layers"])

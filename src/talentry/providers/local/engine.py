@@ -16,7 +16,7 @@ from talentry.providers.model import Capabilities, Model, OnDelta, Request, capa
 from talentry.providers.registry import Provider
 
 MAX_CONTEXT_TOKENS = 16_384
-"""llama.cpp takes the memory for the whole context at the start: 4.8 GB for all that SmolLM3 was trained on."""
+"""The default cap on the context. llama.cpp allocates it all at the start: 4.8 GB for SmolLM3's full context."""
 MAX_CONTEXT_VARIABLE = "TALENTRY_MAX_CONTEXT"
 _PROMPT_CACHE_MIB = 512
 _LARGE_BYTES = 2**30
@@ -28,7 +28,7 @@ _starting = threading.Lock()
 
 
 class LocalModel:
-    """Nothing is downloaded or loaded before the first request."""
+    """A model on the embedded engine. Nothing is downloaded or loaded before the first request."""
 
     def __init__(self, name: str, timeout: float) -> None:
         self._name = name
@@ -50,7 +50,7 @@ class LocalModel:
 
 
 class WithLocalDefaults:
-    """It stands above the tool mode, which words its protocol by `reasoning_effort`."""
+    """A model with local default options. It wraps the tool mode, whose prompt depends on `reasoning_effort`."""
 
     def __init__(self, model: Model) -> None:
         self._model = model
@@ -87,7 +87,7 @@ def _start(llama: Any, path: Path) -> tuple[Any, str]:
     params.n_parallel = 1
     params.cache_ram_mib = _PROMPT_CACHE_MIB
     params.verbosity = -1
-    # It rearranges the weights as it loads them, so a mapped file would stand in memory twice.
+    # llama.cpp rearranges the weights as it loads them, so a mapped file would be in memory twice.
     params.load_mode = llama.llama_load_mode.LLAMA_LOAD_MODE_NONE
     params.cpuparams.n_threads = params.cpuparams_batch.n_threads = _threads(path)
     try:
@@ -97,17 +97,17 @@ def _start(llama: Any, path: Path) -> tuple[Any, str]:
 
 
 def _context_tokens(path: Path) -> int:
-    """What the model was trained on, up to the limit."""
+    """Return the context length that the model was trained on, up to the limit."""
     limit = os.environ.get(MAX_CONTEXT_VARIABLE, "").strip() or str(MAX_CONTEXT_TOKENS)
     if not (limit.isdecimal() and 256 <= int(limit) < 2**31):
         raise ModelUnavailableError(f"{MAX_CONTEXT_VARIABLE} is a number of tokens from 256 up, not {limit!r}.")
-    # The gguf package would take seconds over the vocabulary that follows. llama.cpp holds to the length in any case.
+    # The gguf package would take seconds to parse the vocabulary. llama.cpp enforces the trained length anyway.
     with path.open("rb") as file:
         trained = re.search(rb"\.context_length\x04\0\0\0(.{4})", file.read(2**16), re.DOTALL)
     return min(int(limit), int.from_bytes(trained[1], "little")) if trained else int(limit)
 
 
 def _threads(path: Path) -> int:
-    """They spin while they wait, and crawl once they share a core. Only a large model is worth that risk."""
+    """Choose a thread count. Threads busy-wait and crawl on a shared core, so only a large model risks more."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 2
     return min(16, max(cores // 2, min(cores, 2 if path.stat().st_size > _LARGE_BYTES else 1)))

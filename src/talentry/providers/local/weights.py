@@ -1,4 +1,4 @@
-"""From the name after `local:` to a GGUF file on disk."""
+"""Resolves the name after `local:` to a GGUF file on disk."""
 
 import json
 import re
@@ -19,7 +19,7 @@ _PREFERRED = ("q4_k_m", "q8_0")
 
 
 def gguf_for(name: str) -> Path:
-    """`name` is `tiny`, `small`, a file, or a hub repository, perhaps with `:file` or `:quantisation`."""
+    """Return the GGUF for `tiny`, `small`, a file, or a hub repository with an optional `:file` or `:quantisation`."""
     path = Path(name).expanduser()
     if name.lower() not in _ALIASES and path.is_file():
         return _checked(path.resolve())
@@ -41,7 +41,7 @@ def gguf_for(name: str) -> Path:
 
 
 def choose_files(files: list[str], choice: str | None, repo: str) -> list[str]:
-    """The one GGUF that is meant, or all of its shards."""
+    """Return the one GGUF file that matches `choice`, or all of its shards."""
     models: dict[str, list[str]] = {}
     for file in sorted(files):
         if file.lower().endswith(".gguf") and "mmproj" not in file.lower():

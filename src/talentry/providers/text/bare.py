@@ -6,8 +6,7 @@ from talentry.messages import ToolCall
 from talentry.providers.arguments import MAX_CALL_CHARS, read_call
 from talentry.providers.request_tools import RequestTools
 from talentry.providers.text import marks
-from talentry.providers.text.literals import TextCursor, Unreadable
-from talentry.providers.text.shapes import (
+from talentry.providers.text.call_syntax import (
     ARGUMENTS_MEMBER,
     FINAL_ANSWER,
     MAX_CALLS,
@@ -17,6 +16,7 @@ from talentry.providers.text.shapes import (
     json_calls,
     python_calls,
 )
+from talentry.providers.text.literals import TextCursor, Unreadable
 
 _PYTHON = re.compile(rf"(?:\[\s*+)?(?:print\()?{PYTHON_CALL.pattern}")
 _OBJECT = re.compile(r"(?:\[\s*+)?\{")
@@ -26,7 +26,7 @@ _SAME_LINE = re.compile(r"[ \t]*+[^\s<]")
 
 
 def is_call(text: str, offered: RequestTools) -> bool:
-    """For a reply in a code fence, where Python is more likely to be code for the user."""
+    """Return whether fenced text is a JSON call, even a broken one. Fenced Python is likely code for the user."""
     try:
         return text.startswith(("{", "[")) and bool(read(TextCursor(text), offered))
     except ValueError:
@@ -34,7 +34,7 @@ def is_call(text: str, offered: RequestTools) -> bool:
 
 
 def read(cursor: TextCursor, offered: RequestTools) -> list[ToolCall]:
-    """No calls if the reply is something else, such as data. Raises ValueError for a call that is broken."""
+    """Parse the reply as calls. Return none if it is something else, such as data; raise ValueError if broken."""
     text, start = cursor.text, cursor.at
     if python := _PYTHON.match(text, start):
         if not offered.find(python[1]):

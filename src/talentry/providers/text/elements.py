@@ -33,7 +33,7 @@ _KIMI_END = re.compile(r"(?:<\|close\|>json<\|sep\|>\s*+)?<\|close\|>call<\|sep\
 
 
 def function(cursor: TextCursor, offered: RequestTools) -> list[ToolCall]:
-    """Qwen's parameters, each on lines of its own, or Llama 3.1's JSON."""
+    """Parse a `<function>` element: Qwen's parameters, each on lines of its own, or Llama 3.1's JSON."""
     name = (cursor.take(_NAME_BEFORE_JSON) or cursor.expect(_TAG_NAME, "a tool's name"))["key"]
     if cursor.sees("{"):
         call = read_call(name, cursor.value())
@@ -82,6 +82,6 @@ def _call(
             arguments[key] = from_markup(text, key, tool.parameters if tool else {})
         else:
             arguments[key] = text if kind in ("true", "string") else read_value(text)
-    # Without its closing tag, more arguments may have been on their way.
+    # Without the closing tag, the call may have been cut off before further arguments.
     cursor.expect(end, "the call's closing tag")
     return read_call(name, arguments)

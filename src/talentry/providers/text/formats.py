@@ -8,9 +8,9 @@ from talentry.messages import ToolCall
 from talentry.providers.arguments import read_call
 from talentry.providers.request_tools import RequestTools
 from talentry.providers.text import elements
+from talentry.providers.text.call_syntax import PYTHON_CALL, fenced_value, json_calls, python_calls
 from talentry.providers.text.elements import DSML
 from talentry.providers.text.literals import TextCursor
-from talentry.providers.text.shapes import PYTHON_CALL, fenced_value, json_calls, python_calls
 
 Read: TypeAlias = Callable[[TextCursor, RequestTools], list[ToolCall]]
 
@@ -29,7 +29,7 @@ def _json_or_python(cursor: TextCursor, offered: RequestTools) -> list[ToolCall]
 
 
 def _tool_call_tag(cursor: TextCursor, offered: RequestTools) -> list[ToolCall]:
-    """Hermes, Qwen's XML and GLM all open with <tool_call>."""
+    """Parse what follows <tool_call>, which Hermes, Qwen's XML and GLM all use."""
     if cursor.sees("<function", "<invoke", "<tool_call>"):
         return []  # that tag opens the call
     if cursor.sees("{", "[", "`") or _PYTHON.match(cursor.text, cursor.ahead()):
@@ -39,7 +39,7 @@ def _tool_call_tag(cursor: TextCursor, offered: RequestTools) -> list[ToolCall]:
 
 
 def _other_tag(cursor: TextCursor, offered: RequestTools) -> list[ToolCall]:
-    """What Qwen2.5-Coder writes for <tool_call>. These are common words, so only a call's JSON makes one a mark."""
+    """Parse Qwen2.5-Coder's variants of <tool_call>. They are common words, so they count only before a call's JSON."""
     calls = json_calls(cursor)
     cursor.take(_OTHER_CLOSER)
     return calls
@@ -55,7 +55,7 @@ def _mistral(cursor: TextCursor, offered: RequestTools) -> list[ToolCall]:
 
 
 def _separated(cursor: TextCursor, offered: RequestTools) -> list[ToolCall]:
-    """DeepSeek V3 puts the name after the separator; V3.1 and Kimi K2 put it before."""
+    """Parse a call with a separator token. DeepSeek V3 puts the name after it; V3.1 and Kimi K2 put it before."""
     name = _name(cursor)
     cursor.expect(_SEPARATOR, "a separator")
     if name == "function" and not cursor.sees("{", "`"):
@@ -96,13 +96,13 @@ SECTION_OPENER = (
     rf"<{BAR}tool{_GAP}(?:calls(?:{_GAP}begin)?|calls?_section_begin){BAR}>|<(?:function_|tool_)calls>"
     rf"|<{DSML}\w{{0,20}}>|<minimax:tool_call>|<\|open\|>tools<\|sep\|>"
 )
-"""Announces calls, without being one."""
+"""The pattern of tags that announce calls, without being one."""
 REMNANT = (
     r"</(?:seed:|minimax:)?tool_calls?>|</TOOLCALL>|</function(?:_calls)?>|<parameter=|<arg_key>|\[ARGS\](?=\s*+\{)"
     rf"|</{DSML}\w{{0,20}}>|<{BAR}tool{_GAP}calls?{_GAP}(?:section_)?end{BAR}>|<tool_call\|>"
     r"|<end_function_call>|<\|python_end\|>|<\|close\|>tools<\|sep\|>"
 )
-"""Belongs in or after a call. Alone, it is what is left of one."""
+"""The pattern of tags that belong in or after a call. One on its own is the remnant of a broken call."""
 TURN_OPENER = (
     rf"<\|(?:start_header_id|header_start|im_start|im_user|im_system|user)\|>|<{BAR}User{BAR}>"
     r"|<start_of_turn>|<\|turn>"

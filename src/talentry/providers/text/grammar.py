@@ -1,4 +1,4 @@
-"""GBNF that holds a llama.cpp model to text mode's format and to its tools' schemas."""
+"""Builds the GBNF that constrains a llama.cpp model to text mode's format and to its tools' schemas."""
 
 import json
 from collections.abc import Collection, Sequence
@@ -20,8 +20,8 @@ number ::= integer ("." [0-9]{1,16})? ([eE] [-+]? [0-9]{1,3})?
 boolean ::= "true" | "false"
 null ::= "null"
 """
-# A small model likes to copy its last result as the answer, label and all. Kept from all of "Observation", it writes
-# "Observance".
+# A small model likes to copy its last result as the answer, with the label. If only the whole word "Observation" is
+# forbidden, it writes "Observance".
 _LABEL = "Obs"
 _UNLIKE_LABEL = " | ".join(rf'"{_LABEL[:at]}" [^{letter}\x00]' for at, letter in enumerate(_LABEL))
 _PROSE = rf"({_UNLIKE_LABEL}) [^\x00]*"
@@ -33,7 +33,7 @@ _MAX_CALLS = 5
 def react_grammar(
     tools: Sequence[Tool], tool_choice: str | None = None, thought: bool = True, followed: Collection[str] = ()
 ) -> str:
-    """It never forbids a valid call. What it cannot express is left to validation.
+    """Return the grammar of one ReAct step. It forbids no valid call, and leaves what it cannot say to validation.
 
     Args:
         thought: Whether a `Thought:` line may come first.
@@ -49,7 +49,7 @@ def react_grammar(
 
 
 def answer_rule(schema: dict[str, Any] | None) -> str:
-    """The rule that completes `react_grammar`. A typed answer has to follow its schema."""
+    """Return the `answer` rule that completes `react_grammar`. A typed answer has to follow its schema."""
     return f'answer ::= "Final Answer: " {_expression(schema, schema, 0) if schema else _PROSE}\n'
 
 

@@ -28,7 +28,7 @@ class Segment:
 
 
 def segments(text: str) -> Iterator[Segment] | None:
-    """None if `text` is not in this format."""
+    """Split `text` into Harmony messages. Return None if it is not in this format."""
     if _OPENING.match(text):
         return _segments(text.rstrip())
     if _IS_STRIPPED.match(text):

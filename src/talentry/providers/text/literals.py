@@ -10,7 +10,7 @@ from talentry.tools.values import MAX_NESTING
 
 
 class Unreadable(ValueError):
-    """The message is for the model."""
+    """Text that cannot be parsed. The message is written for the model."""
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -50,7 +50,7 @@ class TextCursor:
         self.at = at
 
     def ahead(self) -> int:
-        """Where the next thing but white space is."""
+        """Return the position of the next character that is not white space."""
         space = _SPACE.match(self.text, self.at)
         return space.end() if space else self.at
 
@@ -93,7 +93,7 @@ class TextCursor:
         return value
 
     def keywords(self, closer: str | None) -> dict[str, Any]:
-        """`a=1, b="x"` up to `closer`, or with none for as long as commas follow."""
+        """Parse `a=1, b="x"` up to `closer`, or without one for as long as commas follow."""
         pairs = []
         while not (closer and self.skip(closer)):
             key = self.expect(_BARE_KEY, "name=value")[0]
@@ -159,7 +159,7 @@ class TextCursor:
 
 
 def read_value(text: str) -> Any:
-    """The one value that is the whole of `text`. Raises ValueError."""
+    """Parse the whole of `text` as one value, or raise ValueError."""
     cursor = TextCursor(text)
     value = cursor.value()
     if not cursor.at_end():
@@ -171,6 +171,6 @@ def _unescaped(escape: re.Match[str]) -> str:
     if len(code := escape[1]) > 1:
         return chr(int(code[1:], 16))
     if code not in _ESCAPED:
-        # In "C:\dir\new" the first backslash was meant as it stands, which puts the second in doubt.
+        # In "C:\dir\new" the first backslash is meant literally, which makes the second ambiguous.
         raise Unreadable(f"\\{code} is no escape; write a backslash as \\\\")
     return _ESCAPED[code]

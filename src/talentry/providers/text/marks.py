@@ -1,4 +1,4 @@
-"""Finds the marks in a reply that mean something, and passes over those in fences and quotations."""
+"""Finds a reply's marks (tags, special tokens and ReAct labels), and skips those in fences and quotations."""
 
 import re
 
@@ -25,7 +25,7 @@ MARK = re.compile(
     rf"|(?=[<\[◁「`~\"\u201c])(?:{'|'.join(f'(?P<{kind}>{pattern})' for kind, pattern in _KINDS.items())})"
 )
 CJK_PROSE = rf"{UNSPACED}\u3001\uff0c"
-"""Letters and commas that no space sets apart from a tag."""
+"""The letters and commas of CJK text, which has no space before or after a tag."""
 _WORD_BEFORE = re.compile(rf"(?:[^\s.!?:>}}\]\u3002] |[{CJK_PROSE}])\Z")
 _WORD_AFTER = re.compile(rf"[.,;)\u3002]| ?[{CJK_PROSE}]| [^\W\d_]++(?:[ .,]|\Z)")
 _THINK_OPENERS = {closer: opener for opener, closer in THINK_TAGS.items()}
@@ -50,7 +50,7 @@ def is_mid_sentence(mark: re.Match[str]) -> bool:
 
 
 def unfenced(text: str) -> str | None:
-    """What is inside a code fence round the whole reply, which some models add."""
+    """Return the content of a code fence round the whole reply, which some models add, or else None."""
     if not (opening := _OUTER_FENCE.match(text)):
         return None
     inside = text[opening.end() :].rstrip()
@@ -65,12 +65,12 @@ def _past_fence(fence: re.Match[str]) -> int:
     closing = re.compile(rf"(?m)(?<!{sign}){sign}{{{len(fence[0])},}}+[ \t]*+\r?$")
     if closer := closing.search(text, fence.end()):
         return closer.end()
-    # Reasoning often leaves a fence open, and still ends. Going to its last end keeps the search linear.
+    # Reasoning often ends with a fence still open. Skipping to the last closing tag keeps the search linear.
     return max((ending.start() for ending in _THINK_END.finditer(text, fence.end())), default=len(text))
 
 
 def _is_mentioned(mark: re.Match[str]) -> bool:
-    """As in: wrap it in <think> tags."""
+    """Return whether prose only mentions the mark, as in: wrap it in <think> tags."""
     if mark.lastgroup == "label":
         return False
     lead, after = mark.string[max(0, mark.start() - 80) : mark.start()], mark.string[mark.end() : mark.end() + 40]
@@ -80,7 +80,7 @@ def _is_mentioned(mark: re.Match[str]) -> bool:
     if lead.endswith(("(", "\uff08", " **")) and after.startswith((",", ")", "\uff09", "**")):
         return True
     if mark.lastgroup == "think_end":
-        # An opening tag that counted would have taken this one with it.
+        # A real opening tag would have consumed this closing tag, so both are only mentioned.
         if _THINK_OPENERS[mark[0]] in lead.rpartition("\n")[2].rpartition(mark[0])[2]:
             return True
         if not before.endswith(" "):  # reasoning may end with no full stop

@@ -7,8 +7,8 @@ import re
 from collections.abc import Sequence
 
 from talentry.providers.request_tools import RequestTools
+from talentry.providers.text.call_syntax import ARGUMENTS_MEMBER, NAME_MEMBER
 from talentry.providers.text.literals import TextCursor
-from talentry.providers.text.shapes import ARGUMENTS_MEMBER, NAME_MEMBER
 
 _SET_APART = re.compile(r"(?s:(`{3,9}+|~{3,9}+).*?(?:\1|\Z))|`[^`\n]++`|(?m:^)(?: {0,3}>| {4}|\t)[^\n]*+")
 _ACTION = re.compile(
@@ -19,12 +19,12 @@ _LAST_FENCE = re.compile(r"```\w*+\s*+([\[{][^`]*+)(?:```)?\s*+\Z")
 _LINE_ENDS = re.compile(r"[\] \t]*+(?:\r?\n|\Z)")
 _TAG = re.compile(r"<(?P<closes>/)?(?P<name>[^\W\d][\w:-]{0,40}+)(?: [^<>\n]{0,200}+)?>")
 _MEANT_FOR_CALLS = re.compile(r"(?:\w+:)?(?:(?:tool|function|call|use|action|answer|response|output)s?[_-]?)+")
-# Each may be read to the end of the reply, so they are rationed.
+# Parsing each object may read to the end of the reply, so their number is limited.
 _MAX_OBJECTS = 32
 
 
 def encloses_call(gaps: Sequence[str]) -> bool:
-    """Whether an element such as <reasoning> or <example> opens before a call and closes after it.
+    """Return whether an element such as <reasoning> or <example> opens before a call and closes after it.
 
     `gaps` is the text before, between and after the calls. Prompts make such tags up, so no list can have them all.
     """
@@ -40,7 +40,7 @@ def encloses_call(gaps: Sequence[str]) -> bool:
 
 
 def holds_call(text: str, offered: RequestTools, *, labelled: bool) -> bool:
-    """`labelled`: the model has called it its answer, so JSON is a call only if it is all there is."""
+    """Return whether the text seems to hold a call. In a `labelled` answer, JSON counts only if it comes first."""
     if "{" not in text and ":" not in text:
         return False
     prose = _SET_APART.sub("", text)

@@ -1,4 +1,4 @@
-"""What a reply's text turned out to be, and what a model is told when it was neither calls nor an answer."""
+"""The result of parsing a reply's text, and the messages for a model whose reply was neither calls nor an answer."""
 
 from msgspec import Struct
 
@@ -19,8 +19,8 @@ class Parsed(Struct):
     problem: str | None = None
     reasoning: str = ""
     thought: str = ""
-    """What stood after `Thought:`."""
+    """The text after `Thought:`."""
     overran: bool = False
-    """The model went on past its calls, so they are whole even if the reply was cut off."""
+    """Whether the model went on past its calls, which are then complete even if the reply was cut off."""
     opened_by_template: bool = False
-    """Reasoning ended that had no opening tag."""
+    """Whether reasoning had a closing tag but no opening one, which the chat template must have written."""

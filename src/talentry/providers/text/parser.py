@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from talentry.providers.arguments import read_call
 from talentry.providers.request_tools import RequestTools
 from talentry.providers.text import harmony
+from talentry.providers.text.call_syntax import MAX_CALLS
 from talentry.providers.text.literals import Unreadable
 from talentry.providers.text.outcome import INVENTED, UNREADABLE, Parsed
 from talentry.providers.text.scan import Scan
-from talentry.providers.text.shapes import MAX_CALLS
 
 
 def parse(text: str, offered: RequestTools, *, in_react: bool = False) -> Parsed:
-    """`in_react`: the model was asked for labels. Otherwise they count only in a reply that opens with one.
+    """Parse a reply's text. ReAct labels count if the model was asked for them (`in_react`) or opens with one.
 
     With no tools on offer, only reasoning is taken out.
     """

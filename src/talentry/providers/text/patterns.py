@@ -5,13 +5,13 @@ import re
 JSON_CHARACTER = r"""([^"\\\x00-\x1f] | "\\" (["\\/bfnrt] | "u" [0-9a-fA-F]{4}))"""
 MAX_PATTERN_CHARS = 1_000
 _MAX_REPEATS = 1_000
-"""llama.cpp writes each repetition out, and rejects a grammar that has too many."""
+"""The cap on repetitions. llama.cpp writes each one out, and rejects a grammar that has too many."""
 _TOKEN = re.compile(
     r"(?P<open>\((?:\?:|\?P?<\w+>)?(?!\?))|(?P<repeat>[*+?]|\{\d+(?:,\d*)?\})\??"
     r"|(?P<set>\[(?:\\.|[^\]\\\[])+\]|\\[dDwWsS]|\.)|(?P<literal>\\[^0-9A-Za-z<>]|[^\\\[\]{}()|^$])|(?P<other>.)",
     re.DOTALL,
 )
-# A set with none of these in it says the same about every character beyond ASCII.
+# A character class with none of these in it matches no character beyond ASCII.
 _BEYOND_ASCII = re.compile(r"[^\x00-\x7f]|^\.$|^\[\^|\\[DwWsS]")
 _UNCLEAR_SET = re.compile(r"\\[^dDwWsSnrt\W]|--|&&|~~|\|\|")
 _ESCAPED = {'"': r'"\\\""', "\\": r'"\\\\"', "\n": r'"\\n"', "\r": r'"\\r"', "\t": r'"\\t"'}
@@ -22,7 +22,7 @@ class _UnsupportedPattern(Exception):
 
 
 def string_matching(pattern: str) -> str | None:
-    """None for a pattern that a grammar cannot hold, such as one with a look-ahead or a back-reference."""
+    """Return the GBNF for `pattern`, or None if a grammar cannot express it, as with a look-ahead or back-reference."""
     try:
         if len(pattern) > MAX_PATTERN_CHARS:
             raise _UnsupportedPattern
@@ -49,7 +49,7 @@ def _branches(tokens: list[re.Match[str]]) -> list[list[re.Match[str]]]:
 
 
 def _branch(tokens: list[re.Match[str]]) -> str:
-    """A pattern may match anywhere in the string, unless it is anchored."""
+    """Convert one alternative of a pattern. It may match anywhere in the string, unless it is anchored."""
     starts, ends = bool(tokens) and tokens[0][0] == "^", bool(tokens) and tokens[-1][0] == "$"
     pieces, repeats, previous = [], 1, "open"
     for token in tokens[starts : len(tokens) - ends]:
@@ -68,7 +68,7 @@ def _branch(tokens: list[re.Match[str]]) -> str:
 
 
 def _may_repeat_nothing(pieces: list[str]) -> bool:
-    """llama.cpp rejects an endless repetition of a group that may be empty, such as `(a?)*`, as left recursion."""
+    """Return whether a group that may be empty is repeated endlessly, as in `(a?)*`, which llama.cpp rejects."""
     # For each open group: whether an earlier branch may be empty, and which items of this branch may be.
     groups: list[tuple[bool, list[bool]]] = [(False, [])]
     for piece in pieces:
@@ -106,7 +106,7 @@ def _piece(token: re.Match[str]) -> str:
 
 
 def _one_of(characters: list[str], beyond_ascii: bool) -> str:
-    """As JSON writes them. Beyond ASCII a set is taken as open, and left to validation."""
+    """Return GBNF for one of `characters` as JSON writes them. `beyond_ascii` admits all non-ASCII characters too."""
     plain = "".join(c if c.isalnum() else rf"\U{ord(c):08x}" for c in characters if c >= " " and c not in _ESCAPED)
     plain += r"\x80-\U0010ffff" if beyond_ascii else ""
     choices = [f"[{plain}]"] * bool(plain) + [_ESCAPED[c] for c in characters if c in _ESCAPED]

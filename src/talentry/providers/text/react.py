@@ -5,8 +5,8 @@ import re
 from talentry.messages import ToolCall
 from talentry.providers.arguments import read_call
 from talentry.providers.request_tools import RequestTools
+from talentry.providers.text.call_syntax import PYTHON_CALL, fenced_value, json_calls, python_arguments, python_calls
 from talentry.providers.text.literals import TextCursor, Unreadable
-from talentry.providers.text.shapes import PYTHON_CALL, fenced_value, json_calls, python_arguments, python_calls
 
 _SPELLINGS = {
     "thought": ("thought", "思考"),
@@ -39,13 +39,13 @@ def next_label(cursor: TextCursor) -> re.Match[str] | None:
 
 
 def before_observation(text: str) -> str:
-    """History keeps no invented result, or the model would take it for a real one."""
+    """Cut the text at an invented Observation, which the model would later take for a real result."""
     invented = next((label for label in LABEL.finditer(text) if meaning(label) == "observation"), None)
     return text[: invented.start()].rstrip() if invented else text
 
 
 def read_action(cursor: TextCursor, offered: RequestTools, *, in_step: bool) -> list[ToolCall] | None:
-    """The calls after `Action:`. None if it is only prose, as in "Action: restart the router".
+    """Parse the calls after `Action:`. Return None if it is only prose, as in "Action: restart the router".
 
     Unless the reply is known to be a ReAct step, so is a tool's name alone: a report may end in "Action: escalate".
     """

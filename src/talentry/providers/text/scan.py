@@ -8,18 +8,18 @@ from talentry.messages import ToolCall
 from talentry.providers.arguments import MAX_CALL_CHARS
 from talentry.providers.request_tools import RequestTools
 from talentry.providers.text import bare, marks, misplaced, react
+from talentry.providers.text.call_syntax import MAX_CALLS, final_answer
 from talentry.providers.text.formats import FORMATS, TURN_OPENER
 from talentry.providers.text.literals import TextCursor, Unreadable
 from talentry.providers.text.outcome import BOTH, ENCLOSED, INVENTED, MISPLACED, NO_STEP, UNREADABLE, Parsed
-from talentry.providers.text.shapes import MAX_CALLS, final_answer
 from talentry.providers.text.thinking import THINK_TAGS
 
 _READERS = [(re.compile(opener), read) for opener, read in FORMATS.items()]
 _SENTENCE_GOES_ON = re.compile(rf"(?:\s{{0,9}}<[^<>\n]{{1,40}}>){{0,3}}+(?:[.,\u3002{marks.CJK_PROSE}]| ++[^\s<\[])")
 _NEXT_TURN = re.compile(rf"\s*+(?:{TURN_OPENER})")
-# After an object that closed too soon, or in a call that holds two.
+# Text that shows that a call's object closed too soon, or that the call holds two objects.
 _ARGUMENTS_GO_ON = re.compile(r"""\s*+,?\s*+(?:[{}]|["'][^"'\n]{1,200}+["']\s*+:)""")
-# Steps that may read the whole reply, such as a call that fails, are rationed, so that the pass stays linear.
+# Steps that may read the whole reply, such as a call that fails, are limited, so that the pass stays linear.
 _MAX_COSTLY_STEPS = 32
 _TOO_MUCH = "there is too much markup in the reply"
 
@@ -37,7 +37,7 @@ class Scan:
         self._restart(0)
 
     def run(self) -> Parsed:
-        self._open()
+        self._read_start()
         while mark := marks.next_mark(self._text, self._at):
             self._at = mark.end()
             if mark.lastgroup == "think":
@@ -52,7 +52,7 @@ class Scan:
         return self._outcome()
 
     def _restart(self, at: int) -> None:
-        """The reply proper begins here."""
+        """Reset the scan, and treat `at` as the start of the reply."""
         self._start = self._at = self._kept_from = TextCursor(self._text, at).ahead()
         self._sections: dict[str, list[str]] = {"prose": [], "thought": [], "answer": [], "dropped": []}
         self._section = "prose"
@@ -65,8 +65,8 @@ class Scan:
         self._wrapper_mark: re.Match[str] | None = None
         self._wrapper_end = -1
 
-    def _open(self) -> None:
-        """Looks at how the reply begins, where a call needs no markup."""
+    def _read_start(self) -> None:
+        """Parse the start of the reply, where a call needs no markup."""
         if not self._offered:
             return
         if self._costly > _MAX_COSTLY_STEPS:
@@ -79,7 +79,7 @@ class Scan:
             if (opening and opening.lastgroup in ("label", "call", "section")) or bare.is_call(inside, self._offered):
                 self._text = inside
                 self._restart(0)
-        # A label counts only at the start of a line, which a think tag may have taken.
+        # A label counts only at the start of a line, and a think tag may be before it on that line.
         if self._start and react.LABEL.match(self._text[self._start : self._start + 40]):
             self._text = self._text[self._start :]
             self._restart(0)
@@ -93,7 +93,7 @@ class Scan:
                 self._accept(calls, self._start, cursor.at)
 
     def _cut(self, start: int, end: int, section: str | None = None) -> None:
-        """Keeps the text up to `start`, and goes on from `end`."""
+        """Add the text up to `start` to the current section, and continue from `end`."""
         kept = self._text[self._kept_from : start]
         self._sections[self._section].append(kept)
         self._gaps[-1].append(kept)
@@ -107,7 +107,7 @@ class Scan:
         self._reasoning.append(self._text[mark.end() : end])
         if mark.start() == self._start:
             self._restart(after)
-            self._open()
+            self._read_start()
         else:
             self._cut(mark.start(), after)
 
@@ -115,10 +115,10 @@ class Scan:
         self._opened_by_template |= not self._reasoning
         self._reasoning.append(self._text[self._start : mark.start()])
         self._restart(mark.end())
-        self._open()
+        self._read_start()
 
     def _end(self, mark: re.Match[str]) -> None:
-        """Where a server misses the end of the turn, the model goes on to invent the next ones."""
+        """Handle an end-of-turn token. If a server misses it, the model invents further turns, which are dropped."""
         if not self._stopped and _NEXT_TURN.match(self._text, mark.end()):
             self._stop(mark.start(), None)
         else:
@@ -190,7 +190,7 @@ class Scan:
             self._accept(calls, (wrapper or mark).start(), cursor.at)
 
     def _wrapper(self, mark: re.Match[str]) -> None:
-        """A tag round the calls. What becomes of it depends on them."""
+        """Record a tag that announces calls. Whether it is kept as text depends on the calls that follow."""
         if self._wrapper_end != mark.start():
             self._wrapper_mark = mark
         self._wrapper_end, self._announced = TextCursor(self._text, mark.end()).ahead(), True
@@ -212,7 +212,7 @@ class Scan:
         self._stop(at, UNREADABLE.format(encodable(str(error))))
 
     def _stop(self, at: int, problem: str | None) -> None:
-        """Nothing from here on counts, unless it all turns out to have been reasoning."""
+        """Ignore the rest of the reply, unless a closing think tag shows that all so far was reasoning."""
         self._stopped, self._problem = True, problem
         self._cut(at, self._at, "dropped")
 
@@ -230,7 +230,7 @@ class Scan:
         return parsed
 
     def _problem_of_whole(self, prose: str, answer: str) -> str | None:
-        """What shows only once the reply has been read to its end."""
+        """Return any problem that shows only once the whole reply has been read."""
         if self._announced:
             return UNREADABLE.format("part of it is missing")
         if self._calls:
@@ -243,5 +243,5 @@ class Scan:
 
 
 def _is_example(mark: re.Match[str], end: int) -> bool:
-    """A call with a sentence running through it, as in: it writes <tool_call>...</tool_call> and waits."""
+    """Return whether a call is inside a sentence, as in: it writes <tool_call>...</tool_call> and waits."""
     return mark.lastgroup != "label" and marks.is_mid_sentence(mark) and bool(_SENTENCE_GOES_ON.match(mark.string, end))

@@ -20,7 +20,7 @@ class ThinkSplitter:
         self._held = ""
 
     def feed(self, piece: str) -> tuple[str, str]:
-        """The reasoning and the answer text that are certain by now."""
+        """Add a piece, and return the new reasoning and answer text that are certain by now."""
         if self._answering:
             return "", piece
         text, self._held, thought = self._held + piece, "", ""

@@ -1,4 +1,4 @@
-"""A request's JSON, in the pieces that its messages and tools keep. A request that waits holds no copy of them."""
+"""A request's JSON, joined from the cached encodings of its messages and tools. A waiting request holds no copy."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +9,7 @@ _GAP = msgspec.Raw(b"\0")  # JSON has this byte nowhere else
 
 
 class Array:
-    """Items that are encoded already, to stand anywhere in a body."""
+    """A JSON array of items that are already encoded. It may appear anywhere in a body."""
 
     __slots__ = ("items",)
 

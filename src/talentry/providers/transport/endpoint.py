@@ -1,4 +1,4 @@
-"""A model server's address and key. Whatever goes wrong on the way to it is a ModelError without the key."""
+"""A model server's address and key. Any failure to reach it is raised as a ModelError, with the key redacted."""
 
 import functools
 import re
@@ -20,7 +20,7 @@ T = TypeVar("T")
 _CONNECT_SECONDS = 30
 _SECRET_NAME = re.compile(r"key|token|auth|secret|sig|code|cookie", re.IGNORECASE)
 _URL_CREDENTIALS = re.compile(r"//[^/@\s]{1,500}@")
-# Local servers take placeholders such as "x", which would blot out the message.
+# Local servers take placeholder keys such as "x". Redacting those would garble the message.
 _SHORTEST_SECRET = 6
 
 _endpoints: WeakSet["Endpoint"] = WeakSet()
@@ -32,7 +32,7 @@ def keys_in_use() -> set[str]:
 
 class Endpoint:
     def __init__(self, base_url: str, headers: Mapping[str, str], timeout: float, unusable: str | None = None) -> None:
-        """`unusable` says why no request can succeed, such as a missing key. It is raised only if one is made."""
+        """Validate the URL and headers. `unusable` is an error, such as a missing key, to raise on any request."""
         try:
             parts = urlsplit(base_url.strip())
             parts.port  # noqa: B018 - read for its error
@@ -74,15 +74,15 @@ class Endpoint:
             raise errors.AuthenticationError(self._unusable)
         if self._route is None:
             self._route = network.route_to(self.origin)
-        session, patience = await network.pool(), timeout or self.timeout
+        session, seconds = await network.pool(), timeout or self.timeout
         query = f"{'&' if '?' in path else '?'}{self._query}" if self._query else ""
         try:
             async with session.request(
                 "GET" if body is None else "POST",
                 f"{self.origin}{path}{query}",
-                data=None if body is None else Upload(body, patience),
+                data=None if body is None else Upload(body, seconds),
                 headers=self._headers,
-                timeout=_timeouts(patience),
+                timeout=_timeouts(seconds),
                 allow_redirects=False,
                 **self._route,
             ) as response:
@@ -91,8 +91,8 @@ class Endpoint:
                     raise self.error(detail, response.status, response.headers)
                 return await read(response)
         except (aiohttp.ClientError, TimeoutError) as error:
-            lasting = isinstance(error, aiohttp.ClientConnectorCertificateError | aiohttp.InvalidURL)
-            kind = errors.ModelError if lasting else errors.OutageError
+            permanent = isinstance(error, aiohttp.ClientConnectorCertificateError | aiohttp.InvalidURL)
+            kind = errors.ModelError if permanent else errors.OutageError
             failure = self.fault(kind, f"gave no reply: {described(error)}")
         # Raised out here, so that it is not chained to aiohttp's error, which carries the request's headers.
         raise failure
@@ -100,7 +100,7 @@ class Endpoint:
     def error(
         self, detail: Any, status: int | None = None, headers: Mapping[str, str] | None = None
     ) -> errors.ModelError:
-        """The provider's own complaint, typed. It has no `status` if it came inside a 200."""
+        """Return the typed error for a provider's error body. Pass no `status` if it came inside a 200."""
         kind, status, message = faults.diagnose(status, detail)
         error = self.fault(kind, f"answered {status}: {message}")
         error.status, error.retry_after = status, faults.retry_after(headers or {}, detail)
@@ -114,7 +114,7 @@ class Endpoint:
 
 
 @functools.lru_cache
-def _timeouts(patience: float) -> "aiohttp.ClientTimeout":
+def _timeouts(seconds: float) -> "aiohttp.ClientTimeout":
     import aiohttp
 
-    return aiohttp.ClientTimeout(sock_connect=min(patience, _CONNECT_SECONDS), sock_read=patience)
+    return aiohttp.ClientTimeout(sock_connect=min(seconds, _CONNECT_SECONDS), sock_read=seconds)

@@ -1,4 +1,4 @@
-"""What a provider's complaint means: which error it is, its message, and how long to wait."""
+"""Classifies a provider's error response: its error type, its message, and how long to wait."""
 
 import re
 import time
@@ -10,7 +10,7 @@ import msgspec
 from talentry import errors
 
 _MAX_DETAIL_BYTES = 65_536
-_PASSING = (408, 409, 498)  # the last is Groq's, for no capacity
+_TRANSIENT = (408, 409, 498)  # the last is Groq's, for no capacity
 # An error inside a stream has no status of its own, only a code or a type.
 _STATUS_BY_CODE = {
     401: r"authentication|permission|unauthenticated|invalid_api_key",
@@ -40,7 +40,7 @@ _KIND_BY_WORDS: dict[type[errors.ModelError], str] = {
 
 
 def diagnose(status: int | None, detail: Any) -> tuple[type[errors.ModelError], int, str]:
-    """The kind of error, its status and the provider's message. `status` is None inside a 200."""
+    """Return the kind of error, its status and the provider's message. Pass no `status` for an error inside a 200."""
     fault = _innermost(_decoded(detail))
     fields = fault if isinstance(fault, dict) else {}
     message = _message(fault)
@@ -79,7 +79,7 @@ def _kind(status: int, codes: str, words: str) -> type[errors.ModelError]:
         return by_words
     if status == 413:
         return errors.ContextLengthError
-    return errors.OutageError if status in _PASSING or (status >= 500 and status != 501) else errors.BadRequestError
+    return errors.OutageError if status in _TRANSIENT or (status >= 500 and status != 501) else errors.BadRequestError
 
 
 def _decoded(detail: Any) -> Any:

@@ -18,13 +18,13 @@ DONE = b"[DONE]"
 _STREAMS = ("text/event-stream", "application/x-ndjson")
 _PINGS = (b'{"type":"ping"}', b'{"type": "ping"}')
 _BOM = b"\xef\xbb\xbf"
-_LINGER_SECONDS = 0.25
+_DRAIN_SECONDS = 0.25
 
-_skim = msgspec.json.Decoder(msgspec.Raw).decode
+_decode_raw = msgspec.json.Decoder(msgspec.Raw).decode
 
 
 class Frames:
-    """The documents in a stream, however its bytes are cut."""
+    """An incremental parser that splits a stream into documents, however its bytes are chunked."""
 
     def __init__(self) -> None:
         self._unfinished: list[bytes] = []
@@ -61,23 +61,23 @@ class Frames:
             documents.append(b'{"error":%b}' % line[6:])
 
 
-async def read_documents(response: "aiohttp.ClientResponse", take: Callable[[bytes], bool], patience: float) -> None:
-    """Hand each document to `take`, until it says that it was the last."""
+async def read_documents(response: "aiohttp.ClientResponse", take: Callable[[bytes], bool], timeout: float) -> None:
+    """Pass each document to `take`, until that returns True."""
     frames = Frames()
     if response.content_type not in _STREAMS:
         body = (await read_all(response)).removeprefix(_BOM)
         any(map(take, [body] if _is_json(body) else frames.feed(body + b"\n\n") or [body]))
         return
-    size, heard = 0, time.monotonic()
+    size, last_seen = 0, time.monotonic()
     while chunk := await response.content.readany():
         size = _within_limit(size + len(chunk))
         if documents := frames.feed(chunk):
             if any(map(take, documents)):
-                await _linger(response)
+                await _drain(response)
                 return
-            heard = time.monotonic()
-        elif time.monotonic() - heard > patience:
-            raise TimeoutError(f"nothing but keep-alives for {patience:g} s")
+            last_seen = time.monotonic()
+        elif time.monotonic() - last_seen > timeout:
+            raise TimeoutError(f"nothing but keep-alives for {timeout:g} s")
     any(map(take, frames.finish()))
 
 
@@ -89,13 +89,13 @@ async def read_all(response: "aiohttp.ClientResponse") -> bytes:
     return b"".join(chunks)
 
 
-async def _linger(response: "aiohttp.ClientResponse") -> None:
-    """A connection is reused only if it was read to its end, but a finished reply does not wait long for that."""
+async def _drain(response: "aiohttp.ClientResponse") -> None:
+    """Read the rest of the response, briefly, since a connection is reused only if it was read to its end."""
     import aiohttp
 
     if not response.content.is_eof():
         with contextlib.suppress(TimeoutError, aiohttp.ClientError):
-            async with asyncio.timeout(_LINGER_SECONDS):
+            async with asyncio.timeout(_DRAIN_SECONDS):
                 await read_all(response)
 
 
@@ -107,7 +107,7 @@ def _within_limit(size: int) -> int:
 
 def _is_json(data: bytes) -> bool:
     try:
-        _skim(data)
+        _decode_raw(data)
     except (ValueError, RecursionError):
         return False
     return True

@@ -20,14 +20,14 @@ _pools: dict[asyncio.AbstractEventLoop, tuple["aiohttp.ClientSession", AsyncGene
 
 
 def route_to(origin: str) -> dict[str, Any]:
-    """aiohttp's `proxy` and `ssl` arguments. Its own trust_env would also read .netrc, in a thread, at each request."""
+    """Return aiohttp's `proxy` and `ssl` arguments. Its trust_env would also read .netrc at each request."""
     return {"proxy": _proxy_for(origin), **trust_for(origin)}
 
 
 def trust_for(origin: str) -> dict[str, Any]:
-    """aiohttp's `ssl` argument, if a variable names certificates."""
+    """Return aiohttp's `ssl` argument, if an environment variable names certificates."""
     variable = next((name for name in _CA_VARIABLES if os.environ.get(name)), None)
-    return {"ssl": _trusting(variable, os.environ[variable])} if variable and origin.startswith("https:") else {}
+    return {"ssl": _ssl_context(variable, os.environ[variable])} if variable and origin.startswith("https:") else {}
 
 
 def _proxy_for(origin: str) -> str | None:
@@ -46,7 +46,7 @@ def _proxy_for(origin: str) -> str | None:
 
 
 def _is_direct(host: str, no_proxy: str) -> bool:
-    """Loopback, or an address in one of NO_PROXY's ranges, which urllib does not read."""
+    """Return whether the host is loopback, or in one of NO_PROXY's address ranges, which urllib does not read."""
     try:
         address = ipaddress.ip_address(host)
         ranges = (ipaddress.ip_network(entry.strip(), strict=False) for entry in no_proxy.split(",") if "/" in entry)
@@ -56,7 +56,7 @@ def _is_direct(host: str, no_proxy: str) -> bool:
 
 
 @functools.cache
-def _trusting(variable: str, path: str) -> ssl.SSLContext:
+def _ssl_context(variable: str, path: str) -> ssl.SSLContext:
     try:
         if variable == "SSL_CERT_DIR" or os.path.isdir(path):  # noqa: PTH112
             context = ssl.create_default_context()
@@ -84,7 +84,7 @@ async def pool() -> "aiohttp.ClientSession":
 async def _close_with_loop(
     loop: asyncio.AbstractEventLoop, session: "aiohttp.ClientSession"
 ) -> AsyncGenerator[None, None]:
-    """A loop finishes its async generators when it shuts down, so users have nothing to close."""
+    """Close the session when the loop shuts down and finishes its async generators, so users have nothing to close."""
     try:
         yield
     finally:

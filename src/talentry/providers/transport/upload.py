@@ -1,4 +1,4 @@
-"""Hands a Body to aiohttp."""
+"""Sends a JsonBody through aiohttp, with a timeout on each write."""
 
 import aiohttp
 from aiohttp.abc import AbstractStreamWriter
@@ -11,11 +11,11 @@ _SLICE = 2**18
 
 
 class Upload(aiohttp.Payload):
-    def __init__(self, body: JsonBody, patience: float) -> None:
+    def __init__(self, body: JsonBody, timeout: float) -> None:
         super().__init__(body, content_type="application/json")
         self._body = body
         # aiohttp's own timer starts after the last byte, and a server may stop reading before that.
-        self._patience = patience if body.size > _NEVER_BLOCKS else None
+        self._timeout = timeout if body.size > _NEVER_BLOCKS else None
 
     @property
     def size(self) -> int:
@@ -27,5 +27,5 @@ class Upload(aiohttp.Payload):
     async def write(self, writer: AbstractStreamWriter) -> None:
         data = bytes(self._body)
         for at in range(0, len(data), _SLICE):
-            async with time_limit(self._patience):
+            async with time_limit(self._timeout):
                 await writer.write(data[at : at + _SLICE])

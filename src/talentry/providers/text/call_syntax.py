@@ -22,7 +22,6 @@ _NEXT = re.compile(r"[,;]")
 
 
 def fenced_value(cursor: TextCursor) -> Any:
-    """A value, bare or in backticks."""
     fence = cursor.take(_FENCE)
     value = cursor.value()
     if fence:
@@ -31,7 +30,7 @@ def fenced_value(cursor: TextCursor) -> Any:
 
 
 def json_calls(cursor: TextCursor) -> list[ToolCall]:
-    """One object, a list of them, or several in a row."""
+    """Parse calls in JSON: one object, a list of them, or several in a row."""
     calls = calls_in(fenced_value(cursor))
     while len(calls) <= MAX_CALLS:
         cursor.take(_NEXT)
@@ -51,7 +50,7 @@ def calls_in(value: Any) -> list[ToolCall]:
 
 
 def python_calls(cursor: TextCursor) -> list[ToolCall]:
-    """`[f(a=1), g(b="x")]`, with or without the brackets."""
+    """Parse `[f(a=1), g(b="x")]`, with or without the brackets."""
     listed, calls = cursor.skip("["), []
     while True:
         printed = cursor.skip("print(")  # Gemma's habit
@@ -66,7 +65,7 @@ def python_calls(cursor: TextCursor) -> list[ToolCall]:
 
 
 def python_arguments(cursor: TextCursor) -> Any:
-    """What follows the opening bracket: keywords, or one object."""
+    """Parse what follows a call's opening bracket: keywords, or one object."""
     if not cursor.sees("{"):
         return cursor.keywords(")")
     arguments = cursor.value()
@@ -76,7 +75,7 @@ def python_arguments(cursor: TextCursor) -> Any:
 
 
 def final_answer(call: ToolCall, offered: RequestTools) -> str | None:
-    """LangChain's prompts taught models to give their answer as an action."""
+    """Return the answer if the call is a `Final Answer` action, which LangChain's prompts taught models to write."""
     answer = call.arguments.get("answer")
     return answer if call.name == FINAL_ANSWER and isinstance(answer, str) and not offered.find(call.name) else None
 
