@@ -26,20 +26,20 @@ class ToolCatalog:
         return self._tools.get(name)
 
     def snapshot(self) -> Mapping[str, Tool]:
-        """The same object until something changes."""
+        """Return the tools by name. The same object is returned until something changes."""
         with self._lock:
             if self._snapshot is None:
                 self._snapshot = dict(self._tools)
             return self._snapshot
 
     def scores(self, query: str, beside: Sequence["ToolCatalog"]) -> dict[str, float]:
-        """It blocks. A word that is rare in a small catalogue may be common in those `beside` it."""
+        """Score the tools for a query; it blocks. Word frequencies are counted over the catalogues `beside` too."""
         for catalog in beside:
             catalog._index.hold(catalog.snapshot())
         return self._index.scores(self.snapshot(), query, [catalog._index for catalog in beside])
 
     def change(self, add: Sequence[Tool], remove: Iterable[str]) -> None:
-        """All of it or none."""
+        """Add and remove tools atomically."""
         check_tools(tool for tool in add if tool.rules)
         added: dict[str, Tool] = {}
         gone = set(remove)
@@ -56,7 +56,7 @@ class ToolCatalog:
 
 @dataclass(frozen=True)
 class Selection:
-    """The Shelf of one run. `may_use` is asked only about the tools that come up."""
+    """The deferred tools that one run may use. `may_use` is called only for tools that are looked up or found."""
 
     catalog: ToolCatalog
     may_use: Callable[[Tool], bool]
@@ -70,7 +70,7 @@ class Selection:
         return self.catalog.snapshot().keys()
 
     async def search(self, query: str, limit: int, among: Sequence[DeferredTools] = ()) -> list[tuple[float, Tool]]:
-        beside = [shelf.catalog for shelf in among if isinstance(shelf, Selection)]
+        beside = [tools.catalog for tools in among if isinstance(tools, Selection)]
         scores = await in_daemon_thread(self.catalog.scores, query, beside)
         if self.catalog.get(query.strip()):
             scores[query.strip()] = _EXACT_NAME

@@ -1,4 +1,4 @@
-"""What a search reads of a tool."""
+"""Builds the search document of a tool."""
 
 from collections import deque
 from collections.abc import Iterator, Mapping
@@ -7,27 +7,27 @@ from typing import Any
 from talentry.search.lexical import Document
 from talentry.tools.tool import Tool
 
-_MOST_SCHEMAS = 60
-_MOST_CHOICES = 100
-_MOST_CHARS = 4_000
+_MAX_SCHEMAS = 60
+_MAX_CHOICES = 100
+_MAX_CHARS = 4_000
 
 
 def document_of(tool: Tool, schema: dict[str, Any], definitions: Mapping[str, Any]) -> Document:
-    """Its outer parameters come first, so that a vast schema costs no more than a large one."""
+    """Return the text to index for a tool. The schema is read breadth first, up to a limit that bounds the cost."""
     names: list[str] = []
     details: list[str] = []
     choices: list[str] = []
-    for inner in _outermost(schema, definitions):
+    for inner in _breadth_first(schema, definitions):
         names += inner.get("properties", ())
         details += (text for word in ("description", "default") if isinstance(text := inner.get(word), str))
-        choices += map(str, inner["enum"][:_MOST_CHOICES] if isinstance(inner.get("enum"), list) else ())
+        choices += map(str, inner["enum"][:_MAX_CHOICES] if isinstance(inner.get("enum"), list) else ())
     fields = ([tool.name], [tool.description, *tool.examples], names, details, choices)
-    return Document(*(" ".join(texts)[:_MOST_CHARS] for texts in fields))
+    return Document(*(" ".join(texts)[:_MAX_CHARS] for texts in fields))
 
 
-def _outermost(schema: dict[str, Any], definitions: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+def _breadth_first(schema: dict[str, Any], definitions: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
     waiting, seen = deque[Any]([schema]), set[int]()
-    while waiting and len(seen) < _MOST_SCHEMAS:
+    while waiting and len(seen) < _MAX_SCHEMAS:
         inner = waiting.popleft()
         if isinstance(inner, dict) and id(inner) not in seen and isinstance(inner.get("properties", {}), dict):
             seen.add(id(inner))

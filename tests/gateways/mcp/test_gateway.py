@@ -17,7 +17,7 @@ from starlette.responses import Response
 
 from talentry import DefinitionError, Media, ReActAgent, TalentDesc, ToolError, tool
 from talentry.gateways import MCPGateway, TalentServer
-from talentry.gateways.mcp import offerings, source
+from talentry.gateways.mcp import remote_tools, source
 from talentry.gateways.mcp.config import read_servers
 from talentry.rules import after, at_most
 from tests.gateways.mcp import kb, sloppy
@@ -119,7 +119,7 @@ async def test_a_dead_http_server_fails_the_call_at_once_and_is_found_again(spaw
 
 @pytest.fixture
 async def old(monkeypatch):
-    monkeypatch.setattr(offerings, "PROBE_SECONDS", 0.2)
+    monkeypatch.setattr(remote_tools, "PROBE_SECONDS", 0.2)
     entry = {"command": sys.executable, "args": [sloppy.__file__], "env": {"API_KEY": "hunter2-hunter2"}}
     async with MCPGateway({"old": entry}) as gateway:
         yield gateway

@@ -12,14 +12,14 @@ from urllib.parse import parse_qsl, urlsplit
 
 from talentry.errors import DefinitionError
 
-Servers: TypeAlias = Mapping[str, Any] | str | os.PathLike[str]
+ServerEntries: TypeAlias = Mapping[str, Any] | str | os.PathLike[str]
 
 _VARIABLE = re.compile(r"\$\{(?:env:)?([A-Za-z_]\w*)(?::-([^{}]*))?\}")
 _URL = re.compile(r"[^{]*://")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _SECRET_NAME = re.compile(r"(?i)(key|token|secret|password|authorization)\Z")
 _SHORTEST_SECRET = 12
-"""A password such as "postgres" would blot out results."""
+"""The length from which a secret is redacted. Redacting a password such as "postgres" would garble results."""
 _TRANSPORTS = ("stdio", "http", "streamablehttp", "sse")
 _ALLOW_KEYS = ("allowedTools", "includeTools")
 _DENY_KEYS = ("disallowedTools", "disabledTools", "excludeTools")
@@ -27,7 +27,7 @@ _DENY_KEYS = ("disallowedTools", "disabledTools", "excludeTools")
 
 @dataclass(frozen=True, repr=False)
 class ServerConfig:
-    """Where a server is. Any of its values may be a secret, so it has no repr and errors quote none."""
+    """How to reach one server. Any of its values may be a secret, so it has no repr and errors quote none."""
 
     name: str
     transport: Literal["stdio", "http", "sse"]
@@ -47,14 +47,14 @@ class ServerConfig:
         return [value for value in values if len(value) >= _SHORTEST_SECRET]
 
     def offers(self, tool: str) -> bool:
-        """`tool` is the server's own name for it."""
+        """Return whether the allow and deny lists admit `tool`, which is the server's own name for it."""
         return any(fnmatchcase(tool, name) for name in self.allow) and not any(
             fnmatchcase(tool, name) for name in self.deny
         )
 
 
-def read_servers(servers: Servers) -> list[ServerConfig]:
-    """From a mapping, JSON text or a JSON file, with or without the outer `mcpServers`."""
+def read_servers(servers: ServerEntries) -> list[ServerConfig]:
+    """Read server configs from a mapping, JSON text or a JSON file, with or without the outer `mcpServers`."""
     if isinstance(servers, str) and _URL.match(servers):
         raise DefinitionError('Give the server a name, as in {"docs": {"url": ...}}.')
     given = servers if isinstance(servers, Mapping) else read_json(servers)
@@ -62,22 +62,22 @@ def read_servers(servers: Servers) -> list[ServerConfig]:
         given = given.get("mcpServers", given.get("servers", given))
     if not isinstance(given, Mapping) or any(isinstance(given.get(key), str) for key in ("command", "url")):
         raise DefinitionError('MCP servers are given by name, as in {"files": {"command": "npx", "args": [...]}}.')
-    return [read_endpoint(name, entry) for name, entry in given.items() if not _is_disabled(entry)]
+    return [read_server(name, entry) for name, entry in given.items() if not _is_disabled(entry)]
 
 
-def read_endpoint(name: str, entry: Mapping[str, Any] | str) -> ServerConfig:
-    """One entry of `mcpServers`, or a bare URL."""
+def read_server(name: str, entry: Mapping[str, Any] | str) -> ServerConfig:
+    """Read one entry of `mcpServers`, or a bare URL."""
     try:
         entry = {"url": entry} if isinstance(entry, str) else entry
-        endpoint = _endpoint(name, entry)
-        allow = next((_list(entry, key) for key in _ALLOW_KEYS if entry.get(key) is not None), endpoint.allow)
-        return replace(endpoint, allow=allow, deny=tuple(tool for key in _DENY_KEYS for tool in _list(entry, key)))
+        config = _config(name, entry)
+        allow = next((_list(entry, key) for key in _ALLOW_KEYS if entry.get(key) is not None), config.allow)
+        return replace(config, allow=allow, deny=tuple(tool for key in _DENY_KEYS for tool in _list(entry, key)))
     except ValueError as error:
         raise DefinitionError(f"MCP server {name}: {error}.") from None
 
 
 def read_json(source: str | os.PathLike[str]) -> Any:
-    """From JSON text, or from the file that it names."""
+    """Parse JSON text, or the JSON file that `source` names."""
     is_text = isinstance(source, str) and source.lstrip().startswith("{")
     where = "The text" if is_text else os.fspath(source)
     try:
@@ -92,7 +92,7 @@ def _is_disabled(entry: Any) -> bool:
     return isinstance(entry, Mapping) and (entry.get("disabled") is True or entry.get("enabled") is False)
 
 
-def _endpoint(name: str, entry: Any) -> ServerConfig:
+def _config(name: str, entry: Any) -> ServerConfig:
     if not isinstance(entry, Mapping):
         raise ValueError("its entry has to be an object with a `command` or a `url`")
     kind = re.sub("[-_]", "", str(entry.get("type") or entry.get("transport") or "")).lower()

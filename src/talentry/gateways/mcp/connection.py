@@ -15,9 +15,9 @@ from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from talentry._support import described
 from talentry.errors import TalentryError, ToolError
+from talentry.gateways.mcp.background_loop import in_background
 from talentry.gateways.mcp.config import ServerConfig
 from talentry.gateways.mcp.link import ClientLink, http_statuses
-from talentry.gateways.mcp.own_loop import on_own_loop
 
 T = TypeVar("T")
 
@@ -33,79 +33,78 @@ class ServerFailed(TalentryError):
 
 
 class ServerGone(ServerFailed, TimeoutError):
-    """No answer will come. As after any timeout, the engine asks a person before the same call is made again."""
+    """A server that went away before it answered. As after any timeout, a person is asked before a repeat."""
 
 
 class _SessionLost(ServerUnavailable):
-    """The request was not read, and a new connection may do better."""
+    """A lost session. The server did not read the request, so it can be retried on a new connection."""
 
 
-class _Keeper:
-    """The part of a connection that its loop holds on to, so that the connection itself can be collected."""
+class _LinkManager:
+    """The owner of a connection's links. The loop refers only to this, so the connection can be garbage-collected."""
 
-    def __init__(self, endpoint: ServerConfig, mode: str, patience: float) -> None:
+    def __init__(self, config: ServerConfig, mode: str, connect_timeout: float) -> None:
         self.changes = 0
         self.mode = mode
-        self._open = functools.partial(ClientLink, endpoint, patience=patience, on_change=self._changed)
+        self._open = functools.partial(ClientLink, config, connect_timeout=connect_timeout, on_change=self._changed)
         self._links: list[ClientLink] = []
         self._pid = os.getpid()
 
     def link(self) -> ClientLink:
-        if self._pid != os.getpid():  # what a fork has inherited is its parent's
+        if self._pid != os.getpid():  # links inherited through a fork belong to the parent
             self._links, self._pid = [], os.getpid()
         if not (self._links and self._links[-1].is_usable):
             self._links = [link for link in self._links if not link.task.done()]
             self._links.append(link := self._open(self.mode))
-            _alive(self._pid).add(link)
-            link.task.add_done_callback(lambda _: _alive(self._pid).discard(link))
+            _open_links(self._pid).add(link)
+            link.task.add_done_callback(lambda _: _open_links(self._pid).discard(link))
             self._changed()
         return self._links[-1]
 
     async def close(self) -> None:
-        await _closed([link for link in self._links if link in _alive(os.getpid())])
+        await _close_all([link for link in self._links if link in _open_links(os.getpid())])
 
     def abandon(self) -> None:
         if self._links:
-            on_own_loop(self.close())
+            in_background(self.close())
 
     def _changed(self) -> None:
         self.changes += 1
 
 
 class MCPConnection:
-    def __init__(self, endpoint: ServerConfig, *, patience: float, mode: str = "auto") -> None:
-        """`patience` is how many seconds the server may take to start."""
-        self.name = endpoint.name
-        self._endpoint = endpoint
+    def __init__(self, config: ServerConfig, *, connect_timeout: float, mode: str = "auto") -> None:
+        self.name = config.name
+        self._config = config
         self._mode = mode
-        self._keeper = _Keeper(endpoint, mode, patience)
-        weakref.finalize(self, self._keeper.abandon).atexit = False
+        self._manager = _LinkManager(config, mode, connect_timeout)
+        weakref.finalize(self, self._manager.abandon).atexit = False
 
     @property
     def changes(self) -> int:
-        """It goes up whenever what the server offers may have changed."""
-        return self._keeper.changes
+        """A counter that goes up whenever what the server offers may have changed."""
+        return self._manager.changes
 
-    async def ask(self, request: Callable[[Client], Awaitable[T]]) -> T:
-        """A request that the server may have acted on is never sent again."""
-        return await asyncio.wrap_future(on_own_loop(self._ask(request)))
+    async def send(self, request: Callable[[Client], Awaitable[T]]) -> T:
+        """Run a request on the background loop. It is retried only if the server cannot have acted on it."""
+        return await asyncio.wrap_future(in_background(self._send(request)))
 
     async def close(self) -> None:
-        await asyncio.shield(asyncio.wrap_future(on_own_loop(self._keeper.close())))
+        await asyncio.shield(asyncio.wrap_future(in_background(self._manager.close())))
 
-    async def _ask(self, request: Callable[[Client], Awaitable[T]]) -> T:
+    async def _send(self, request: Callable[[Client], Awaitable[T]]) -> T:
         with contextlib.suppress(_SessionLost):
             return await self._attempt(request)
         return await self._attempt(request)
 
     async def _attempt(self, request: Callable[[Client], Awaitable[T]]) -> T:
-        link = self._keeper.link()
+        link = self._manager.link()
         async with link.in_use():
             if isinstance(client := await link.opened(), Exception):
                 failure = self._unavailable(self._cause(client, link.statuses))
-                if isinstance(client, ConnectionClosedError) and self._endpoint.command and self._mode == "auto":
-                    # Some older servers exit when asked for their versions, so the old handshake gets its turn.
-                    self._keeper.mode = "legacy" if link.mode == "auto" else "auto"
+                if isinstance(client, ConnectionClosedError) and self._config.command and self._mode == "auto":
+                    # Some older servers exit when asked for their versions, so the legacy handshake is tried.
+                    self._manager.mode = "legacy" if link.mode == "auto" else "auto"
                     raise _SessionLost(*failure.args)
                 raise failure
             has_session = client.protocol_version not in MODERN_PROTOCOL_VERSIONS
@@ -133,7 +132,7 @@ class MCPConnection:
         return ServerUnavailable(f"MCP server {self.name} is not available: {cause}.")
 
     def _cause(self, error: BaseException, statuses: list[int]) -> str:
-        """An HTTP client's own message may quote the URL, and a key with it."""
+        """Describe why a request failed. An HTTP client's own message may quote the URL, and a key with it."""
         error = error.__cause__ if isinstance(error.__cause__, httpx2.HTTPError) else error
         if isinstance(error, httpx2.HTTPStatusError):
             statuses = [error.response.status_code]
@@ -144,11 +143,11 @@ class MCPConnection:
         if isinstance(error, ConnectionClosedError):
             return "it ended before it answered"
         if isinstance(error, OSError) and error.strerror:
-            return f"{error.filename or self._endpoint.command}: {error.strerror}"
+            return f"{error.filename or self._config.command}: {error.strerror}"
         return str(error) if isinstance(error, MCPError | TimeoutError) else described(error)
 
 
-async def _closed(links: list[ClientLink]) -> None:
+async def _close_all(links: list[ClientLink]) -> None:
     for link in links:
         link.close()
     if links:
@@ -156,12 +155,12 @@ async def _closed(links: list[ClientLink]) -> None:
 
 
 @functools.cache
-def _alive(pid: int) -> set[ClientLink]:
+def _open_links(pid: int) -> set[ClientLink]:
     return set()
 
 
 @atexit.register
 def _end_servers() -> None:
-    if links := list(_alive(os.getpid())):
+    if links := list(_open_links(os.getpid())):
         with contextlib.suppress(TimeoutError):
-            on_own_loop(_closed(links)).result(_EXIT_SECONDS)
+            in_background(_close_all(links)).result(_EXIT_SECONDS)

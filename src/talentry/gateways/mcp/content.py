@@ -17,7 +17,7 @@ Content = types.ContentBlock | types.TextResourceContents | types.BlobResourceCo
 
 
 def result_of(result: types.CallToolResult) -> Any:
-    """A tool's value. An error raises, as a ToolError only if the server vouches that nothing happened."""
+    """Return a tool's value, or raise its error: a ToolError only if the server says that nothing happened."""
     shown, data = value_of(result.content), result.structured_content
     if result.is_error:
         harmless = (result.meta or {}).get(wire.STATE) in wire.WITHOUT_EFFECT

@@ -7,16 +7,16 @@ from typing import Any, Self, Unpack
 from talentry._support import names, shortened
 from talentry.errors import DefinitionError
 from talentry.gateways.gateway import GatewayOptions, ToolGateway
-from talentry.gateways.mcp.config import ServerConfig, Servers, read_endpoint, read_servers
+from talentry.gateways.mcp.background_loop import in_background
+from talentry.gateways.mcp.config import ServerConfig, ServerEntries, read_server, read_servers
 from talentry.gateways.mcp.connection import ServerUnavailable
-from talentry.gateways.mcp.own_loop import on_own_loop
-from talentry.gateways.mcp.source import ServerSource, Terms
+from talentry.gateways.mcp.source import ServerOptions, ServerSource
 from talentry.messages import Message
 from talentry.talents.prompt import Prompt
 from talentry.tools.tool import Tool
 
 _CHARS_OF_INSTRUCTIONS_PER_TOKEN = 2
-"""Together, servers' own instructions may add half of the budget."""
+"""The room for servers' own instructions, which together may add half of the budget."""
 
 
 class MCPGateway(ToolGateway):
@@ -34,7 +34,7 @@ class MCPGateway(ToolGateway):
 
     def __init__(
         self,
-        servers: Servers,
+        servers: ServerEntries,
         *,
         trusted: bool | str | Iterable[str] = False,
         confirm_writes: bool = False,
@@ -45,30 +45,30 @@ class MCPGateway(ToolGateway):
         if not min(timeout, connect_timeout) > 0:
             raise DefinitionError("timeout and connect_timeout must be above 0 seconds.")
         self._sources: dict[str, ServerSource] = {}
-        self._terms = confirm_writes, timeout, connect_timeout
+        self._options = confirm_writes, timeout, connect_timeout
         super().__init__(**options)
-        endpoints = read_servers(servers)
-        known = [endpoint.name for endpoint in endpoints]
-        believed = known if trusted is True else names(trusted or None)
-        if unknown := [name for name in believed if name not in known]:
+        configs = read_servers(servers)
+        known = [config.name for config in configs]
+        trusted_names = known if trusted is True else names(trusted or None)
+        if unknown := [name for name in trusted_names if name not in known]:
             raise DefinitionError(f"trusted= names {unknown[0]}, but the servers are: {', '.join(known) or 'none'}.")
-        for endpoint in endpoints:
-            self._add(endpoint, endpoint.name in believed)
+        for config in configs:
+            self._add(config, config.name in trusted_names)
 
     @property
     def catalog(self) -> list[Tool]:
-        """If the servers have not been started yet, this blocks until they are."""
+        """Every tool. If the servers have not been started yet, this blocks until they are."""
         if any(not (source.listing or source.failure) for source in self._sources.values()):
-            on_own_loop(self.connect()).result()
+            in_background(self.connect()).result()
         return super().catalog
 
     @property
     def failures(self) -> dict[str, str]:
-        """Why each server that is missing is. The others work, and these are tried again."""
+        """The error of each server that is unavailable. The others keep working, and these are retried."""
         return {name: source.failure for name, source in self._sources.items() if source.failure}
 
     def add_server(self, name: str, entry: Mapping[str, Any] | str, *, trusted: bool = False) -> None:
-        self._add(read_endpoint(name, entry), trusted)
+        self._add(read_server(name, entry), trusted)
 
     async def remove_server(self, name: str) -> None:
         source = self._source(name)
@@ -77,7 +77,7 @@ class MCPGateway(ToolGateway):
         await source.connection.close()
 
     async def connect(self) -> None:
-        """Start the servers now. Raises ServerUnavailable if none can be had."""
+        """Start the servers now. Raise ServerUnavailable if none of them starts."""
         await self.load()
         if self.failures and len(self.failures) == len(self._sources):
             raise ServerUnavailable(" ".join(self.failures.values()))
@@ -98,20 +98,20 @@ class MCPGateway(ToolGateway):
         await self.aclose()
 
     async def list_resources(self, server: str) -> list[dict[str, Any]]:
-        return await self._source(server).materials.list_resources()
+        return await self._source(server).resources_and_prompts.list_resources()
 
     async def read_resource(self, server: str, uri: str) -> Any:
-        return await self._source(server).materials.read_resource(uri)
+        return await self._source(server).resources_and_prompts.read_resource(uri)
 
     async def list_prompts(self, server: str) -> list[dict[str, Any]]:
-        return await self._source(server).materials.list_prompts()
+        return await self._source(server).resources_and_prompts.list_prompts()
 
     async def get_prompt(self, server: str, name: str, arguments: dict[str, str] | None = None) -> list[Message]:
-        """Messages that an agent can be run on."""
-        return await self._source(server).materials.messages(name, arguments)
+        """Fill in one of a server's prompts, and return messages that an agent can be run on."""
+        return await self._source(server).resources_and_prompts.messages(name, arguments)
 
     async def load(self) -> None:
-        await asyncio.gather(*(source.catch_up() for source in self._sources.values()))
+        await asyncio.gather(*(source.refresh_if_due() for source in self._sources.values()))
         self._check_prefixes()
         if not self.failures:  # or a missing server's tools would be taken for misspellings
             await super().load()
@@ -128,8 +128,8 @@ class MCPGateway(ToolGateway):
                 blocks.append(f"Server {source.name}, whose tools begin with {source.prefix}, says:\n{said}")
         return "\n".join(filter(None, blocks))
 
-    def _add(self, endpoint: ServerConfig, trusted: bool) -> None:
-        source = ServerSource(endpoint, Terms(trusted, *self._terms), self.update)
+    def _add(self, config: ServerConfig, trusted: bool) -> None:
+        source = ServerSource(config, ServerOptions(trusted, *self._options), self.update)
         for other in self._sources.values():
             if other.prefix.startswith(source.prefix) or source.prefix.startswith(other.prefix):
                 raise DefinitionError(f"The tools of servers {other.name} and {source.name} could share names.")
@@ -141,7 +141,7 @@ class MCPGateway(ToolGateway):
         return self._sources[name]
 
     def _check_prefixes(self) -> None:
-        """A rule under the server's own name for a tool would guard nothing."""
+        """Raise if a rule names a tool without its server's prefix, since that rule would guard nothing."""
         for name in self.rules if isinstance(self.rules, Mapping) else ():
             for source in self._sources.values():
                 if meant := self.usable_tools(None).get(f"{source.prefix}{name}"):

@@ -1,4 +1,4 @@
-"""Goes over a server's answers before the SDK, for which one flaw in a list of tools costs the whole list."""
+"""Repairs a server's responses before the SDK reads them, since it rejects a whole list of tools for one flaw."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,11 +7,11 @@ from mcp import types
 
 
 def repair(message: object, secrets: Sequence[str]) -> None:
-    """In place. Servers also echo their keys, above all in errors."""
+    """Repair a message in place, and redact `secrets`, which servers echo, above all in errors."""
     if isinstance(message, types.JSONRPCError):
-        message.error.message = _without(secrets, message.error.message)
+        message.error.message = _redacted(secrets, message.error.message)
     elif isinstance(message, types.JSONRPCResponse):
-        result = message.result = _without(secrets, message.result) if secrets else message.result
+        result = message.result = _redacted(secrets, message.result) if secrets else message.result
         if isinstance(tools := result.get("tools"), list):
             result["tools"] = [_tool(tool) for tool in tools if isinstance(tool, dict) and tool.get("name")]
         if "structuredContent" in result:
@@ -24,11 +24,11 @@ def _tool(listed: dict[str, Any]) -> dict[str, Any]:
     return listed | {"inputSchema": schema | {"type": "object"}}
 
 
-def _without(secrets: Sequence[str], value: Any) -> Any:
+def _redacted(secrets: Sequence[str], value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _without(secrets, item) for key, item in value.items()}
+        return {key: _redacted(secrets, item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_without(secrets, item) for item in value]
+        return [_redacted(secrets, item) for item in value]
     for secret in secrets if isinstance(value, str) else ():
         value = value.replace(secret, "[secret]")
     return value

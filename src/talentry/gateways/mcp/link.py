@@ -1,4 +1,4 @@
-"""One life of a connection. A task of its own opens and closes it, as the SDK's cancel scopes demand."""
+"""One connection to a server, from opening to closing. One task does both, as the SDK's cancel scopes demand."""
 
 import asyncio
 import contextlib
@@ -21,7 +21,7 @@ from talentry.gateways.mcp.json_repair import repair
 MAX_EVENT_BYTES = 64 * 2**20
 
 http_statuses: ContextVar[list[int]] = ContextVar("talentry_mcp_statuses")
-"""Of the current request. The SDK reports a rejected token, a lost session and a crash all alike."""
+"""The HTTP statuses of the current request. The SDK reports a rejected token, a lost session and a crash alike."""
 
 _CHANGES = (
     types.ToolListChangedNotification,
@@ -31,22 +31,22 @@ _CHANGES = (
 
 
 class ClientLink:
-    def __init__(self, endpoint: ServerConfig, mode: str, patience: float, on_change: Callable[[], None]) -> None:
+    def __init__(self, config: ServerConfig, mode: str, connect_timeout: float, on_change: Callable[[], None]) -> None:
         self.statuses: list[int] = []
-        """Those of the handshake."""
+        """The HTTP statuses of the handshake."""
         self.mode = mode
-        self._endpoint = endpoint
+        self._config = config
         self._on_change = on_change
         self._opened: asyncio.Future[Client | Exception] = asyncio.get_running_loop().create_future()
-        self._over = asyncio.Event()
+        self._closed = asyncio.Event()
         self._users = 0
         self._retired = False
-        self._scope = anyio.CancelScope(deadline=anyio.current_time() + patience)
-        self.task = asyncio.create_task(self._live(mode, patience))
+        self._scope = anyio.CancelScope(deadline=anyio.current_time() + connect_timeout)
+        self.task = asyncio.create_task(self._run(mode, connect_timeout))
 
     @property
     def is_usable(self) -> bool:
-        return not (self._retired or self._over.is_set())
+        return not (self._retired or self._closed.is_set())
 
     async def opened(self) -> Client | Exception:
         return await asyncio.shield(self._opened)
@@ -62,22 +62,22 @@ class ClientLink:
                 self.retire()
 
     def retire(self) -> None:
-        """It takes no more requests, and ends with those under way."""
+        """Take no more requests, and close once those under way have finished."""
         self._retired = True
         if not self._users:
-            self._over.set()
+            self._closed.set()
 
     def close(self) -> None:
-        self._over.set()
+        self._closed.set()
         if not self._opened.done():
             self._scope.cancel()
 
-    async def _live(self, mode: str, patience: float) -> None:
+    async def _run(self, mode: str, connect_timeout: float) -> None:
         http_statuses.set(self.statuses)
-        failure: Exception = TimeoutError(f"it did not answer within {patience:g} s")
+        failure: Exception = TimeoutError(f"it did not answer within {connect_timeout:g} s")
         identity = types.Implementation(name="talentry", version=version("talentry"))
         client = Client(
-            self._transport(), mode=mode, client_info=identity, message_handler=self._notified,
+            self._transport(), mode=mode, client_info=identity, message_handler=self._on_message,
             cache=None, validate_tool_results=False,
         )  # fmt: skip
         try:
@@ -86,23 +86,23 @@ class ClientLink:
                     self._scope.deadline = float("inf")
                     self._opened.set_result(client)
                     tasks.start_soon(self._listen, client)
-                    await self._over.wait()
+                    await self._closed.wait()
                     tasks.cancel_scope.cancel()
         except Exception as error:
             failure = error
         finally:
-            self._over.set()
+            self._closed.set()
             while isinstance(failure, ExceptionGroup):
                 failure = failure.exceptions[0]
             if not self._opened.done():
                 self._opened.set_result(failure)
 
-    async def _notified(self, message: Any) -> None:
+    async def _on_message(self, message: Any) -> None:
         if isinstance(message, _CHANGES):
             self._on_change()
 
     async def _listen(self, client: Client) -> None:
-        """Newer servers tell of changes only when asked to."""
+        """Subscribe to changes of the tool list, which newer servers report only on request."""
         if (tools := client.server_capabilities.tools) and tools.list_changed:
             with contextlib.suppress(ListenNotSupportedError, SubscriptionLost, MCPError):
                 async with client.listen(tools_list_changed=True) as changes:
@@ -111,19 +111,19 @@ class ClientLink:
 
     @contextlib.asynccontextmanager
     async def _transport(self) -> AsyncIterator[Any]:
-        """Messages are relayed so as to see the server go, even while nothing is asked of it."""
+        """Open the streams, with a relay that repairs messages and notices if the server goes away while idle."""
         relayed, received = anyio.create_memory_object_stream[Any]()
-        secrets = self._endpoint.secrets
+        secrets = self._config.secrets
 
         async def relay(incoming: Any) -> None:
             with relayed, contextlib.suppress(anyio.ClosedResourceError, anyio.BrokenResourceError):
                 async for message in incoming:
                     repair(getattr(message, "message", None), secrets)
                     await relayed.send(message)
-            self._over.set()
+            self._closed.set()
 
         with relayed, received:
-            async with _streams(self._endpoint) as (incoming, outgoing), anyio.create_task_group() as tasks:
+            async with _streams(self._config) as (incoming, outgoing), anyio.create_task_group() as tasks:
                 tasks.start_soon(relay, incoming)
                 yield received, outgoing
                 tasks.cancel_scope.cancel()

@@ -14,9 +14,9 @@ from mcp.types.version import LATEST_MODERN_VERSION
 from talentry._support import MaybeAwaitable, names, resolved
 from talentry.errors import DefinitionError, ToolError
 from talentry.gateways.mcp import wire
-from talentry.gateways.mcp.config import read_endpoint
+from talentry.gateways.mcp.config import read_server
 from talentry.gateways.mcp.connection import MCPConnection, ServerFailed, ServerUnavailable
-from talentry.gateways.mcp.offerings import conversation_of, remote_tool
+from talentry.gateways.mcp.remote_tools import conversation_of, remote_tool
 from talentry.talents.prompt import Prompt
 from talentry.talents.talent import Finding, Talent, TalentRules, metadata_of
 from talentry.tools.context import Context
@@ -59,10 +59,10 @@ class RemoteTalent(Talent):
         self.rules = self.rules if rules is None else rules
         self._gate = is_supported
         self._send_attrs = names(send_attrs)
-        self._trusted, self._timeout, self._patience = trusted, timeout, connect_timeout
+        self._trusted, self._timeout, self._connect_timeout = trusted, timeout, connect_timeout
         # The version is known, so no round trip is spent on asking for it.
         self._connection = MCPConnection(
-            read_endpoint(self.name, server), patience=connect_timeout, mode=LATEST_MODERN_VERSION
+            read_server(self.name, server), connect_timeout=connect_timeout, mode=LATEST_MODERN_VERSION
         )
         self._activated: WeakKeyDictionary[Prompt, tuple[wire.Briefing, list[Tool]]] = WeakKeyDictionary()
 
@@ -94,7 +94,7 @@ class RemoteTalent(Talent):
         await self.aclose()
 
     async def _activate(self, prompt: Prompt) -> tuple[wire.Briefing, list[Tool]]:
-        """The hooks of one turn share their prompt, and so one answer."""
+        """Fetch the briefing and the tools once per prompt, so that the hooks of one turn share one answer."""
         if prompt not in self._activated:
             briefing, listed = await self._fetch(prompt.attrs)
             if briefing.ignored_attrs:
@@ -108,15 +108,16 @@ class RemoteTalent(Talent):
 
     async def _fetch(self, attrs: Mapping[str, Any]) -> tuple[wire.Briefing, list[types.Tool]]:
         meta: Any = self._attrs_meta(attrs)
+        seconds = self._connect_timeout
         advice = "RemoteTalent needs a server that `talentry mcp` runs. For any other, use MCPGateway."
         try:
-            async with asyncio.timeout(self._patience):
-                result = await self._connection.ask(lambda client: client.list_tools(meta=meta))
+            async with asyncio.timeout(seconds):
+                result = await self._connection.send(lambda client: client.list_tools(meta=meta))
             return msgspec.convert((result.meta or {}).get(wire.EXTENSION), wire.Briefing), result.tools
         except ServerFailed:
             raise
         except TimeoutError:
-            raise ServerUnavailable(f"MCP server {self.name} did not answer within {self._patience:g} s.") from None
+            raise ServerUnavailable(f"MCP server {self.name} did not answer within {seconds:g} s.") from None
         except ValueError:  # the list is in an older revision's form, or has no briefing
             raise ServerUnavailable(advice) from None
 

@@ -15,12 +15,12 @@ RUN = "talentry/run"
 OUTCOME_TOOL = "get_call_outcome"
 
 State: TypeAlias = Literal["ok", "error", "failed", "refused", "pending", "unknown"]
-"""After `failed` and `unknown`, a write may have had its effect."""
+"""The outcome of a call. After `failed` and `unknown`, a write may have had its effect."""
 WITHOUT_EFFECT = ("error", "refused", "pending")
 
 
 class Briefing(Struct, frozen=True):
-    """The rest of a Talent, beside its tools."""
+    """What a server says of its Talent besides the tools."""
 
     active: bool
     instruction: str = ""

@@ -1,4 +1,4 @@
-"""Sends a request to the service once, and says what came of it."""
+"""Sends a request to the service once, and turns the response into a result or an error."""
 
 import json
 from collections.abc import Callable
@@ -31,8 +31,8 @@ class _Unsent(ToolError):
     """No connection was made."""
 
 
-class _Broken(Exception):
-    """No whole response came. It is none of aiohttp's errors, on which that would send a PUT or DELETE again."""
+class _Incomplete(Exception):
+    """A missing or partial response. It is no aiohttp error, on which aiohttp would resend a PUT or DELETE."""
 
 
 class Response(NamedTuple):
@@ -49,7 +49,7 @@ class APIClient:
         self._credentials, self._timeout, self._max_bytes = credentials, timeout, max_bytes
 
     async def call(self, base: URL, request: EncodedRequest) -> Any:
-        """ToolError means that nothing happened."""
+        """Send the request and return its result. A ToolError means that nothing happened."""
         is_read = request.method in READS
         request.headers["Accept"] = "application/json, */*;q=0.8"
         try:
@@ -60,16 +60,16 @@ class APIClient:
             response = await self._follow(_url(base, request), request, self._max_bytes + 1)
         except _Unsent as error:
             raise ToolError(redacted(str(error))) from None
-        except _Broken as error:
+        except _Incomplete as error:
             raise (ToolError if is_read else OutcomeUnknown)(redacted(str(error))) from None
 
-        text, is_cut = self._text(response, redacted)
+        text, is_truncated = self._text(response, redacted)
         is_done = response.status == 303 or (response.status < 300 and not text)
         if is_done and response.location and not is_read:
             return {"status": response.status, "location": redacted(str(response.location.with_query(None)))}
         if response.status >= 300:
-            raise (ToolError if is_read else _failure_of_write(response.status))(redacted(_complaint(response, text)))
-        if is_cut:
+            raise (ToolError if is_read else _failure_of_write(response.status))(redacted(_error_text(response, text)))
+        if is_truncated:
             return f"{text}\n[The response was cut at {self._max_bytes} bytes. Ask for less.]"
         try:
             return json.loads(text) if is_json(response.media_type) else text or {"status": response.status}
@@ -81,16 +81,16 @@ class APIClient:
         redacted = await self._credentials.sign(request) if signed else str
         try:
             response = await self._follow(url, request, max_bytes)
-        except (_Unsent, _Broken) as error:
+        except (_Unsent, _Incomplete) as error:
             raise DefinitionError(redacted(f"The spec cannot be downloaded. {error}")) from None
         if response.status != 200:
             advice = " Credentials go only to the host of base_url." if response.status in (401, 403) else ""
-            problem = _complaint(response, "") + ("" if signed else advice)
+            problem = _error_text(response, "") + ("" if signed else advice)
             raise DefinitionError(redacted(f"The spec at {url.origin()}{url.path} cannot be downloaded. {problem}"))
         return response.body
 
     async def _follow(self, url: URL, request: EncodedRequest, max_bytes: int) -> Response:
-        """Never to another host. A write goes on only after 307 or 308, which say that it was not handled."""
+        """Send the request and follow same-host redirects. A write follows only 307 and 308, which mean unhandled."""
         followed = (301, 302, 303, 307, 308) if request.method in READS else (307, 308)
         keys = {name for name in url.query if self._credentials.covers("query", name)}
         for _ in range(_MAX_REDIRECTS + 1):
@@ -128,18 +128,18 @@ class APIClient:
             raise _fault(url, error) from None
 
     def _text(self, response: Response, redacted: Callable[[str], str]) -> tuple[str, bool]:
-        is_cut = len(response.body) > self._max_bytes
+        is_truncated = len(response.body) > self._max_bytes
         try:
             text = response.body.decode(response.charset, errors="replace").removeprefix("\ufeff")
         except LookupError:
             text = response.body.decode(errors="replace")
         if "\0" in text or response.media_type.startswith(("image/", "audio/", "video/", "application/pdf")):
-            return f"[{'over ' * is_cut}{len(response.body)} bytes of {response.media_type}, not shown]", False
-        return redacted(text), is_cut
+            return f"[{'over ' * is_truncated}{len(response.body)} bytes of {response.media_type}, not shown]", False
+        return redacted(text), is_truncated
 
 
 def is_same_host(first: URL, second: URL) -> bool:
-    """The same origin, or the same host's step up to HTTPS."""
+    """Return whether the URLs have the same origin, or differ only by an upgrade to HTTPS."""
     ends = (first.scheme, first.port), (second.scheme, second.port)
     return (
         first.host == second.host and not second.user and (ends[0] == ends[1] or ends == (("http", 80), ("https", 443)))
@@ -160,13 +160,13 @@ def _fault(url: URL, error: Exception) -> Exception:
     cause = "it timed out" if isinstance(error, TimeoutError) else described(error).replace(url.raw_path_qs, url.path)
     if isinstance(error, unsent):
         return _Unsent(f"{url.origin()} cannot be reached, so nothing was sent: {cause}.")
-    return _Broken(f"{url.origin()} gave no whole response: {cause}.")
+    return _Incomplete(f"{url.origin()} gave no whole response: {cause}.")
 
 
 def _failure_of_write(status: int) -> type[Exception]:
     if status in (502, 504):
         return GatewayTimeout
-    # With 302, a form says that it is done, and a login page that it is not.
+    # A 302 is ambiguous: from a form it means done, and from a login page not done.
     return ServiceError if status >= 500 or status in (302, 303) else ToolError
 
 
@@ -175,7 +175,7 @@ def _url(base: URL, request: EncodedRequest) -> URL:
     return URL(f"{base.origin()}{base.raw_path.rstrip('/')}{request.path}{'?' * bool(query)}{query}", encoded=True)
 
 
-def _complaint(response: Response, text: str) -> str:
+def _error_text(response: Response, text: str) -> str:
     if response.location and response.status < 400:
         text = f"The redirect to {response.location.with_query(None)} was not followed."
     return f"HTTP {response.status} {response.reason}: {shortened(text, _MAX_ERROR_CHARS)}".rstrip(": ")

@@ -1,4 +1,4 @@
-"""What is added to each request without the model's seeing it."""
+"""The credentials and headers that are added to each request, out of the model's sight."""
 
 import base64
 import json
@@ -14,10 +14,10 @@ from talentry.tools.invoke import invoke
 
 Token: TypeAlias = str | Callable[[], MaybeAwaitable[str]]
 
-_NEVER_THE_MODELS = {"accept", "authorization", "content-type", "content-length", "cookie", "host", "transfer-encoding"}
+_RESERVED_HEADERS = {"accept", "authorization", "content-type", "content-length", "cookie", "host", "transfer-encoding"}
 _SECRET_HEADER_WORDS = ("auth", "key", "token", "secret", "password", "cookie", "session", "signature")
 _SHORTEST_SECRET = 6
-"""Placeholders such as "x" would blot out the response."""
+"""The length from which a secret is redacted. Redacting a placeholder such as "x" would garble the response."""
 
 
 class Credentials:
@@ -48,7 +48,7 @@ class Credentials:
             self._secrets += [token, basic[1] or basic[0]]
 
     def place_keys(self, spec: Spec) -> None:
-        """Only the spec says where an API key goes."""
+        """Put each API key in the header, query parameter or cookie that the spec names for it."""
         declared = spec.root.get("securityDefinitions") or (spec.root.get("components") or {}).get("securitySchemes")
         schemes = {name: spec.followed(scheme) for name, scheme in (declared or {}).items()}
         places = {name: (s["in"], s["name"]) for name, s in schemes.items() if s.get("type") == "apiKey"}
@@ -66,10 +66,10 @@ class Credentials:
             self._reserved.add((place, name.lower()))
 
     def covers(self, place: str, name: str) -> bool:
-        return (place, name.lower()) in self._reserved or (place == "header" and name.lower() in _NEVER_THE_MODELS)
+        return (place, name.lower()) in self._reserved or (place == "header" and name.lower() in _RESERVED_HEADERS)
 
     async def sign(self, request: EncodedRequest) -> Callable[[str], str]:
-        """Gives a function that takes the secrets out of a text, since services echo them."""
+        """Add the credentials to the request. Return a function that redacts them, since services echo them."""
         values, secrets = dict(self._values), list(self._secrets)
         if self._bearer is not None:
             token = _checked(await invoke(self._bearer) if callable(self._bearer) else self._bearer, "bearer")

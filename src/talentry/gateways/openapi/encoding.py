@@ -17,23 +17,23 @@ _SEPARATORS = {"spaceDelimited": "%20", "pipeDelimited": "%7C", "tabDelimited": 
 _PATH_CHARACTERS = "/%:@!$&'()*+,;={}"
 _MEDIA_TYPE = re.compile(r"[\w.+-]+/[\w.+-]+", re.ASCII)
 
-Pairs = list[tuple[str, str]]
+QueryPairs = list[tuple[str, str]]
 
 
 @dataclass(repr=False)
 class EncodedRequest:
-    """The path, the query and the cookies are percent-encoded."""
+    """An HTTP request whose path, query and cookies are percent-encoded."""
 
     method: str
     path: str = ""
-    query: Pairs = field(default_factory=list)
+    query: QueryPairs = field(default_factory=list)
     headers: dict[str, str] = field(default_factory=dict)
-    cookies: Pairs = field(default_factory=list)
+    cookies: QueryPairs = field(default_factory=list)
     body: bytes | None = None
 
 
 def request_for(operation: Operation, arguments: Mapping[str, Any], slashes_in_paths: bool) -> EncodedRequest:
-    """Raises ToolError for what cannot be sent as it was given."""
+    """Build the request for a call. Raise ToolError for an argument that cannot be sent as it was given."""
     request, segments = EncodedRequest(operation.route.method), {}
     for argument, parameter in operation.parameters.items():
         value = arguments.get(argument)
@@ -81,7 +81,7 @@ def _joined(parameter: Parameter, value: Any, separator: str, write: Callable[[A
     return separator.join(map(write, value if isinstance(value, list) else [value]))
 
 
-def _pairs(parameter: Parameter, value: Any) -> Pairs:
+def _pairs(parameter: Parameter, value: Any) -> QueryPairs:
     if parameter.style == "deepObject":
         return [(encoded(key), encoded(leaf)) for key, leaf in _bracketed(parameter.name, value)]
     if parameter.explode and parameter.style != "json" and isinstance(value, dict | list):
@@ -91,8 +91,8 @@ def _pairs(parameter: Parameter, value: Any) -> Pairs:
     return [(encoded(parameter.name), _joined(parameter, value, _SEPARATORS.get(parameter.style, ",")))]
 
 
-def _check_keys(operation: Operation, parameter: Parameter, pairs: Pairs) -> None:
-    """An object's keys must not pass for another parameter, which would get round its schema and its rules."""
+def _check_keys(operation: Operation, parameter: Parameter, pairs: QueryPairs) -> None:
+    """Raise if an object's key names another parameter, which would bypass that one's schema and rules."""
     others = {p.name for p in operation.parameters.values() if p.place == parameter.place} - {parameter.name}
     if taken := others.intersection(unquote(key) for key, _ in pairs):
         raise ToolError(f"{', '.join(sorted(taken))} cannot be given inside {parameter.name}.")
@@ -151,7 +151,7 @@ def _add_body(request: EncodedRequest, body: RequestBody, arguments: Mapping[str
     request.headers["Content-Type"] = kind
 
 
-def _form_pairs(body: RequestBody, name: str, value: Any) -> Pairs:
+def _form_pairs(body: RequestBody, name: str, value: Any) -> QueryPairs:
     parameter = body.fields.get(name, Parameter(name, "body"))
     if isinstance(value, dict) and parameter.style == "form":  # spread out, its keys could pass for other fields
         parameter = parameter._replace(style="json")

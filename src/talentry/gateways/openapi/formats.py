@@ -24,7 +24,7 @@ _ALIAS_GROWTH, _ALIAS_ALLOWANCE = 20, 200_000
 
 
 class _Loader(yaml.CSafeLoader):
-    """OpenAPI's YAML has only JSON's types: `no`, `12:30` and `2024-01-01` are text, and so is every key."""
+    """A loader of JSON's types only, as in OpenAPI: `no`, `12:30`, `2024-01-01` and every key are text."""
 
     yaml_implicit_resolvers = {  # noqa: RUF012
         None: [(_TAG + kind, re.compile(f"(?:{pattern})$")) for kind, pattern in _SCALARS.items()]
@@ -59,7 +59,7 @@ def parsed(data: bytes, label: str) -> Any:
 
 
 def as_json_values(spec: Mapping[str, Any], label: str) -> Any:
-    """A dict from `yaml.safe_load` holds dates, and keys that are numbers."""
+    """Convert a dict to JSON values. One from `yaml.safe_load` may hold dates, and keys that are numbers."""
     try:
         return to_jsonable_python(dict(spec))
     except (ValueError, TypeError) as error:
@@ -67,7 +67,7 @@ def as_json_values(spec: Mapping[str, Any], label: str) -> Any:
 
 
 def _check_size(data: bytes, label: str) -> None:
-    """Before anything is built: the C loader recurses, and aliases can multiply without bound."""
+    """Reject YAML that is too deep or large before loading it: the C loader recurses, and aliases multiply."""
     size, limit = 0, _ALIAS_ALLOWANCE + _ALIAS_GROWTH * len(data)
     begun: list[tuple[str | None, int]] = []
     sizes: dict[str | None, int] = {}

@@ -36,7 +36,7 @@ class Parameter(NamedTuple):
     name: str
     place: str
     style: str = "form"
-    """OpenAPI's styles, and `json`."""
+    """One of OpenAPI's styles, or `json`."""
     explode: bool = True
 
 
@@ -45,7 +45,7 @@ class RequestBody:
     media_type: str
     is_required: bool
     argument: str | None = None
-    """The argument that holds all of it. Without one, its fields are arguments themselves."""
+    """The tool argument that holds the whole body. Without one, the body's fields are arguments themselves."""
     fields: dict[str, Parameter] = field(default_factory=dict)
     files: dict[str, str] = field(default_factory=dict)
     """The media type of each field that holds files."""
@@ -55,7 +55,7 @@ class RequestBody:
 class Operation:
     route: Route
     parameters: dict[str, Parameter] = field(default_factory=dict)
-    """By the name of the tool's argument."""
+    """The parameters, by the name of the tool's argument."""
     body: RequestBody | None = None
     properties: dict[str, Any] = field(default_factory=dict)
     required: list[str] = field(default_factory=list)
@@ -96,10 +96,10 @@ def routes_in(spec: Spec, skipped: dict[str, str]) -> Iterator[Route]:
 
 
 class OperationReader:
-    """`is_ours` says which parameters, by place and name, are not the model's to give."""
+    """A reader of operations. `is_reserved(place, name)` says which parameters the model may not give."""
 
-    def __init__(self, spec: Spec, schemas: Schemas, is_ours: Callable[[str, str], bool]) -> None:
-        self._spec, self._schemas, self._is_ours = spec, schemas, is_ours
+    def __init__(self, spec: Spec, schemas: Schemas, is_reserved: Callable[[str, str], bool]) -> None:
+        self._spec, self._schemas, self._is_reserved = spec, schemas, is_reserved
 
     def read(self, route: Route) -> Operation:
         operation = Operation(route)
@@ -109,7 +109,7 @@ class OperationReader:
             raise Unusable("a parameter lacks `name` or `in`")
         declared = list({(one["in"], one["name"]): one for one in given}.values())
         for one in declared:
-            if one["in"] not in ("body", "formData") and not self._is_ours(one["in"], str(one["name"])):
+            if one["in"] not in ("body", "formData") and not self._is_reserved(one["in"], str(one["name"])):
                 self._add_parameter(operation, one)
         body = self._swagger_body(route, declared) or self._spec.followed(route.details.get("requestBody"))
         if body and body.get("content"):
@@ -134,7 +134,7 @@ class OperationReader:
         return Parameter(name, place, style, given.get("explode", style == "form"))
 
     def _swagger_body(self, route: Route, declared: list[dict[str, Any]]) -> dict[str, Any] | None:
-        """As OpenAPI 3 would say it."""
+        """Convert Swagger 2's body or form parameters to an OpenAPI 3 request body."""
         consumes = route.details.get("consumes") or self._spec.root.get("consumes") or ["application/json"]
         for one in declared:
             if one["in"] == "body":
@@ -155,21 +155,21 @@ class OperationReader:
         body = operation.body = RequestBody(_one_of(kind), bool(given.get("required")))
         is_bytes = not media.get("schema") and is_binary(kind)  # how OpenAPI 3.1 says it
         schema = self._schemas.converted({"format": "binary"} if is_bytes else media.get("schema"))
-        opened = self._schemas.opened(schema)
+        resolved = self._schemas.resolve(schema)
         is_structured = is_json(body.media_type) or kind.startswith((FORM, "multipart/"))
-        if not is_structured and opened.get("format") != "binary":
-            schema = opened = {"type": "string", "description": f"The body, as {kind}."}
-        elif "*" in kind and opened.get("format") == "binary":
+        if not is_structured and resolved.get("format") != "binary":
+            schema = resolved = {"type": "string", "description": f"The body, as {kind}."}
+        elif "*" in kind and resolved.get("format") == "binary":
             body.media_type = "application/octet-stream"
 
         encodings = media.get("encoding") or {}
-        for name, inner in self._fields_of(opened).items():
+        for name, inner in self._fields_of(resolved).items():
             body.fields[name] = self._styled(name, "body", encodings.get(name, {}))
             if self._holds_files(inner):
                 body.files[name] = encodings.get(name, {}).get("contentType", "")
-        if _can_be_spread(opened, operation, body):
-            operation.properties |= opened["properties"]
-            operation.required += opened.get("required", ())
+        if _can_be_spread(resolved, operation, body):
+            operation.properties |= resolved["properties"]
+            operation.required += resolved.get("required", ())
         else:
             described = {"description": str(given["description"])} if given.get("description") else {}
             body.argument = operation.add_argument("body", "request", schema | described, body.is_required)
@@ -179,12 +179,12 @@ class OperationReader:
 
     def _holds_files(self, schema: Any) -> bool:
         parts = self._parts(schema)
-        items = [self._schemas.opened(part.get("items")) for part in parts]
+        items = [self._schemas.resolve(part.get("items")) for part in parts]
         return any(part.get("format") == "binary" for part in parts + items)
 
     def _parts(self, schema: Any) -> list[dict[str, Any]]:
-        whole = self._schemas.opened(schema)
-        return [whole, *(self._schemas.opened(p) for word in ("allOf", "anyOf", "oneOf") for p in whole.get(word, ()))]
+        whole = self._schemas.resolve(schema)
+        return [whole, *(self._schemas.resolve(p) for word in ("allOf", "anyOf", "oneOf") for p in whole.get(word, ()))]
 
 
 def is_json(media_type: str) -> bool:
@@ -192,24 +192,24 @@ def is_json(media_type: str) -> bool:
 
 
 def _one_of(kinds: str) -> str:
-    """A media type for a range of them, such as `*/*`."""
+    """Return one concrete media type for a range, such as `*/*`."""
     return kinds if "*" not in kinds else "text/plain" if kinds.startswith("text/") else "application/json"
 
 
 def _preference(media_type: str) -> int:
-    """Of the kinds of patch, a merge is the one that looks like the record."""
+    """Rank a media type; lower is better. Of the patch formats, merge-patch is the one that looks like the record."""
     kind = media_type.partition(";")[0].strip().lower()
     order = ["application/json", "application/merge-patch+json", "+json", "*/*", FORM, MULTIPART]
     return next((rank for rank, ending in enumerate(order) if kind.endswith(ending)), len(order))
 
 
 def _swagger_schema(parameter: dict[str, Any]) -> dict[str, Any]:
-    """Swagger 2 writes a parameter's schema into the parameter."""
+    """Return the schema that Swagger 2 writes inline in a parameter."""
     return {word: value for word, value in parameter.items() if word not in _NOT_SCHEMA} if "type" in parameter else {}
 
 
 def _can_be_spread(schema: dict[str, Any], operation: Operation, body: RequestBody) -> bool:
-    """Rules name arguments, so a body's fields become arguments wherever that loses nothing."""
+    """Return whether a body's fields can become arguments without loss. That lets rules name them."""
     fields, required = schema.get("properties", {}).keys(), set(schema.get("required", ()))
     is_plain = schema.keys() <= _PLAIN_OBJECT and schema.get("additionalProperties", False) is False
     is_unambiguous = not fields & operation.properties.keys() and (body.is_required or not required)

@@ -11,7 +11,7 @@ from talentry.tools.names import suggestion
 
 
 def matching(routes: Sequence[Route], patterns: Iterable[str], option: str) -> set[str]:
-    """A pattern that matches nothing is an error: a misspelt `deny` would deny nothing."""
+    """Return the names of the matching routes. Raise for a pattern with no match: it may be a misspelt `deny`."""
     found: set[str] = set()
     for pattern in patterns:
         whole = f"{pattern} *" if pattern.isupper() and pattern.lower() in METHODS else pattern
@@ -25,7 +25,7 @@ def matching(routes: Sequence[Route], patterns: Iterable[str], option: str) -> s
 
 
 def rival(route: Route, path: str, routes: Iterable[Route]) -> Route | None:
-    """With the id `export`, /users/{id} becomes /users/export, which may be denied or have rules of its own."""
+    """Return another route that `path` would reach, as /users/export for /users/{id}. It may have other rules."""
     steps = unquote(path).strip("/").casefold().split("/")
     for other in routes:
         if other.method == route.method and _fixed(other) > _fixed(route):
@@ -40,7 +40,7 @@ def _template(route: Route) -> str:
 
 
 def _fixed(route: Route) -> list[int]:
-    """Routers prefer fixed text, from the left."""
+    """Return the length of fixed text in each path segment. Routers prefer fixed text, from the left."""
     return [len(PLACEHOLDER.sub("", step)) for step in _template(route).strip("/").split("/")]
 
 

@@ -9,7 +9,7 @@ from talentry.gateways.openapi.spec import Spec, Unusable
 from talentry.tools.foreign import MAX_SCHEMA_NESTING, standard, with_inner
 
 _DEFINITIONS = "#/$defs/"
-_OF_NO_USE = {"xml", "externalDocs", "discriminator", "title", "writeOnly", "readOnly", "$id", "$schema", "$defs"}
+_IGNORED = {"xml", "externalDocs", "discriminator", "title", "writeOnly", "readOnly", "$id", "$schema", "$defs"}
 _BINARY = ("image/", "audio/", "video/", "application/octet-stream", "application/pdf", "application/zip")
 _FILE = {
     "type": ["string", "object"],
@@ -27,17 +27,17 @@ class Schemas:
         self._names: dict[str, str] = {}
         self._references: dict[str, str] = {}
         self._uses: dict[str, list[str]] = {}
-        self._sound: set[str] = set()
+        self._checked: set[str] = set()
 
     def converted(self, schema: Any) -> dict[str, Any]:
-        """Raises Unusable unless all that it refers to is there."""
+        """Convert a schema and all that it refers to. Raise Unusable if a reference cannot be resolved."""
         uses: list[str] = []
         result = self._convert(schema, uses, 0)
-        self._sound.update(self._reachable(uses, self._sound))
+        self._checked.update(self._reachable(uses, self._checked))
         return result
 
     def definitions_for(self, schema: dict[str, Any]) -> dict[str, Any]:
-        """All that a converted schema leads to."""
+        """Return the definitions that a converted schema refers to, directly or not."""
         uses: list[str] = []
 
         def note(inner: dict[str, Any]) -> None:
@@ -47,8 +47,8 @@ class Schemas:
         note(schema)
         return {name: self.definitions[name] for name in self._reachable(uses, set())}
 
-    def opened(self, schema: Any) -> dict[str, Any]:
-        """A converted schema with its own reference followed."""
+    def resolve(self, schema: Any) -> dict[str, Any]:
+        """Return a converted schema with its top-level `$ref` resolved."""
         seen = set()
         while isinstance(schema, dict) and (reference := schema.get("$ref")) and reference not in seen:
             seen.add(reference)
@@ -96,7 +96,7 @@ class Schemas:
         return standard(kept, lambda inner: self._convert(inner, uses, depth + 1))
 
     def _is_set_by_server(self, schema: dict[str, Any], name: str) -> bool:
-        """A read-only property is required only in responses."""
+        """Return whether the property is read-only, and so required only in responses."""
         inner = (schema.get("properties") or {}).get(name)
         if isinstance(inner, dict) and "readOnly" not in inner and isinstance(inner.get("$ref"), str):
             inner = self._spec.target(inner["$ref"])
@@ -122,4 +122,4 @@ def _is_file(schema: dict[str, Any]) -> bool:
 
 
 def _is_kept(word: str) -> bool:
-    return word == "x-nullable" or not (word in _OF_NO_USE or word.startswith("x-"))
+    return word == "x-nullable" or not (word in _IGNORED or word.startswith("x-"))

@@ -22,7 +22,7 @@ def checked_url(address: str, option: str) -> URL:
 
 
 def server_of(spec: Spec, route: Route) -> URL | None:
-    """The first that the spec names. A relative one counts only if the spec came from a URL."""
+    """Return the first server that the spec names. A relative one counts only if the spec came from a URL."""
     root = spec.root
     if spec.is_swagger:
         schemes = route.details.get("schemes") or root.get("schemes") or ()

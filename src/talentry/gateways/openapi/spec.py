@@ -25,7 +25,7 @@ def is_url(location: object) -> bool:
 
 
 class Spec:
-    """It blocks. Where it has to download, it has to be used outside any event loop."""
+    """A loaded spec. Loading blocks, and a spec that has to download must be used outside any event loop."""
 
     def __init__(
         self,
@@ -45,7 +45,7 @@ class Spec:
         self.is_swagger = version.startswith("2")
 
     def followed(self, node: Any) -> Any:
-        """What a path, parameter or body stands for, if it is a reference."""
+        """Return a path, parameter or body with its `$ref` resolved, if it has one."""
         seen = set()
         while isinstance(node, dict) and isinstance(reference := node.get("$ref"), str):
             if reference in seen:
@@ -116,6 +116,6 @@ def _path(uri: str) -> Path:
 
 
 def _label(uri: str) -> str:
-    """Without the parts of a URL that may hold a key."""
+    """Return a name for the document in errors, without the parts of a URL that may hold a key."""
     parts = urlsplit(uri)
     return str(_path(uri)) if parts.scheme == "file" else f"{parts.scheme}://{parts.netloc.split('@')[-1]}{parts.path}"

@@ -1,4 +1,4 @@
-"""The event loop of all connections. On it they outlast `asyncio.run`, serve any thread, and close in any order.
+"""The background event loop, on which connections outlast `asyncio.run`, serve any thread, and close in any order.
 
 It is not the loop of `run_sync`, which users' tools may block.
 """
@@ -14,11 +14,11 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 _loops: dict[int, asyncio.AbstractEventLoop] = {}
-"""By process id, since no thread survives a fork."""
+"""The loops by process id, since no thread survives a fork."""
 _starting = threading.RLock()
 
 
-def on_own_loop(work: Coroutine[Any, Any, T]) -> Future[T]:
+def in_background(work: Coroutine[Any, Any, T]) -> Future[T]:
     # In an empty context: a connection must not keep alive the run that happened to open it.
     return contextvars.Context().run(asyncio.run_coroutine_threadsafe, work, _loop(os.getpid()))
 

@@ -22,7 +22,7 @@ MAX_PAGES = 10_000
 PROBE_SECONDS = 5.0
 
 _CONTEXT = "talentry context"
-"""No server's schema has a parameter of this name."""
+"""The name of the context parameter, chosen so that no server's schema has it."""
 
 
 class _WithContext(SchemaSignature):
@@ -38,13 +38,13 @@ class Listing:
 
 
 async def listing_of(client: Client) -> Listing:
-    can = client.server_capabilities
-    tools = await _all(client.list_tools, "tools") if can.tools else []
-    resources = can.resources and (
-        await _some(client.list_resources, "resources")
-        or await _some(client.list_resource_templates, "resource_templates")
+    offers = client.server_capabilities
+    tools = await _all_pages(client.list_tools, "tools") if offers.tools else []
+    resources = offers.resources and (
+        await _has_any(client.list_resources, "resources")
+        or await _has_any(client.list_resource_templates, "resource_templates")
     )
-    prompts = can.prompts and await _some(client.list_prompts, "prompts")
+    prompts = offers.prompts and await _has_any(client.list_prompts, "prompts")
     return Listing(client.instructions or "", tools, bool(resources), bool(prompts))
 
 
@@ -66,9 +66,9 @@ def remote_tool(
             return client.call_tool(listed.name, arguments, meta=extra or None)
 
         try:
-            result = await connection.ask(request)
+            result = await connection.send(request)
         except ServerGone as error:
-            # Of a tool with no hints it is not known that it writes, so only its repeat has to wait for a person.
+            # A tool with no hints is not known to write, so only a repeat of the call has to wait for a person.
             raise (OutcomeUnknown(*error.args) if _says_it_writes(listed) else error) from None
         if then:
             await then()
@@ -81,19 +81,17 @@ def remote_tool(
 
 
 def _says_it_writes(listed: types.Tool) -> bool:
-    """Any server is believed in this, since it waives nothing."""
+    """Return whether the tool's hints say that it writes. Any server is trusted on this: it only adds caution."""
     hints = listed.annotations or types.ToolAnnotations()
     return hints.read_only_hint is False or (hints.destructive_hint is not None and not hints.read_only_hint)
 
 
 def conversation_of(ctx: Context[Any]) -> dict[str, Any]:
-    """One connection serves many sessions, and a Talentry server must not take one's history for another's."""
+    """Return the `_meta` that identifies the session, since one connection serves many and their histories differ."""
     return {wire.CONVERSATION: hashlib.sha256(ctx.session.encode()).hexdigest()[:32]}
 
 
-class Materials:
-    """One server's resources and prompts."""
-
+class ResourcesAndPrompts:
     def __init__(self, connection: MCPConnection) -> None:
         self._connection = connection
 
@@ -101,19 +99,19 @@ class Materials:
         """List the server's resources, and the templates of further URIs."""
 
         async def request(client: Client) -> list[Any]:
-            resources = await _all(client.list_resources, "resources")
-            return resources + await _all(client.list_resource_templates, "resource_templates")
+            resources = await _all_pages(client.list_resources, "resources")
+            return resources + await _all_pages(client.list_resource_templates, "resource_templates")
 
         wanted = {"uri", "uri_template", "name", "description", "mime_type"}
-        return [item.model_dump(include=wanted, exclude_none=True) for item in await self._connection.ask(request)]
+        return [item.model_dump(include=wanted, exclude_none=True) for item in await self._connection.send(request)]
 
     async def read_resource(self, uri: str) -> Any:
         """Read one of the server's resources."""
-        return value_of((await self._connection.ask(lambda client: client.read_resource(uri))).contents)
+        return value_of((await self._connection.send(lambda client: client.read_resource(uri))).contents)
 
     async def list_prompts(self) -> list[dict[str, Any]]:
         """List the server's prompt templates, with their arguments."""
-        prompts = await self._connection.ask(lambda client: _all(client.list_prompts, "prompts"))
+        prompts = await self._connection.send(lambda client: _all_pages(client.list_prompts, "prompts"))
         return [
             prompt.model_dump(include={"name", "description", "arguments"}, exclude_none=True) for prompt in prompts
         ]
@@ -123,7 +121,7 @@ class Materials:
         return [{said.role: said.media or said.text} for said in await self.messages(name, arguments)]
 
     async def messages(self, name: str, arguments: dict[str, str] | None = None) -> list[Message]:
-        prompt = await self._connection.ask(lambda client: client.get_prompt(name, arguments or {}))
+        prompt = await self._connection.send(lambda client: client.get_prompt(name, arguments or {}))
         return list(map(message_of, prompt.messages))
 
     def functions(self, listing: Listing) -> list[Callable[..., Any]]:
@@ -132,7 +130,7 @@ class Materials:
         return (resources if listing.has_resources else []) + (prompts if listing.has_prompts else [])
 
 
-async def _all(list_page: Callable[..., Awaitable[Any]], field: str) -> list[Any]:
+async def _all_pages(list_page: Callable[..., Awaitable[Any]], field: str) -> list[Any]:
     items: list[Any] = []
     cursors: set[str | None] = {None}
     cursor = None
@@ -150,8 +148,8 @@ async def _all(list_page: Callable[..., Awaitable[Any]], field: str) -> list[Any
     raise ServerFailed(f"It lists more than {MAX_LISTED:,} {field}, or {MAX_PAGES:,} pages of them.")
 
 
-async def _some(list_page: Callable[..., Awaitable[Any]], field: str) -> bool:
-    """A fault in these must not cost the server its tools."""
+async def _has_any(list_page: Callable[..., Awaitable[Any]], field: str) -> bool:
+    """Return whether the list may have items. No error is raised, so that the server's tools still load."""
     try:
         async with asyncio.timeout(PROBE_SECONDS):
             return bool(getattr(await list_page(), field))
