@@ -1,4 +1,4 @@
-"""The Code Talent: what a newcomer to a project is told. It has no tools, and writes nothing."""
+"""The Code Talent: tells the model how a project is built and tested. It has no tools, and writes nothing."""
 
 import asyncio
 import json
@@ -55,7 +55,7 @@ class Code(Talent):
 
     def briefing(self) -> str:
         folders = dict(self._folders())
-        builds = [f"- {folder}: {way}" for folder, files in folders.items() for way in self._ways(folder, files)]
+        builds = [f"- {folder}: {line}" for folder, files in folders.items() for line in self._commands(folder, files)]
         guides = [folder / name for folder, files in folders.items() for name in files if name.lower() == _GUIDE]
         lines = builds[:MAX_LISTED] + [f"- and {len(builds) - MAX_LISTED} more"] * (len(builds) > MAX_LISTED)
         for guide in guides[:MAX_LISTED]:
@@ -67,7 +67,7 @@ class Code(Talent):
         return "\n".join(lines)
 
     def _folders(self) -> Iterator[tuple[Path, list[str]]]:
-        """The outer ones first, each with the names in it: ignored ones too, as AGENTS.md and lock files often are."""
+        """Yield each folder, outermost first, with its names, even ignored ones, as AGENTS.md and lock files may be."""
         tree, folders = Tree(self._workspace.root, self._workspace.root), [tuple[str, ...]()]
         for folder in folders:
             entries = [(parts, entry) for parts, entry in tree.entries(folder) if not entry.name.startswith(".")]
@@ -75,7 +75,7 @@ class Code(Talent):
             inner = (parts for parts, entry in entries if entry.is_dir(follow_symlinks=False))
             folders += (parts for parts in inner if len(parts) <= MAX_DEPTH and parts[-1] not in _VENDORED)
 
-    def _ways(self, folder: Path, files: Collection[str]) -> Iterator[str]:
+    def _commands(self, folder: Path, files: Collection[str]) -> Iterator[str]:
         if any(name in files for name in ("pyproject.toml", "setup.py", "requirements.txt", "pytest.ini")):
             version = self._table(folder / "pyproject.toml", tomllib.loads, "project").get("requires-python")
             runner = "uv run --no-sync " if "uv.lock" in files else "poetry run " if "poetry.lock" in files else ""
@@ -96,18 +96,18 @@ class Code(Talent):
         if "Makefile" in files:
             targets = {line.partition(":")[0] for line in self._text(folder / "Makefile").splitlines()}
             yield "Make. Build: `make`." + "".join(f" Test: `make {t}`." for t in ("test", "check") if t in targets)
-        found = (way for marker, way in _FIXED.items() if any(fnmatchcase(name, marker) for name in files))
+        found = (line for marker, line in _FIXED.items() if any(fnmatchcase(name, marker) for name in files))
         yield from dict.fromkeys(found)
 
     def _table(self, path: Path, parse: Callable[[str], Any], key: str) -> dict[str, Any]:
-        """Empty if the file is broken: mending it may be the very task."""
+        """Return a table of a config file, or an empty one if the file is broken: fixing it may be the task."""
         try:
             return dict(parse(self._text(path))[key])
         except (ValueError, LookupError, TypeError, RecursionError):
             return {}
 
     def _text(self, path: Path) -> str:
-        """Read as the file tools would, so that a link cannot bring an outside file into the prompt."""
+        """Read a file as the file tools would, so that a link cannot bring an outside file into the prompt."""
         try:
             return DecodedText.of(read_bytes(self._workspace.readable(f"./{path}")) or b"", path.name).content
         except ToolError:

@@ -15,7 +15,7 @@ def one_or_more(paths: Folder | Iterable[Folder]) -> list[Folder]:
 
 
 def existing_folder(folder: Folder, what: str) -> Path:
-    """Its real path. `what` begins the error's sentence."""
+    """Return the folder's real path, or raise if it is no folder. `what` begins the error's sentence."""
     path = Path(folder).expanduser().resolve()
     if not path.is_dir():
         raise DefinitionError(f"{what} has to be a folder, and {folder} is none.")

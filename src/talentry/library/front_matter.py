@@ -16,7 +16,7 @@ _FIELD = re.compile(r"^(?!name:)([\w-]+:)(.*(?:\n(?:[ \t-].*)?$)*)", re.MULTILIN
 
 
 def read_front_matter(path: Path, *, optional: bool = False) -> tuple[dict[str, Any], str]:
-    """The fields, whose names are in lower case and whose scalars are all text, and the body."""
+    """Return a file's fields and its body. Field names are in lower case, and all scalars are text."""
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise DefinitionError(f"{path} is larger than {MAX_FILE_BYTES // 2**20} MB.")
@@ -42,7 +42,7 @@ def _fields(header: str, path: Path) -> dict[str, Any]:
         try:
             fields = _loaded(header)
         except yaml.YAMLError:
-            fields = _loaded(_FIELD.sub(_mended, header.expandtabs(2)))
+            fields = _loaded(_FIELD.sub(_repaired, header.expandtabs(2)))
     except (yaml.YAMLError, RecursionError) as error:
         cause = getattr(error, "problem", None) or getattr(error, "reason", "it is nested too deeply")
         raise DefinitionError(f"The front matter of {path} is not valid YAML: {cause}.") from None
@@ -58,8 +58,8 @@ def _loaded(header: str) -> Any:
     return yaml.load(_PROSE.sub(lambda line: line[1] + _quoted(line[2]), header), yaml.BaseLoader) or {}
 
 
-def _mended(field: re.Match[str]) -> str:
-    """A field that is no YAML, such as `globs: *.py`, is the text that it looks like."""
+def _repaired(field: re.Match[str]) -> str:
+    """Quote a field that is not valid YAML, such as `globs: *.py`, so that it is read as text."""
     import yaml
 
     try:

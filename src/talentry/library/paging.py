@@ -9,7 +9,7 @@ from talentry.errors import ToolError
 Offset: TypeAlias = Annotated[int, Field(ge=0, description="The character at which to go on reading a long text.")]
 
 PART_CHARS = 16_000
-"""Below what an agent shows of a result by default."""
+"""The size of a page, which is below an agent's default limit for a result."""
 
 
 def part_of(text: str, offset: int) -> str:

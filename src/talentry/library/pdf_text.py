@@ -8,12 +8,12 @@ MAX_PAGES = 5_000
 
 
 def pages_of(data: bytes) -> list[str]:
-    """Raises ValueError if the file is damaged, locked, too long, or only pictures of pages."""
+    """Return each page's text. Raise ValueError if the file is damaged, locked, too long, or only scanned images."""
     pypdf = import_extra("pypdf", "pdf")
     try:
         pages = pypdf.PdfReader(io.BytesIO(data)).pages
         texts = [page.extract_text() for page in pages] if len(pages) <= MAX_PAGES else None
-    except Exception as error:  # pypdf meets a damaged file with errors of many kinds
+    except Exception as error:  # pypdf raises errors of many kinds for a damaged file
         raise ValueError(f"the PDF cannot be read ({described(error)})") from error
     if texts is None:
         raise ValueError(f"the PDF has more than {MAX_PAGES:,} pages")

@@ -61,7 +61,7 @@ def _holds_a_key(path: Path, data: bytes) -> bool:
 
 
 def _in_git(path: Path, data: bytes) -> bool:
-    """`git show` would give it anyway. The content decides, as a command can put any name into the index."""
+    """Return whether git tracks this content, so `git show` gives it anyway. A name could be added by any command."""
     index = next(filter(Path.is_file, (folder / ".git/index" for folder in path.parents)), None)
     return index is not None and hashlib.sha1(b"blob %d\0%b" % (len(data), data)).digest() in _content(index)
 

@@ -28,7 +28,7 @@ class Calendar(Talent):
     """Read and change the user's calendar."""
 
     def __init__(self, path: str | os.PathLike[str], *read_only: str | os.PathLike[str], timezone: str) -> None:
-        """Changes go to `path`, which is made if need be. The other files are only shown."""
+        """Open the calendars. Changes go to `path`, which is created if need be; the others are only read."""
         self._files = [CalendarFile(each) for each in (path, *read_only)]
         if missing := [str(file.path) for file in self._files[1:] if not file.path.is_file()]:
             raise DefinitionError(f"There is no calendar {', '.join(missing)}.")
@@ -131,7 +131,7 @@ class Calendar(Talent):
         raise ToolError(f"{self._own.path.name} has no event {id}, and other calendars cannot be changed.")
 
     def _exception(self, calendar: Any, events: list[Any], on: str) -> Any:
-        """The entry that stands for one repetition alone. It is added if there is none."""
+        """Return the entry that overrides one repetition, adding it if there is none."""
         start = moment(wanted := parsed(on, self._zone), self._zone)
         end = start + (timedelta(minutes=1) if isinstance(wanted, datetime) else _DAY)
         found = occurrences(calendar, events, start, end, self._zone)

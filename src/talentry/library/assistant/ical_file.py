@@ -33,7 +33,7 @@ class CalendarFile:
 
     @contextlib.contextmanager
     def edited(self) -> Iterator["icalendar.Calendar"]:
-        """Saved in one step when the block ends, with all that Talentry does not know of."""
+        """Yield the calendar, then save it atomically, keeping whatever Talentry does not understand."""
         with _editing:
             calendar = self._parse(before := self._bytes())
             if faults := [fault for part in calendar.walk() for _, fault in part.errors]:
@@ -82,7 +82,7 @@ class CalendarFile:
 
 
 def _unfolded(data: bytes) -> bytes:
-    """As bytes, since some programs fold in the middle of a character. A space before a fold is part of the text."""
+    """Unfold lines as bytes, since some programs fold inside a character. A space before a fold is kept."""
     joined = _FOLD.sub(b"", b"\n".join(filter(None, data.splitlines())))
     return b"\r\n".join(line.rstrip() for line in joined.splitlines())
 

@@ -24,8 +24,8 @@ from talentry.tools.context import Context
 from talentry.tools.tool import Tool, tool
 
 _WORDS = r"[A-Za-z0-9_%+'=/#&~-]+(\.[A-Za-z0-9_%+'=/#&~-]+)*"
-Address: TypeAlias = Annotated[str, Field(max_length=254, pattern=f"^{_WORDS}@{_WORDS}$")]
-"""Bare, so that what a person approves is where the message goes."""
+BareAddress: TypeAlias = Annotated[str, Field(max_length=254, pattern=f"^{_WORDS}@{_WORDS}$")]
+"""An address with no display name, so that what a person approves is where the message goes."""
 FolderName: TypeAlias = Annotated[str, Field(max_length=200, pattern=r"^[ -~]+$")]
 MessageId: TypeAlias = Annotated[str, Field(max_length=900, pattern=r"^<[!-;=?-~]+>$")]
 
@@ -51,7 +51,7 @@ class Mail(Talent):
         tls: ssl.SSLContext | None = None,
         timeout: float = 30,
     ) -> None:
-        """With only `smtp` it sends, and with only `imap` it reads. Files can be attached from `attachments`."""
+        """Set up sending with `smtp` and reading with `imap`. Files can be attached from `attachments`."""
         name, self._address = email.utils.parseaddr(address)
         if "@" not in self._address or not (smtp or imap):
             raise DefinitionError("Mail needs the user's address, and smtp=, imap= or both.")
@@ -99,11 +99,11 @@ class Mail(Talent):
     @tool(rules=[approval(why="Mail cannot be called back.")])
     def send_email(
         self,
-        to: Annotated[list[Address], Field(min_length=1, max_length=50)],
+        to: Annotated[list[BareAddress], Field(min_length=1, max_length=50)],
         subject: Annotated[str, Field(max_length=500)],
         body: Annotated[str, Field(max_length=200_000)],
         ctx: Context[Any],
-        cc: Annotated[tuple[Address, ...], Field(max_length=50)] = (),
+        cc: Annotated[tuple[BareAddress, ...], Field(max_length=50)] = (),
         attachments: Annotated[tuple[str, ...], Field(max_length=20)] = (),
         in_reply_to: MessageId | None = None,
     ) -> str:
@@ -155,7 +155,7 @@ def _parsed(data: bytes) -> EmailMessage:
 
 def _headers(message: EmailMessage, *names: str) -> dict[str, str]:
     raw = {name.lower(): value for name, value in message.raw_items()}
-    # As free text: the parsers of addresses and ids raise on some malformed ones, and one would hide a whole list.
+    # Parsed as free text: the address and id parsers raise on malformed ones, and one would fail a whole list.
     decoded = {name: email.policy.default.header_fetch_parse("Subject", raw.get(name.lower(), "")) for name in names}
     return {name: " ".join(value.split()) for name, value in decoded.items() if value}
 

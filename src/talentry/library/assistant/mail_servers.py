@@ -52,7 +52,7 @@ class Account:
 
 
 def send(account: Account, server: MailEndpoint, message: EmailMessage, sender: str, recipients: Sequence[str]) -> None:
-    """To all recipients or to none. A ToolError means that nothing was sent."""
+    """Send the message to all recipients or to none. A ToolError means that nothing was sent."""
     with contextlib.ExitStack() as stack:
         try:
             smtp = stack.enter_context(contextlib.closing(_smtp(account, server)))
@@ -61,17 +61,17 @@ def send(account: Account, server: MailEndpoint, message: EmailMessage, sender: 
             smtp.ehlo_or_helo_if_needed()
             if account.password and smtp.has_extn("auth"):
                 smtp.login(account.username, account.password)
-            _accepted(smtp.mail(sender), sender)
+            _check_accepted(smtp.mail(sender), sender)
             for recipient in recipients:
-                _accepted(smtp.rcpt(recipient), recipient)
+                _check_accepted(smtp.rcpt(recipient), recipient)
         except (OSError, UnicodeError) as error:
             raise account.failure(f"Nothing was sent through {server.host}", error) from None
         try:
-            _accepted(smtp.data(message.as_bytes()), "the message")
+            _check_accepted(smtp.data(message.as_bytes()), "the message")
         except smtplib.SMTPDataError as error:
             raise account.failure("Nothing was sent", error) from None
         except OSError as error:
-            # To the dispatcher, a timeout is a write that may have happened.
+            # The engine treats a timeout as a write that may have happened.
             raise TimeoutError("The server did not confirm the message, so it may have been sent.") from error
         with contextlib.suppress(OSError):
             smtp.quit()
@@ -84,14 +84,14 @@ def _smtp(account: Account, server: MailEndpoint) -> smtplib.SMTP:
     return smtplib.SMTP(server.host, server.port, "localhost", timeout=account.timeout)
 
 
-def _accepted(reply: tuple[int, bytes], what: str) -> None:
+def _check_accepted(reply: tuple[int, bytes], what: str) -> None:
     code, text = reply
     if code not in (250, 251):
         raise ToolError(f"Nothing was sent. The server refused {what}: {code} {text.decode(errors='replace')}")
 
 
-class Folder:
-    """An IMAP folder that is open for reading only: not even the mark of a message as read can change."""
+class ImapFolder:
+    """An IMAP folder that is open read-only, so that not even a message's read flag can change."""
 
     def __init__(self, imap: imaplib.IMAP4) -> None:
         self._imap = imap
@@ -103,7 +103,7 @@ class Folder:
         if text:
             # A literal goes with its length, so nothing in it can be read as a command.
             criteria, self._imap.literal = ["CHARSET", "UTF-8", *criteria, "TEXT"], text.encode()  # type: ignore[assignment]
-        return sorted(int(uid) for line in self._ask("SEARCH", *criteria) for uid in (line or b"").split())
+        return sorted(int(uid) for line in self._command("SEARCH", *criteria) for uid in (line or b"").split())
 
     def headers(self, uids: Sequence[int]) -> dict[int, bytes]:
         return self._fetch(uids, "BODY.PEEK[HEADER]") if uids else {}
@@ -117,7 +117,7 @@ class Folder:
         return found[uid]
 
     def _fetch(self, uids: Sequence[int], part: str) -> dict[int, bytes]:
-        items = self._ask("FETCH", ",".join(map(str, uids)), f"(UID {part})")
+        items = self._command("FETCH", ",".join(map(str, uids)), f"(UID {part})")
         # A server may name the UID before the content or after it.
         return {
             int(uid[1]): item[1]
@@ -125,7 +125,7 @@ class Folder:
             if isinstance(item, tuple) and (uid := re.search(rb"UID (\d+)", item[0] + rest))
         }
 
-    def _ask(self, command: str, *arguments: str) -> list[Any]:
+    def _command(self, command: str, *arguments: str) -> list[Any]:
         status, lines = self._imap.uid(command, *arguments)
         if status != "OK":
             raise imaplib.IMAP4.error(lines)
@@ -133,14 +133,14 @@ class Folder:
 
 
 @contextlib.contextmanager
-def opened(account: Account, server: MailEndpoint, folder: str) -> Iterator[Folder]:
+def opened(account: Account, server: MailEndpoint, folder: str) -> Iterator[ImapFolder]:
     try:
         with contextlib.ExitStack() as stack:
             if server.starts_in_tls:
                 imap: imaplib.IMAP4 = imaplib.IMAP4_SSL(*server[:2], ssl_context=account.tls, timeout=account.timeout)
             else:
                 imap = imaplib.IMAP4(*server[:2], timeout=account.timeout)
-            stack.callback(_leave, imap)
+            stack.callback(_log_out, imap)
             if server.needs_starttls:
                 imap.starttls(account.tls)
             imap.login(_quoted(account.username), account.password or "")
@@ -148,12 +148,12 @@ def opened(account: Account, server: MailEndpoint, folder: str) -> Iterator[Fold
                 listed = (line.decode(errors="replace") for line in imap.list()[1] if isinstance(line, bytes))
                 known = ", ".join(line.partition(") ")[2].partition(" ")[2] for line in listed)
                 raise ToolError(f"There is no folder {folder}. There are: {known}")
-            yield Folder(imap)
+            yield ImapFolder(imap)
     except (imaplib.IMAP4.error, OSError, UnicodeError) as error:
         raise account.failure(f"The mail on {server.host} cannot be read", error) from None
 
 
-def _leave(imap: imaplib.IMAP4) -> None:
+def _log_out(imap: imaplib.IMAP4) -> None:
     try:
         imap.logout()
     except (imaplib.IMAP4.error, OSError):

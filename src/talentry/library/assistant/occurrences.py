@@ -13,11 +13,11 @@ _TOO_OFTEN = {"SECONDLY", "MINUTELY"}
 _FAR = date(9000, 1, 1)
 _ONLY_ONCE = ("DURATION", "RECURRENCE-ID", "SEQUENCE", "SUMMARY")
 _NEEDED = {None, "DTSTART", "DTEND", *_ONLY_ONCE, "RRULE", "RDATE", "EXDATE", "STATUS"}
-"""A fault in any other line does not hide the event. None is a line with no name."""
+"""The properties in which a parse error hides the event. None is a line with no name."""
 
 
 def series_in(calendar: Any) -> dict[str, list[Any]]:
-    """By id: an event, and the exceptions to its repetition."""
+    """Group the events by id: each with the exceptions to its repetition."""
     series = defaultdict(list)
     for place, event in enumerate(calendar.walk("VEVENT")):
         series[str(event.get("UID", f"no-id-{place}"))].append(event)
@@ -29,7 +29,7 @@ def repeats(events: list[Any]) -> bool:
 
 
 def occurrences(calendar: Any, events: list[Any], start: datetime, end: datetime, zone: ZoneInfo) -> list[Any]:
-    """Those of one series that overlap the span. Raises ValueError if the series cannot be worked out."""
+    """Return one series' occurrences that overlap the span. Raise ValueError if it cannot be expanded."""
     expander = import_extra("recurring_ical_events", "calendar")
     alone = calendar.copy()  # its properties, of which X-WR-TIMEZONE matters, and none of its events
     for event in events:
@@ -39,7 +39,7 @@ def occurrences(calendar: Any, events: list[Any], start: datetime, end: datetime
     try:
         # With a margin, since the library puts whole days and zoneless times in each other's zones.
         found = expander.of(alone).between(start - timedelta(days=2), end + timedelta(days=2))
-    except Exception as error:  # it meets an odd event with errors of many kinds, and the others must still be shown
+    except Exception as error:  # the library raises errors of many kinds, and other events must still be shown
         raise ValueError(f"its times cannot be worked out ({shortened(described(error), 200)})") from error
     return [
         event
@@ -65,7 +65,7 @@ def _check(event: Any, zone: ZoneInfo) -> None:
 
 
 def _check_versions(events: list[Any]) -> None:
-    """Events with one UID are versions of each other, and only the latest would be shown."""
+    """Raise ValueError if different events share a UID, since only the latest version would be shown."""
     latest = max((event.get("SEQUENCE", 0) for event in events), default=0)
     rivals = {(event["DTSTART"].dt, event.get("SUMMARY")) for event in events if event.get("SEQUENCE", 0) == latest}
     if len(rivals) > 1:
@@ -73,7 +73,7 @@ def _check_versions(events: list[Any]) -> None:
 
 
 def _through_last_day(event: Any) -> Any:
-    """Some programs end a timed series with a day. The library would stop as that day begins."""
+    """Extend a timed series' UNTIL date to the end of that day. The library would stop as the day begins."""
     start = event["DTSTART"].dt
     ends = [until for rule in event.rrules for until in rule.get("UNTIL", ())]
     if isinstance(start, datetime) and len(ends) == len(event.rrules) == 1 and type(ends[0]) is date:

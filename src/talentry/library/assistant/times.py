@@ -11,13 +11,13 @@ from talentry.errors import ToolError
 When: TypeAlias = Annotated[
     str, Field(pattern=r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d.{0,16})?$", description="2027-03-01T09:30, or a whole day.")
 ]
-"""Text, because pydantic would take midnight for a whole day."""
+"""A day or a time. It is text, because pydantic would take midnight for a whole day."""
 Title: TypeAlias = Annotated[str, Field(max_length=500, pattern=r"\S")]
 Notes: TypeAlias = Annotated[str, Field(max_length=10_000)]
 
 
 def parsed(text: str, zone: ZoneInfo) -> date:
-    """A day, or a time in `zone`, by whose clock it then repeats."""
+    """Parse a day, or a time in `zone`. A repeating event then follows that zone's clock."""
     try:
         when = datetime.fromisoformat(text) if len(text) > 10 else date.fromisoformat(text)
     except ValueError as error:
@@ -32,7 +32,7 @@ def parsed(text: str, zone: ZoneInfo) -> date:
 
 
 def moment(when: date, zone: ZoneInfo) -> datetime:
-    """A day begins, and a time with no zone lies, in `zone`."""
+    """Convert to a datetime in `zone`. A day becomes its midnight, and a naive time is taken as local to `zone`."""
     if not isinstance(when, datetime):
         return datetime.combine(when, time(), zone)
     return when.astimezone(zone) if when.tzinfo else when.replace(tzinfo=zone)
@@ -43,7 +43,7 @@ def written(when: date, zone: ZoneInfo) -> str:
 
 
 def check_times(entry: Any, zone: ZoneInfo) -> None:
-    """Raises ValueError unless its start, end and due date can each be shown in `zone`."""
+    """Raise ValueError unless the entry's start, end and due date can each be shown in `zone`."""
     for name in filter(entry.__contains__, ("DTSTART", "DTEND", "DUE")):
         if isinstance(value := entry[name], list):
             raise ValueError(f"it has more than one {name}")

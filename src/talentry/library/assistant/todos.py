@@ -22,7 +22,7 @@ class TodoList(Talent):
     """Keep the user's own list of things to do."""
 
     def __init__(self, path: str | os.PathLike[str], *, timezone: str) -> None:
-        """`path` is an iCalendar file, and may be the calendar's."""
+        """Open the iCalendar file at `path`, which may be the calendar's too."""
         self._file = CalendarFile(path)
         self._zone = zone_named(timezone, DefinitionError)
 

@@ -1,4 +1,4 @@
-"""A folder's passages in SQLite's full-text index, in memory, and kept up with the folder."""
+"""An in-memory SQLite full-text index of a folder's passages, kept in sync with the folder."""
 
 import os
 import sqlite3
@@ -26,7 +26,7 @@ _SEARCH = """
 
 
 class FolderIndex:
-    """Any thread may use it. Each use first reads the files that have changed."""
+    """A thread-safe index. Each use first re-reads the files that have changed."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -38,24 +38,24 @@ class FolderIndex:
         self._db.executescript(_SCHEMA)
 
     def search(self, query: str, limit: int) -> tuple[list[tuple[str, Passage]], dict[str, str]]:
-        """The best passages with their files, and the files that could not be searched, with the cause."""
+        """Return the best passages with their files, and the files that could not be searched, with the cause."""
         # A term is only letters or digits, so no query is read as FTS5's syntax.
         wanted = " OR ".join(f'"{term}"' for term in dict.fromkeys(terms(query)))
         with self._lock:
-            self._catch_up()
+            self._sync()
             rows = self._db.execute(_SEARCH, (wanted, limit)) if wanted else ()
             return [(file, Passage(*rest)) for file, *rest in rows], dict(self._problems)
 
     def document(self, file: str) -> list[Passage]:
-        """Looked up by its name in the index, so no name leads out of the folder."""
+        """Return a file's passages. They come from the index, so no name can lead out of the folder."""
         with self._lock:
-            self._catch_up()
+            self._sync()
             if file not in self._stamps or file in self._problems:
                 raise ToolError(f"{file} cannot be read: {self._problems.get(file, 'there is no such document')}.")
             rows = self._db.execute("SELECT place, headings, text FROM passages WHERE file = ? ORDER BY id", (file,))
             return [Passage(*row) for row in rows]
 
-    def _catch_up(self) -> None:
+    def _sync(self) -> None:
         now = self._scan()
         with self._db:
             for name in sorted({name for name, _ in now.items() ^ self._stamps.items()}):

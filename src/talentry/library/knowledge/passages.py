@@ -1,4 +1,4 @@
-"""A document as passages, each of which knows where it stands."""
+"""Splits a document into passages, each with its location and headings."""
 
 import re
 from collections.abc import Iterator
@@ -17,13 +17,13 @@ _HEADING = re.compile(r"(#{1,6}) +(\S.*)")
 
 class Passage(NamedTuple):
     place: str
-    """A line or a page; nothing for HTML, whose lines mean nothing to a reader."""
+    """The line or page. It is empty for HTML, whose lines mean nothing to a reader."""
     headings: str
     text: str
 
 
 def passages_of(file: Path) -> list[Passage]:
-    """Raises ValueError or OSError, with the cause, if the file cannot be read."""
+    """Split a file into passages. Raise ValueError or OSError, with the cause, if it cannot be read."""
     if file.stat().st_size > MAX_FILE_BYTES:
         raise ValueError(f"it is larger than {MAX_FILE_BYTES // 2**20} MB")
     data, suffix = file.read_bytes(), file.suffix.lower()
@@ -41,7 +41,7 @@ def passages_of(file: Path) -> list[Passage]:
 
 
 def _split(text: str, is_markdown: bool) -> Iterator[Passage]:
-    """A passage ends before a heading, at a blank line once it is long enough, and anywhere once it is too long."""
+    """Split text before each heading, at a blank line once a passage is long enough, and anywhere once too long."""
     trail: dict[int, str] = {}
     lines: list[str] = []
     start = size = 0

@@ -26,7 +26,7 @@ _CONTENT_MODIFIED, _SERVER_CANCELLED = -32801, -32802
 
 
 class LspConnection:
-    """For one caller at a time. A deadline is a time on `time.monotonic`."""
+    """A connection for one caller at a time. Deadlines are `time.monotonic` values."""
 
     def __init__(self, command: Sequence[str], folder: Path, on_notification: Callable[[str, Any], None]) -> None:
         self.name = Path(command[0]).name
@@ -42,12 +42,12 @@ class LspConnection:
         self._on_notification = on_notification
         self._ids = itertools.count()
         self._replies: dict[int, Any] = {}
-        self._last_words: collections.deque[bytes] = collections.deque(maxlen=5)
+        self._log_tail: collections.deque[bytes] = collections.deque(maxlen=5)
         self._outbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-        self._news = threading.Condition()
-        self._pump(self._write, self._process.stdin)
-        self._log_reader = self._pump(self._read_log, self._process.stderr)
-        self._pump(self._read, self._process.stdout)
+        self._changed = threading.Condition()
+        self._start_thread(self._write, self._process.stdin)
+        self._log_reader = self._start_thread(self._read_log, self._process.stderr)
+        self._start_thread(self._read, self._process.stdout)
 
     def notify(self, method: str, params: Any) -> None:
         self._send({"method": method, "params": params})
@@ -67,13 +67,13 @@ class LspConnection:
             time.sleep(0.05)  # both codes ask for the request again
 
     def wait_for(self, find: Callable[[], T | None], deadline: float) -> T | None:
-        """What `find` gives once it gives anything, or None at the deadline."""
-        with self._news:
+        """Wait until `find` returns something other than None, and return that. Return None at the deadline."""
+        with self._changed:
             while (found := find()) is None and (left := deadline - time.monotonic()) > 0:
                 if not self.is_open:
-                    log = shortened(b"".join(self._last_words).decode(errors="replace").strip(), 1_000)
+                    log = shortened(b"".join(self._log_tail).decode(errors="replace").strip(), 1_000)
                     raise ToolError(f"The language server {self.name} has stopped. {log}".strip())
-                self._news.wait(left)
+                self._changed.wait(left)
         return found
 
     def close(self) -> None:
@@ -90,7 +90,7 @@ class LspConnection:
         body = json.dumps({"jsonrpc": "2.0", **message}).encode()
         self._outbox.put(b"Content-Length: %d\r\n\r\n%b" % (len(body), body))
 
-    def _pump(self, work: Callable[[IO[bytes]], None], pipe: IO[bytes] | None) -> threading.Thread:
+    def _start_thread(self, work: Callable[[IO[bytes]], None], pipe: IO[bytes] | None) -> threading.Thread:
         def run() -> None:
             assert pipe is not None
             with contextlib.suppress(OSError), pipe:
@@ -107,24 +107,24 @@ class LspConnection:
 
     def _read_log(self, pipe: IO[bytes]) -> None:
         for line in iter(lambda: pipe.readline(1_000), b""):
-            self._last_words.append(line)
+            self._log_tail.append(line)
 
     def _read(self, pipe: IO[bytes]) -> None:
         try:
             while size := _next_size(pipe):
                 message = json.loads(pipe.read(size))
-                with self._news:
-                    self._take(message)
-                    self._news.notify_all()
+                with self._changed:
+                    self._handle(message)
+                    self._changed.notify_all()
             self._log_reader.join(0.5)
         except (ValueError, LookupError, TypeError) as error:
-            self._last_words.append(f"It broke the protocol: {error}".encode())
+            self._log_tail.append(f"It broke the protocol: {error}".encode())
         finally:
-            with self._news:
+            with self._changed:
                 self.is_open = False
-                self._news.notify_all()
+                self._changed.notify_all()
 
-    def _take(self, message: dict[str, Any]) -> None:
+    def _handle(self, message: dict[str, Any]) -> None:
         if "method" not in message:
             self._replies[message["id"]] = message
         elif "id" not in message:

@@ -1,4 +1,4 @@
-"""Each operation as requests to a server, and its answer as lines."""
+"""Turns each operation into requests to a server, and the server's answer into lines of text."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 from talentry.errors import ToolError
-from talentry.library.lsp.places import Places, position
+from talentry.library.lsp.locations import Locations, position
 from talentry.library.lsp.server import LanguageServer
 
-Operation: TypeAlias = Literal[
+LspOperation: TypeAlias = Literal[
     "goToDefinition",
     "findReferences",
     "hover",
@@ -44,16 +44,16 @@ _SEVERITIES = {1: "error", 2: "warning", 3: "information", 4: "hint"}
 
 @dataclass(frozen=True)
 class LspQuery:
-    operation: Operation
+    operation: LspOperation
     file: Path | None
     line: int
     character: int
     query: str
-    places: Places
+    locations: Locations
     deadline: float
 
-    def put_to(self, server: LanguageServer) -> Iterator[str]:
-        server.catch_up(self.file)
+    def send_to(self, server: LanguageServer) -> Iterator[str]:
+        server.sync(self.file)
         if self.operation == "diagnostics":
             yield from self._problems(server)
             return
@@ -72,9 +72,9 @@ class LspQuery:
                     calls = server.connection.request(f"callHierarchy/{self.operation}", {"item": item}, self.deadline)
                     yield from (line for call in calls or () for line in self._symbol(call.get("from") or call["to"]))
                 case _ if "targetUri" in item:
-                    yield self.places.describe(item["targetUri"], item["targetSelectionRange"])
+                    yield self.locations.describe(item["targetUri"], item["targetSelectionRange"])
                 case _:
-                    yield self.places.describe(item["uri"], item["range"])
+                    yield self.locations.describe(item["uri"], item["range"])
 
     def _params(self) -> dict[str, Any]:
         if self.operation == "workspaceSymbol" or self.file is None:
@@ -90,7 +90,7 @@ class LspQuery:
         where = symbol.get("location", symbol)
         uri = where.get("uri") or (self.file.as_uri() if self.file else "")
         label = f"{_KINDS.get(symbol['kind'], 'symbol')} {parents}{symbol['name']}"
-        yield self.places.describe(uri, where.get("selectionRange") or where.get("range"), label)
+        yield self.locations.describe(uri, where.get("selectionRange") or where.get("range"), label)
         for child in symbol.get("children") or ():
             yield from self._symbol(child, f"{parents}{symbol['name']}.")
 
@@ -98,4 +98,4 @@ class LspQuery:
         assert self.file is not None
         for problem in sorted(server.diagnostics(self.file, self.deadline), key=lambda it: it.get("severity") or 1):
             label = f"{_SEVERITIES.get(problem.get('severity'), 'error')}: {problem['message']}"
-            yield self.places.describe(self.file.as_uri(), problem["range"], label)
+            yield self.locations.describe(self.file.as_uri(), problem["range"], label)

@@ -9,7 +9,7 @@ from typing import Any
 
 from talentry.errors import ToolError
 from talentry.library.lsp.connection import LspConnection
-from talentry.library.lsp.places import path_of, read_source
+from talentry.library.lsp.locations import path_of, read_source
 
 _MAX_OPEN = 30
 _SETTLE_SECONDS = 0.3
@@ -29,7 +29,7 @@ _LANGUAGES = {
     "kotlin": ".kt",
     "shellscript": ".sh",
 }
-"""Where a language's id is not its extension."""
+"""The extensions of the languages whose id is not their extension."""
 _CAPABILITIES = {
     "workspace": {"didChangeWatchedFiles": {"dynamicRegistration": True}, "symbol": {}},
     "textDocument": {
@@ -51,7 +51,7 @@ class LanguageServer:
         self._version = 0
         self._published: dict[Path, list[Any]] = {}
         self._stamps = self._scan()
-        self.connection = LspConnection(command, root, self._hear)
+        self.connection = LspConnection(command, root, self._on_notification)
 
     def start(self, deadline: float) -> None:
         folder = {"uri": self._root.as_uri(), "name": self._root.name}
@@ -63,7 +63,7 @@ class LanguageServer:
     def offers(self, provider: str) -> bool:
         return (self._capabilities or {}).get(provider) not in (None, False)
 
-    def catch_up(self, file: Path | None) -> None:
+    def sync(self, file: Path | None) -> None:
         """Tell the server of all that has changed on disk, and open `file`."""
         before, self._stamps = self._stamps, self._scan()
         changes = dict.fromkeys(before.keys() - self._stamps.keys(), _DELETED)
@@ -91,7 +91,7 @@ class LanguageServer:
         time.sleep(_SETTLE_SECONDS)  # some servers report syntax first, and types a moment later
         return self._published[file]
 
-    def _hear(self, method: str, params: Any) -> None:
+    def _on_notification(self, method: str, params: Any) -> None:
         if method == "textDocument/publishDiagnostics":
             path = path_of(params["uri"])
             if path in self._open and params.get("version") in (None, self._open.get(path)):

@@ -14,15 +14,15 @@ from pydantic import Field
 from talentry._support import names
 from talentry.errors import DefinitionError, ToolError
 from talentry.library.folders import Folder, existing_folder
-from talentry.library.lsp.operations import LspQuery, Operation
-from talentry.library.lsp.places import Places, read_source
+from talentry.library.lsp.locations import Locations, read_source
+from talentry.library.lsp.operations import LspOperation, LspQuery
 from talentry.library.lsp.server import LanguageServer
 from talentry.talents.prompt import Prompt
 from talentry.talents.talent import Finding, Talent
 from talentry.tools.tool import tool
 
-Command: TypeAlias = tuple[str, ...]
-Servers: TypeAlias = Mapping[str, str | Sequence[str]] | Mapping[tuple[str, ...], str | Sequence[str]]
+Argv: TypeAlias = tuple[str, ...]
+ServerCommands: TypeAlias = Mapping[str, str | Sequence[str]] | Mapping[tuple[str, ...], str | Sequence[str]]
 
 MAX_LINES = 200
 
@@ -30,10 +30,10 @@ MAX_LINES = 200
 class Lsp(Talent):
     """Find definitions, references, types and errors in code, with a language server."""
 
-    def __init__(self, workspace: Folder, servers: Servers, *, timeout: float = 15) -> None:
-        """`servers` maps extensions to commands, as in {".py": "ty server"}. Each starts when it is first needed."""
+    def __init__(self, workspace: Folder, servers: ServerCommands, *, timeout: float = 15) -> None:
+        """Map extensions to server commands, as in {".py": "ty server"}. Each server starts when first needed."""
         self.workspace = existing_folder(workspace, "The workspace")
-        self._commands: dict[str, Command] = {
+        self._commands: dict[str, Argv] = {
             f".{extension.lower().lstrip('*.')}": tuple(shlex.split(command) if isinstance(command, str) else command)
             for extensions, command in servers.items()
             for extension in names(extensions)
@@ -43,7 +43,7 @@ class Lsp(Talent):
         self.instruction = f"lsp knows files that end in {', '.join(self._commands)}. Ask for diagnostics after edits."
         self._timeout = timeout
         self._locks = {command: threading.Lock() for command in self._commands.values()}
-        self._running: dict[Command, LanguageServer] = {}
+        self._running: dict[Argv, LanguageServer] = {}
         weakref.finalize(self, _stop, self._running)
 
     def close(self) -> None:
@@ -62,7 +62,7 @@ class Lsp(Talent):
     @tool(read_only=True)
     def lsp(
         self,
-        operation: Operation,
+        operation: LspOperation,
         filePath: str = "",
         line: Annotated[int, Field(ge=1)] = 1,
         character: Annotated[int, Field(ge=1)] = 1,
@@ -81,8 +81,8 @@ class Lsp(Talent):
         for command in [self._commands[file.suffix.lower()]] if file else self._locks:
             with self._locks[command]:
                 deadline = time.monotonic() + self._timeout
-                question = LspQuery(operation, file, line, character, query, Places(self.workspace), deadline)
-                lines += question.put_to(self._server(command, deadline))
+                request = LspQuery(operation, file, line, character, query, Locations(self.workspace), deadline)
+                lines += request.send_to(self._server(command, deadline))
         if len(lines) > MAX_LINES:
             lines[MAX_LINES:] = [f"[and {len(lines) - MAX_LINES} more]"]
         return "\n".join(lines) or ("No problems." if operation == "diagnostics" else "Nothing was found.")
@@ -98,7 +98,7 @@ class Lsp(Talent):
         read_source(file)  # so that no server starts for a file that cannot be sent
         return file
 
-    def _server(self, command: Command, deadline: float) -> LanguageServer:
+    def _server(self, command: Argv, deadline: float) -> LanguageServer:
         if command in self._running and not self._running[command].connection.is_open:
             self._running.pop(command).connection.close()
         if command not in self._running:
@@ -114,6 +114,6 @@ class Lsp(Talent):
         return self._running[command]
 
 
-def _stop(running: dict[Command, LanguageServer]) -> None:
+def _stop(running: dict[Argv, LanguageServer]) -> None:
     while running:
         running.popitem()[1].connection.close()

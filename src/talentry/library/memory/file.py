@@ -1,4 +1,4 @@
-"""The memory's SQLite file. It is a stored format: a change needs a new VERSION and a way up from the old ones."""
+"""The memory's SQLite file. It is a stored format: a change needs a new VERSION and a migration."""
 
 import contextlib
 import sqlite3
@@ -49,7 +49,7 @@ class Facts:
         self._view = {"owner": owner, "workspace": workspace, "now": now}
 
     def visible(self) -> list[Fact]:
-        """The most important first, then the newest."""
+        """Return the unexpired facts that hold in this workspace: the most important first, then the newest."""
         rows = self._db.execute(
             "SELECT workspace, key, text, importance, saved_at, expires_at FROM facts"
             " WHERE owner = :owner AND workspace IN (:workspace, '') AND (expires_at IS NULL OR expires_at > :now)"
@@ -72,7 +72,7 @@ class Facts:
 
 @contextlib.contextmanager
 def transaction(path: Path, *, writes: bool) -> Iterator[sqlite3.Connection]:
-    """Reading creates nothing."""
+    """Open the file in a transaction. One that only reads does not create the file."""
     try:
         if writes and not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)

@@ -21,8 +21,8 @@ from talentry.tools.context import Context
 from talentry.tools.tool import tool
 
 Key: TypeAlias = Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True, min_length=1, max_length=100)]
-Text: TypeAlias = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=2_000)]
-Scope: TypeAlias = Literal["workspace", "user"]
+FactText: TypeAlias = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=2_000)]
+FactScope: TypeAlias = Literal["workspace", "user"]
 
 MAX_FACTS = 10_000
 _RELEVANT, _SHOWN, _LISTED = 6, 11, 100
@@ -44,7 +44,7 @@ class Memory(Talent):
         workspace: str | os.PathLike[str] = EVERYWHERE,
         owner_attrs: str | Iterable[str] = ("tenant", "user"),
     ) -> None:
-        """Facts belong to the values of `owner_attrs`, and by default to `workspace`, which is any name or path."""
+        """Keep facts per value of `owner_attrs`, and by default per `workspace`, which is any name or path."""
         self.path = Path(path).expanduser().resolve()
         self._workspace = os.fspath(workspace)
         self._owner_attrs = names(owner_attrs)
@@ -55,7 +55,7 @@ class Memory(Talent):
         return self.instruction + (heading + self._listed(shown) if shown else "")
 
     def forget(self, **attrs: Any) -> int:
-        """Erase all that is kept for one owner, in every workspace, and say how many facts that was."""
+        """Erase all that is kept for one owner, in every workspace, and return how many facts that was."""
         if unknown := attrs.keys() - set(self._owner_attrs):
             raise TypeError(f"forget takes {', '.join(self._owner_attrs)}; not {', '.join(unknown)}.")
         with self._facts(attrs, time.time(), writes=True) as facts:
@@ -65,10 +65,10 @@ class Memory(Talent):
     def memory_extract(
         self,
         key: Key,
-        fact: Text,
+        fact: FactText,
         importance: Annotated[int, Field(ge=1, le=10)],
         ctx: Context[Any],
-        scope: Scope = "workspace",
+        scope: FactScope = "workspace",
     ) -> str:
         """Save a fact, or replace the one with this key.
 
@@ -89,7 +89,7 @@ class Memory(Talent):
         return "\n".join([f"Saved {key}.", *(f"{say}:\n{self._listed(some)}" for say, some in notes.items() if some)])
 
     @tool(read_only=True, hearsay=True)
-    def memory_search(self, query: Text, ctx: Context[Any], topK: Annotated[int, Field(ge=1, le=100)] = 5) -> str:
+    def memory_search(self, query: FactText, ctx: Context[Any], topK: Annotated[int, Field(ge=1, le=100)] = 5) -> str:
         """Search the saved facts by keywords. The query * lists them."""
         with self._facts(ctx.attrs, ctx.now.timestamp()) as facts:
             known = facts.visible()
@@ -107,9 +107,9 @@ class Memory(Talent):
         self,
         keys_to_merge: Annotated[list[Key], Field(min_length=1, max_length=_LISTED)],
         new_key: Key,
-        evolved_insight: Text,
+        evolved_insight: FactText,
         ctx: Context[Any],
-        scope: Scope | None = None,
+        scope: FactScope | None = None,
     ) -> str:
         """Replace several facts with one that is kept for good.
 
@@ -121,7 +121,7 @@ class Memory(Talent):
             merged = _with_keys(known, keys_to_merge)
             if new_key not in keys_to_merge and any(fact.key == new_key for fact in known):
                 raise ToolError(f"{new_key} holds another fact. Merge it too, or choose another key.")
-            widest: Scope = "user" if any(fact.workspace == EVERYWHERE for fact in merged) else "workspace"
+            widest: FactScope = "user" if any(fact.workspace == EVERYWHERE for fact in merged) else "workspace"
             for fact in merged:
                 facts.remove(fact)
             facts.put(self._fact(new_key, evolved_insight, 10, scope or widest, ctx))
@@ -141,7 +141,7 @@ class Memory(Talent):
         with transaction(self.path, writes=writes) as db:
             yield Facts(db, json.dumps(owner, sort_keys=True), self._workspace, now)
 
-    def _fact(self, key: str, text: str, importance: int, scope: Scope, ctx: Context[Any]) -> Fact:
+    def _fact(self, key: str, text: str, importance: int, scope: FactScope, ctx: Context[Any]) -> Fact:
         now = ctx.now.timestamp()
         expires_at = None if importance == 10 else now + (30 if importance >= 5 else 7) * _DAY
         return Fact(self._workspace if scope == "workspace" else EVERYWHERE, key, text, importance, now, expires_at)
@@ -154,7 +154,7 @@ class Memory(Talent):
         return sorted(list(dict.fromkeys(relevant + known[:_SHOWN]))[:_SHOWN])
 
     def _listed(self, facts: Iterable[Fact]) -> str:
-        """As JSON lines, in which no fact can pass for a heading or for another fact."""
+        """Format facts as JSON lines, in which no fact can pass for a heading or for another fact."""
 
         def line(fact: Fact) -> str:
             scope = {"scope": "user"} if fact.workspace != self._workspace else {}
@@ -172,7 +172,7 @@ def _with_keys(known: list[Fact], keys: list[str]) -> list[Fact]:
 
 
 def _ranked(facts: list[Fact], query: str) -> list[Fact]:
-    """The index holds one owner's facts, so not even a score tells of another's."""
+    """Rank facts for a query. The index holds one owner's facts, so not even a score reveals another's."""
     index = LexicalIndex()
     for place, fact in enumerate(facts):
         index.add(str(place), Document(fact.key, fact.text))

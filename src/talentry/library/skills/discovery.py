@@ -12,7 +12,7 @@ MAX_FOLDERS = 50_000
 
 
 def discover(roots: Iterable[Path]) -> tuple[list[Skill], list[str]]:
-    """The skills, and what is wrong with any. One bad skill does not keep the others from loading."""
+    """Return the skills, and the problems found. One bad skill does not keep the others from loading."""
     found: dict[str, Skill] = {}
     problems: list[str] = []
     seen: set[Path] = set()
@@ -31,7 +31,7 @@ def discover(roots: Iterable[Path]) -> tuple[list[Skill], list[str]]:
 
 
 def _skill_files(root: Path, seen: set[Path], problems: list[str]) -> Iterator[Path]:
-    """Skills are often installed as links, so those are followed, each to its target once."""
+    """Yield each SKILL.md under `root`. Skills are often installed as links, so each is followed, once."""
     waiting = deque([(root, 0)])
     while waiting:
         folder, depth = waiting.popleft()

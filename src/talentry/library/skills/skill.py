@@ -24,18 +24,18 @@ class Skill:
     name: str
     description: str
     path: Path
-    """Of its SKILL.md."""
+    """The path of its SKILL.md."""
     license: str = ""
     compatibility: str = ""
     metadata: Mapping[str, str] = field(default_factory=dict)
     allowed_tools: tuple[str, ...] = ()
-    """What the skill would like to have approved in advance. A file cannot grant that, so nothing acts on it."""
+    """The tools that the skill asks to have pre-approved. A file cannot grant that, so nothing acts on it."""
     for_models: bool = True
     """False if the file says `disable-model-invocation: true`."""
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        """Raises DefinitionError if the skill is of no use. For lesser faults, see `deviations`."""
+        """Read a SKILL.md. Raise DefinitionError if it is unusable; for lesser faults, see `deviations`."""
         fields, _ = read_front_matter(path)
         if not (description := _line(fields.get("description"))):
             raise DefinitionError(f"{path} needs a `description`, as text.")
@@ -60,7 +60,7 @@ class Skill:
         return f"- {self.name}: {shortened(self.description, MAX_DESCRIPTION)}"
 
     def deviations(self) -> Iterator[str]:
-        """Where it departs from the specification, and is loaded all the same."""
+        """Yield each way in which the skill departs from the specification. It is loaded all the same."""
         if not (_NAME.fullmatch(self.name) and self.name == self.name.lower() and len(self.name) <= MAX_NAME):
             yield f"its name should be 1 to {MAX_NAME} lower-case letters and digits, with single hyphens between"
         if self.name != _line(self.folder.name):
@@ -71,11 +71,11 @@ class Skill:
             yield f"its compatibility should have at most {MAX_COMPATIBILITY} characters"
 
     def instructions(self) -> str:
-        """The body of SKILL.md as it is now."""
+        """Read the body of SKILL.md afresh."""
         return read_front_matter(self.path)[1]
 
     def files(self) -> Iterator[str]:
-        """The bundled files, as paths from the skill's folder."""
+        """Yield the bundled files, as paths relative to the skill's folder."""
         for folder, folders, files in os.walk(self.folder):
             folders[:] = sorted(name for name in folders if not is_ignored(name))
             paths = (Path(folder, name) for name in sorted(files))
@@ -95,7 +95,7 @@ class Skill:
             raise ToolError(f"{name} is not UTF-8 text. It is at {path}.") from None
 
     def _bundles(self, path: Path) -> bool:
-        """Links are followed first, so that none leads out of the folder, or to a hidden file such as .env."""
+        """Return whether `path`, with links resolved, is a file inside the folder and not a hidden one like .env."""
         try:
             inside = path.resolve().relative_to(self.folder.resolve())
             return not any(map(is_ignored, inside.parts)) and path.is_file()

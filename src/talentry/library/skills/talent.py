@@ -75,7 +75,7 @@ class Skills(Talent):
         self._skills, self.problems = {skill.name.casefold(): skill for skill in wanted}, problems
 
     def permits(self, skill: Skill, attrs: Mapping[str, Any]) -> bool:
-        """Override it to give each user their own skills. One that it refuses is not listed, found or read."""
+        """Return whether a user may list, find and read the skill. Override it to give each their own skills."""
         return True
 
     def is_supported(self, prompt: Prompt) -> Finding:

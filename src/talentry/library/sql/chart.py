@@ -11,7 +11,7 @@ from talentry._support import printable, shortened
 from talentry.errors import ToolError
 from talentry.library.sql.database import Rows
 
-Kind: TypeAlias = Literal["bar", "line"]
+ChartKind: TypeAlias = Literal["bar", "line"]
 
 MAX_POINTS = 1_000
 _COLORS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00")
@@ -19,8 +19,8 @@ _LEFT, _RIGHT, _TOP, _BOTTOM = 90, 780, 70, 380
 _MAX_LABELS = 30
 
 
-def svg_chart(data: Rows, kind: Kind, title: str) -> str:
-    """The first column is the horizontal axis, and each other column a series."""
+def svg_chart(data: Rows, kind: ChartKind, title: str) -> str:
+    """Draw the rows as SVG. The first column is the horizontal axis, and each other column a series."""
     if not 2 <= len(data.columns) <= len(_COLORS) + 1 or not 1 <= len(data.rows) <= MAX_POINTS:
         raise ToolError(f"A chart needs 1 to {MAX_POINTS} rows, with a label and 1 to {len(_COLORS)} numbers in each.")
     labels = [row[0] for row in data.rows]
@@ -53,7 +53,7 @@ def _number(value: Any, column: str) -> float | None:
 
 
 def _ticks(values: list[float]) -> list[float]:
-    """Round numbers that span the values and zero."""
+    """Return round numbers that span the values and zero."""
     low, high = min([0, *values]), max([0, *values])
     rough = (high - low) / 6 or 1
     step = next(size for factor in (1, 2, 5, 10) if (size := factor * 10 ** math.floor(math.log10(rough))) >= rough)
@@ -61,7 +61,7 @@ def _ticks(values: list[float]) -> list[float]:
 
 
 def _positions(labels: Sequence[Any], to_scale: bool) -> list[float]:
-    """Evenly spaced, except that a line spaces numbers and dates by their distance."""
+    """Return each label's x position: evenly spaced, or with `to_scale` by the value of numbers and dates."""
     places = [float(at) for at in range(len(labels))]
     if to_scale and len(measured := [it for it in map(_measure, labels) if it is not None]) == len(labels):
         places = measured
@@ -86,7 +86,7 @@ def _bars(points: list[tuple[float, float | None]], zero: float, shift: float, w
 
 
 def _line(points: list[tuple[float, float | None]], color: str) -> Iterator[str]:
-    """A NULL leaves a gap."""
+    """Yield the SVG of one line and its points. A NULL leaves a gap."""
     path, pen = "", "M"
     for x, y in sorted(points, key=lambda point: point[0]):
         if y is not None:

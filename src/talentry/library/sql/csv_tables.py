@@ -1,4 +1,4 @@
-"""A CSV file as a DuckDB table. What has two readings is not guessed at, but stays text and gets a warning."""
+"""Loads a CSV file as a DuckDB table. An ambiguous column stays text, and gets a warning."""
 
 import glob
 import itertools
@@ -24,7 +24,7 @@ _UNNAMED = re.compile(r"column\d+")
 
 
 def load_csv(db: duckdb.DuckDBPyConnection, table: str, file: Path) -> list[str]:
-    """The warnings for whoever queries it. Raises ValueError if the file is not one header over its rows."""
+    """Load the file, and return warnings for the model. Raise ValueError unless it is one header over its rows."""
     with tempfile.TemporaryDirectory(prefix="talentry-") as folder:
         _copy_rows(file, copy := Path(folder, file.name))
         return _load(db, table, copy)
@@ -50,7 +50,7 @@ def _load(db: duckdb.DuckDBPyConnection, table: str, file: Path) -> list[str]:
 
 
 def _copy_rows(file: Path, copy: Path) -> None:
-    """With one kind of line end, and without blank lines or Excel's `sep=;`: DuckDB takes none of these."""
+    """Copy the file with uniform line ends, and without blank lines or Excel's `sep=;`, which DuckDB rejects."""
     with (
         file.open(encoding="utf-8-sig", errors="surrogateescape") as lines,
         copy.open("w", encoding="utf-8", errors="surrogateescape") as rows,
@@ -81,7 +81,7 @@ def _tidy(db: duckdb.DuckDBPyConnection, table: str) -> None:
 
 
 def _is_unsplit(db: duckdb.DuckDBPyConnection, table: str, header: str) -> bool:
-    """Where no separator fits every line, DuckDB falls back on one column."""
+    """Return whether DuckDB fell back on a single column because no separator fits every line."""
     [(share,)] = db.execute(f"SELECT avg(regexp_matches(#1::TEXT, ?)::INT) FROM {table}", [_SEPARATOR]).fetchall()
     return bool(re.search(_SEPARATOR, header)) or (share or 0) > 0.5
 

@@ -20,7 +20,7 @@ class Rows:
 
 
 class Database(ABC):
-    """The database itself refuses writes and other files: nothing here reads the text of a query."""
+    """A read-only database. The database itself refuses writes and other files: no query's text is inspected."""
 
     dialect: str
 
@@ -29,11 +29,11 @@ class Database(ABC):
 
     @abstractmethod
     def tables(self) -> list[str]:
-        """Each as it is written in a query."""
+        """Return the tables' names, each as it is written in a query."""
 
     @abstractmethod
     def describe(self, table: str) -> list[str]:
-        """A line for each column and key of one of `tables()`."""
+        """Return a line for each column and key of one of `tables()`."""
 
     @abstractmethod
     def query(self, sql: str, limit: int) -> Rows: ...
@@ -43,17 +43,17 @@ class Database(ABC):
 
 
 class EngineDatabase(Database):
-    """Each use has a connection of its own, so that no query leaves anything behind for the next."""
+    """A SQLAlchemy database. Each use has a new connection, so that no query leaves state behind for the next."""
 
     engine: sqlalchemy.Engine
 
     @abstractmethod
     def _confine(self, db: Any) -> None:
-        """Prepare the driver's new connection."""
+        """Restrict the driver's new connection to reading."""
 
     @abstractmethod
     def _cursor(self, db: Any) -> Any:
-        """The driver's cursor for one query from a model."""
+        """Return the driver's cursor for one query from a model."""
 
     @abstractmethod
     def _is_timeout(self, error: BaseException) -> bool: ...

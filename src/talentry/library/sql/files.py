@@ -1,4 +1,4 @@
-"""CSV and Parquet files as tables. They are copied into a DuckDB database, which is then locked in."""
+"""CSV and Parquet files as tables. They are copied into a DuckDB database, which is queried without file access."""
 
 import contextlib
 import functools
@@ -20,7 +20,7 @@ from talentry.library.sql.database import Database, Rows, refusal
 
 SUFFIXES = (".csv", ".tsv", ".parquet")
 _OFFLINE = {"autoinstall_known_extensions": "false", "autoload_known_extensions": "false", "memory_limit": "2GB"}
-_LOCKED_IN = {"enable_external_access": "false", "max_temp_directory_size": "10GB", "lock_configuration": "true"}
+_RESTRICTED = {"enable_external_access": "false", "max_temp_directory_size": "10GB", "lock_configuration": "true"}
 
 
 class DataFiles(Database):
@@ -64,11 +64,11 @@ class DataFiles(Database):
 
     @contextlib.contextmanager
     def _connected(self) -> Iterator[duckdb.DuckDBPyConnection]:
-        """One at a time: DuckDB spreads a query over all cores, and a file can be open in only one mode."""
+        """Connect, one caller at a time: a query uses all cores, and a file can be open in only one mode."""
         with self._lock:
             try:
                 self._load_changes()
-                with duckdb.connect(self._copy, read_only=True, config={**_OFFLINE, **_LOCKED_IN}) as db:
+                with duckdb.connect(self._copy, read_only=True, config={**_OFFLINE, **_RESTRICTED}) as db:
                     yield db
             except duckdb.InterruptException:
                 raise self.timed_out() from None

@@ -9,7 +9,7 @@ import sqlalchemy
 from talentry.library.sql.database import EngineDatabase
 
 MAX_VALUE_BYTES = 16 * 2**20
-_INQUIRIES = frozenset(
+_READ_PRAGMAS = frozenset(
     {"table_info", "table_xinfo", "table_list", "index_list", "index_info", "foreign_key_list", "data_version"}
 )
 
@@ -41,6 +41,6 @@ class SQLite(EngineDatabase):
 
 
 def _no_settings(action: int, name: str | None, *details: str | None) -> int:
-    """Some pragmas hold for the whole process."""
-    is_setting = action == sqlite3.SQLITE_PRAGMA and (name or "").lower() not in _INQUIRIES
+    """Deny all pragmas but those that only read, since some settings hold for the whole process."""
+    is_setting = action == sqlite3.SQLITE_PRAGMA and (name or "").lower() not in _READ_PRAGMAS
     return sqlite3.SQLITE_DENY if is_setting else sqlite3.SQLITE_OK

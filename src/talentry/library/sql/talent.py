@@ -12,7 +12,7 @@ from pydantic import Field
 
 from talentry._support import shortened
 from talentry.errors import DefinitionError, ToolError
-from talentry.library.sql.chart import MAX_POINTS, Kind, svg_chart
+from talentry.library.sql.chart import MAX_POINTS, ChartKind, svg_chart
 from talentry.library.sql.database import Database, Rows
 from talentry.library.sql.files import SUFFIXES, DataFiles
 from talentry.library.sql.postgres import Postgres
@@ -23,7 +23,7 @@ from talentry.tools.names import suggestion
 from talentry.tools.tool import tool
 
 Source: TypeAlias = str | os.PathLike[str]
-Query: TypeAlias = Annotated[str, Field(max_length=100_000, pattern=r"\S")]
+SqlText: TypeAlias = Annotated[str, Field(max_length=100_000, pattern=r"\S")]
 
 _VALUE_CHARS = 1_000
 _RESULT_CHARS = 16_000
@@ -39,7 +39,7 @@ class SQLAnalysis(Talent):
     def __init__(
         self, source: Source, *more_files: Source, max_rows: int = 50, timeout: float = 30, charts: Source = "charts"
     ) -> None:
-        """`source` is a SQLite or PostgreSQL URL, a SQLite file, or CSV and Parquet files or their folder."""
+        """Open a SQLite or PostgreSQL URL, a SQLite file, or CSV and Parquet files or their folder."""
         if max_rows < 1 or not timeout > 0:
             raise DefinitionError("max_rows and timeout have to be above 0.")
         self._database = _open([os.fspath(each) for each in (source, *more_files)], timeout)
@@ -77,7 +77,7 @@ class SQLAnalysis(Talent):
         return "\n".join([f"{table}:", *columns, "", "First rows:", sample])
 
     @tool(read_only=True)
-    def execute_sql(self, sql: Query) -> str:
+    def execute_sql(self, sql: SqlText) -> str:
         """Run one SELECT."""
         try:
             return _shown(self._database.query(sql, self._max_rows + 1), self._max_rows)
@@ -95,7 +95,7 @@ class SQLAnalysis(Talent):
         return "\n".join(["These are all the tables and their columns:", *lines])
 
     @tool(idempotent=True, rules=[after("execute_sql", same="sql", why="Look at the rows before you chart them.")])
-    def draw_chart(self, sql: Query, title: Annotated[str, Field(max_length=70)], kind: Kind = "bar") -> str:
+    def draw_chart(self, sql: SqlText, title: Annotated[str, Field(max_length=70)], kind: ChartKind = "bar") -> str:
         """Save a chart of a query as an SVG file.
 
         Args:
@@ -143,7 +143,7 @@ def _bare(table: str) -> str:
 
 
 def _shown(data: Rows, limit: int) -> str:
-    """A JSON array for the header and for each row, so that NULL, 7 and "7" stay apart."""
+    """Format the header and each row as a JSON array, so that NULL, 7 and "7" stay distinct."""
     lines, size = [json.dumps(data.columns, ensure_ascii=False)], 0
     for row in data.rows[:limit]:
         line = f"[{', '.join(map(_value, row))}]"

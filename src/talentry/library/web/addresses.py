@@ -11,8 +11,8 @@ from talentry._support import MaybeAwaitable, names, resolved
 from talentry.errors import DefinitionError, ToolError
 
 Resolver: TypeAlias = Callable[[str], MaybeAwaitable[Sequence[str]]]
-"""From a host name to its IP addresses."""
-Address: TypeAlias = IPv4Address | IPv6Address
+"""A function from a host name to its IP addresses."""
+IPAddress: TypeAlias = IPv4Address | IPv6Address
 
 _HOST_NAME = re.compile(r"[\w-]+(\.[\w-]+)*\.?")
 _GLOBAL_UNICAST = IPv6Network("2000::/3")
@@ -21,8 +21,8 @@ _NAT64 = IPv6Network("64:ff9b::/96")
 _NOT_PUBLIC = (IPv4Network("192.0.0.0/24"), IPv4Network("168.63.129.16/32"))
 
 
-def is_public(address: Address) -> bool:
-    """An IPv6 address that wraps an IPv4 address is as public as that."""
+def is_public(address: IPAddress) -> bool:
+    """Return whether the address is public. An IPv6 address that wraps an IPv4 address is judged by that."""
     if isinstance(address, IPv4Address):
         return address.is_global and not address.is_multicast and not any(address in net for net in _NOT_PUBLIC)
     wrapped = IPv4Address(address.packed[-4:]) if address in _NAT64 else address.ipv4_mapped or address.sixtofour
@@ -49,8 +49,8 @@ class AddressGuard:
                     ) from None
                 self._hosts.add(entry.encode("idna").decode().lower().rstrip("."))
 
-    async def addresses_of(self, host: str) -> list[Address]:
-        """Connect to these, and do not look the name up again: a second answer may differ."""
+    async def addresses_of(self, host: str) -> list[IPAddress]:
+        """Resolve and check the host. Connect to the addresses returned: a second lookup may give others."""
         try:
             addresses = [ip_address(host)]
         except ValueError:
@@ -59,10 +59,10 @@ class AddressGuard:
             raise ToolError(f"{host} is a private, loopback or link-local address, which may not be fetched.")
         return addresses
 
-    def _admits(self, address: Address) -> bool:
+    def _admits(self, address: IPAddress) -> bool:
         return is_public(address) or any(address in network for network in self._networks)
 
-    async def _look_up(self, host: str) -> list[Address]:
+    async def _look_up(self, host: str) -> list[IPAddress]:
         try:
             found = await resolved(self._resolver(host))
         except (OSError, UnicodeError) as error:

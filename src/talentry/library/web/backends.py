@@ -33,7 +33,7 @@ class Exa(HostedBackend):
         return text
 
     async def _call(self, id: int, method: str, params: dict[str, Any], headers: dict[str, str]) -> Any:
-        """It adds the session to `headers`, if the server opens one."""
+        """Send a JSON-RPC request and return its result. A session id from the server is added to `headers`."""
         request = {"jsonrpc": "2.0", "id": id, "method": method, "params": params}
         body, answered = await self._send("/mcp", headers, json=request)
         if "Mcp-Session-Id" in answered:

@@ -9,7 +9,7 @@ from yarl import URL
 
 from talentry._support import described, shortened
 from talentry.errors import ToolError
-from talentry.library.web.addresses import Address, AddressGuard
+from talentry.library.web.addresses import AddressGuard, IPAddress
 from talentry.library.web.service import USER_AGENT, body_of
 from talentry.providers.transport.network import trust_for
 
@@ -57,7 +57,7 @@ def _web_url(address: str, base: URL) -> URL:
 
 
 class _Pinned(AbstractResolver):
-    def __init__(self, addresses: list[Address]) -> None:
+    def __init__(self, addresses: list[IPAddress]) -> None:
         self._addresses = addresses
 
     async def resolve(self, host: str, port: int = 0, family: int = socket.AF_UNSPEC) -> list[ResolveResult]:

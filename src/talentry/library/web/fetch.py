@@ -34,7 +34,7 @@ class Webfetch(Talent):
     def __init__(
         self, *, allow: str | Iterable[str] = (), max_bytes: int = 5 * 2**20, resolver: Resolver = system_resolver
     ) -> None:
-        """`allow` lists host names, addresses and networks that may be fetched although they are not public."""
+        """Set the limits. `allow` lists hosts, addresses and networks that may be fetched although not public."""
         self._guard = AddressGuard(allow, resolver)
         self._max_bytes = max_bytes
 

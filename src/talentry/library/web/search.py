@@ -13,7 +13,7 @@ from talentry.talents.talent import Talent
 from talentry.tools.invoke import invoke
 from talentry.tools.tool import tool
 
-Query: TypeAlias = Annotated[str, Field(max_length=400, pattern=r"\S")]
+SearchQuery: TypeAlias = Annotated[str, Field(max_length=400, pattern=r"\S")]
 Count: TypeAlias = Annotated[int, Field(ge=1, le=20)]
 
 _EXCERPT_CHARS = 800
@@ -28,7 +28,7 @@ class Websearch(Talent):
         self._backend, self._timeout = backend or Exa(), timeout
 
     @tool(read_only=True)
-    async def websearch(self, query: Query, numResults: Count = 8) -> str:
+    async def websearch(self, query: SearchQuery, numResults: Count = 8) -> str:
         """Search the web, for titles, addresses and excerpts."""
         return await _results(self._backend, query, numResults, self._timeout)
 
@@ -42,7 +42,7 @@ class CodeSearch(Talent):
         self._backend, self._timeout = backend or Sourcegraph(), timeout
 
     @tool(read_only=True)
-    async def codesearch(self, query: Query, numResults: Count = 8) -> str:
+    async def codesearch(self, query: SearchQuery, numResults: Count = 8) -> str:
         """Find how public repositories use an API. It does not search local files.
 
         Args:

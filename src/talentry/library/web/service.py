@@ -24,11 +24,11 @@ class Hit:
 
 
 SearchBackend: TypeAlias = Callable[[str, int], MaybeAwaitable[Sequence[Hit] | str]]
-"""From a query and a number of results to hits, or to text that is ready for a model."""
+"""A function from a query and a number of results to hits, or to text that is ready for a model."""
 
 
 async def body_of(response: "aiohttp.ClientResponse", max_bytes: int) -> bytes:
-    """Counted as it is decompressed, and dropped at the limit."""
+    """Read the body, and raise ToolError as soon as it exceeds `max_bytes` after decompression."""
     body = bytearray()
     async for chunk in response.content.iter_chunked(2**16):
         body += chunk
@@ -62,7 +62,7 @@ class HostedBackend(ABC):
     async def _search(self, query: str, limit: int) -> Sequence[Hit] | str: ...
 
     async def _send(self, path: str, headers: Mapping[str, str], **request: Any) -> tuple[bytes, Mapping[str, str]]:
-        """The body and headers of the response. A request with `json` is a POST."""
+        """Send a request, and return the response's body and headers. A request with `json` is a POST."""
         async with (await pool()).request(
             "POST" if "json" in request else "GET",
             self._base_url + path,

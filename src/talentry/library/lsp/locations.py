@@ -1,4 +1,4 @@
-"""Places in files. A model counts characters from 1; a server counts UTF-16 units from 0."""
+"""Locations in files. A model counts characters from 1; a server counts UTF-16 units from 0."""
 
 import re
 from pathlib import Path
@@ -41,15 +41,15 @@ def position(path: Path, line: int, character: int) -> dict[str, int]:
     return {"line": line - 1, "character": len(text[: character - 1].encode("utf-16-le")) // 2}
 
 
-class Places:
-    """Writes the places of one answer. It reads no file outside the workspace."""
+class Locations:
+    """A formatter of the locations in one answer. It reads no file outside the workspace."""
 
     def __init__(self, root: Path) -> None:
         self._root = root
         self._lines: dict[Path, list[str]] = {}
 
     def describe(self, uri: str, span: Any, label: str | None = None) -> str:
-        """path:line:character, then the label or else the line itself."""
+        """Return `path:line:character`, followed by the label or else the line's text."""
         path, start = path_of(uri), span["start"] if span else {"line": 0, "character": 0}
         lines = self._lines_of(path)
         text = lines[start["line"]] if start["line"] < len(lines) else ""
