@@ -46,12 +46,12 @@ def execute(options: argparse.Namespace) -> int:
                 if not interactive:
                     raise
                 display.line(Line("stopped", printable(str(error)) or "interrupted", "bad"))
-                runner.run(_tidy_up(agent, session, display, deps))
+                runner.run(_cancel_turn(agent, session, display, deps))
     return 0
 
 
-async def _tidy_up(agent: Agent, session: str, display: Display, deps: object) -> None:
-    """Withdraw what the broken turn had not started, and ask about a write that it left in the air."""
+async def _cancel_turn(agent: Agent, session: str, display: Display, deps: object) -> None:
+    """Cancel the interrupted turn's unstarted calls, and ask about any write whose outcome is unknown."""
     for run in (await agent.runs(session=session))[-1:]:
         with contextlib.suppress(ModelError):
             await settle(agent, await agent.cancel(run.id), display, ask=True, deps=deps)

@@ -19,7 +19,7 @@ def styled(line: Line) -> Text:
 
 
 class Display:
-    """The steps are a log, and masked like one. The answer is for the user, and shown whole."""
+    """A run's output. The steps are a log, and masked like one; the answer is for the user, and shown whole."""
 
     def __init__(self, *, steps_to_stderr: bool = False, quiet: bool = False) -> None:
         self._steps = Console(stderr=steps_to_stderr, highlight=False, soft_wrap=True, quiet=quiet)

@@ -60,7 +60,7 @@ async def settle(agent: Agent, run: Run, display: Display, *, ask: bool, deps: A
 
 
 def point_to_pending(agent: Agent, run: Run, display: Display, options: argparse.Namespace) -> None:
-    """Names the command that finds the run again, in whichever store it is."""
+    """Print the command that shows a run with pending calls, in whichever store it is."""
     if run.pending and not isinstance(agent.store, MemoryStore):
         command = f"talentry runs show {run.id} --agent {shlex.quote(options.agent)}{store_flag(options)}"
         display.line(Line("later", printable(command), "quiet"))
@@ -77,7 +77,7 @@ async def watch(events: AsyncGenerator[Event, None], show: Callable[[Event], Non
 async def decide_by_asking(call: Pending, show: Callable[[Line], None]) -> Decision | None:
     if call.kind == "question":
         return Answer(call.id, text) if (text := await ask_person(f"{printable(call.reason)} ")) else None
-    # Unmasked and uncut: nobody can approve what they have not seen.
+    # Unmasked and in full: nobody can approve what they have not seen.
     show(Line("confirm", call_text(call.name, call.arguments), "attention"))
     if call.kind == "approval":
         approved = (await ask_person("Approve? [y/N] ")).lower() in ("y", "yes")

@@ -47,7 +47,7 @@ def execute(options: argparse.Namespace) -> int:
         with contextlib.redirect_stdout(sys.stderr):
             report = _evaluated(options, trials)
     except BaseException:
-        # What has been paid for is not lost.
+        # Report the finished cases, since their trials have been paid for.
         if finished := {case: made for case, made in trials.items() if len(made) == options.k}:
             print("The evaluation was cut short. These are the cases that had finished.", file=sys.stderr)
             _show(Report(options.k, finished), options.json)
@@ -87,7 +87,7 @@ def _show(report: "Report", as_json: bool) -> None:
         print(json.dumps(report.to_dict(), indent=2))
     else:
         text = "\n".join(printable(line).replace("\n", " ") for line in [*_failures(report), *_summary(report)])
-        encoding = sys.stdout.encoding or "utf-8"  # a narrow one must not cost the report
+        encoding = sys.stdout.encoding or "utf-8"  # a narrow encoding must not lose the report
         print(text.encode(encoding, "backslashreplace").decode(encoding))
 
 

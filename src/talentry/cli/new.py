@@ -38,7 +38,7 @@ def execute(options: argparse.Namespace) -> int:
 
 
 def _requirement() -> str:
-    """From where this Talentry was installed. Its bare name would be looked for on PyPI, where it is not."""
+    """Return a requirement for Talentry from where it was installed. Its bare name is not on PyPI."""
     origin = json.loads(metadata.distribution("talentry").read_text("direct_url.json") or "{}")
     if vcs := origin.get("vcs_info"):
         return f"talentry[local] @ {vcs['vcs']}+{origin['url']}@{vcs['commit_id']}"

@@ -13,7 +13,7 @@ _PLACEHOLDER = re.compile(r"\$(?:ARGUMENTS\b|([1-9])(?!\d|[.,]\d))")
 
 
 @dataclass(frozen=True)
-class Command:
+class SlashCommand:
     name: str
     description: str
     template: str
@@ -26,7 +26,7 @@ class Command:
         return cls(name, " ".join(str(fields.get("description") or body.partition("\n")[0]).split()), body)
 
     def prompt(self, arguments: str = "") -> str:
-        """`$ARGUMENTS` is all of them, and `$1` to `$9` are single ones. With no such place, they go at the end."""
+        """Fill in `$ARGUMENTS` with all arguments, and `$1` to `$9` with single ones, or else append them."""
         if not _PLACEHOLDER.search(self.template):
             return f"{self.template}\n\n{arguments}".strip()
         try:

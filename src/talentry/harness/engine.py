@@ -8,7 +8,7 @@ from talentry.agents.chat import AnyModel, as_chat_model
 from talentry.agents.react import ReActAgent
 from talentry.errors import DefinitionError
 from talentry.harness import grants
-from talentry.harness.commands import Command
+from talentry.harness.commands import SlashCommand
 from talentry.harness.generate import Generate
 from talentry.harness.project import Project
 from talentry.harness.settings import Settings
@@ -52,9 +52,9 @@ class HarnessEngine(ReActAgent):
         model: AnyModel,
         *,
         workspace: Folder = ".",
-        tools: grants.Names | ToolSource = grants.TOOL_ALL_PUBLIC,
-        deny: grants.Names = (),
-        ask: grants.Names = (),
+        tools: grants.PermissionNames | ToolSource = grants.TOOL_ALL_PUBLIC,
+        deny: grants.PermissionNames = (),
+        ask: grants.PermissionNames = (),
         talents: Iterable[Talent] = (),
         mounts: Mounts | None = None,
         sandbox: Sandbox | bool = True,
@@ -86,14 +86,14 @@ class HarnessEngine(ReActAgent):
             made |= {
                 name: ours for name, ours in self._delegation(model, models, made, others).items() if name not in own
             }
-        self.commands = {name: Command.read(name, path) for name, path in project.markdown_files("commands").items()}
+        self.commands = {key: SlashCommand.read(key, path) for key, path in project.markdown_files("commands").items()}
 
         active = [self.terminal] * bool(self.terminal.declared_tools()) + [t for group in made.values() for t in group]
         active += _approvals(asked, made, plain, own)
         super().__init__(model, talents=active, tools=[tool for tool in own_tools if tool in plain], **options)
 
     def expand(self, line: str) -> str:
-        """The prompt that `/command arguments` stands for. Any other text stays as it is."""
+        """Return the prompt that `/command arguments` stands for. Any other text is returned as it is."""
         first, *rest = line.split(maxsplit=1) or [""]
         command = self.commands.get(first[1:].lower()) if first.startswith("/") else None
         return command.prompt("".join(rest).strip()) if command else line
@@ -139,7 +139,7 @@ def _permissions_and_tools(tools: object) -> tuple[list[str], list[Tool]]:
 
 
 def _by_permission(talents: Iterable[Talent]) -> dict[str, list[Talent]]:
-    """A Talent of no built-in kind goes by its own name."""
+    """Group Talents by the permission that they replace. One of no built-in kind goes under its own name."""
     found: dict[str, list[Talent]] = {}
     for talent in Talents(talents):
         if isinstance(talent, Terminal):
@@ -153,7 +153,7 @@ def _by_permission(talents: Iterable[Talent]) -> dict[str, list[Talent]]:
 def _approvals(
     asked: set[str], made: Mapping[str, list[Talent]], plain: list[Tool], own: Mapping[str, list[Talent]]
 ) -> list[Talent]:
-    """Rules that a Talent attaches by name hold while it sleeps, and in every sub-agent."""
+    """Return a Talent with the approval rules for `asked`. They hold while it is inactive, and in sub-agents."""
     tools = [tool for tool in plain if tool.name in asked and tool.name not in _NEVER_ASKED]
     for name in asked & made.keys():
         if any(talent.chooses_tools for talent in own.get(name, ())):

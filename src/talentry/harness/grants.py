@@ -12,10 +12,10 @@ TOOL_PI = "pi"
 TOOL_ALL_PUBLIC = "*"
 TOOL_ALL_FULL = "**"
 
-Names = str | Iterable[str]
+PermissionNames = str | Iterable[str]
 
 CHANGES = ("write", "edit", *SHELL_TOOLS)
-"""What `hitl` has a person approve."""
+"""The permissions whose calls need approval under `hitl`."""
 
 _TALENTS = {
     "skill": "Skills", "todo": "Todo", "code": "Code", "task": "Task", "generate": "Generate", "clock": "Clock",
@@ -42,8 +42,8 @@ _MEANINGS = {
 }
 
 
-def expand(given: Names, others: Collection[str] = ()) -> set[str]:
-    """Sets and aliases as permissions. `others` are the names of the application's own Talents and tools."""
+def expand(given: PermissionNames, others: Collection[str] = ()) -> set[str]:
+    """Expand sets and aliases into permissions. `others` names the application's own Talents and tools."""
     found: set[str] = set()
     for text in names(given):
         if not isinstance(text, str):
@@ -58,13 +58,13 @@ def expand(given: Names, others: Collection[str] = ()) -> set[str]:
     return found
 
 
-def restricted(given: Names, others: Collection[str] = ()) -> set[str]:
-    """To deny `bash`, or to ask for it, would mean nothing if `bash_start` stayed free."""
+def restricted(given: PermissionNames, others: Collection[str] = ()) -> set[str]:
+    """Expand permissions to deny or ask for. `bash` covers all shell tools, or `bash_start` would bypass it."""
     found = expand(given, others)
     return found | set(SHELL_TOOLS) if "bash" in found else found
 
 
-def granted(allow: Names, deny: Names, others: Collection[str] = ()) -> frozenset[str]:
+def granted(allow: PermissionNames, deny: PermissionNames, others: Collection[str] = ()) -> frozenset[str]:
     allowed, denied = expand(allow, others), restricted(deny, others)
     if "edit" in allowed - denied:
         allowed |= {"read", "write"}

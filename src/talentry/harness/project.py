@@ -17,13 +17,13 @@ logger = logging.getLogger("talentry")
 
 
 class Project:
-    """`home` is the user's own folder for Talentry: by default $TALENTRY_HOME, or ~/.talentry."""
+    """A workspace and its settings. `home` is the user's Talentry folder: $TALENTRY_HOME or ~/.talentry by default."""
 
     def __init__(self, workspace: Folder = ".", home: Folder | None = None) -> None:
         self.root = Path(workspace).expanduser().resolve()
         self.home = Path(home or os.environ.get("TALENTRY_HOME") or f"~/{OWN_FOLDER}").expanduser().resolve()
         self.data = self.home / "projects" / hashlib.sha256(os.fsencode(self.root)).hexdigest()[:16]
-        """What is kept about the workspace. It lies outside, so a cloned folder cannot bring its own."""
+        """The folder for data about the workspace. It lies outside, so a cloned folder cannot bring its own."""
 
         shared = self.root / ".mcp.json"
         if not isinstance(servers := read_json(shared).get("mcpServers", {}), dict):
@@ -32,7 +32,7 @@ class Project:
 
     @property
     def is_trusted(self) -> bool:
-        """Trust is given to these very settings. It lapses when they change, as after a `git pull`."""
+        """Whether the user trusts these exact settings. Trust lapses when they change, as after a `git pull`."""
         record = self.data / "trusted"
         return record.is_file() and record.read_bytes() == self._digest
 
@@ -54,11 +54,11 @@ class Project:
         return self.data
 
     def folders(self, kind: str) -> list[Path]:
-        """Where agents, commands or skills are kept. The user's come first."""
+        """Return the folders of agents, commands or skills: the user's, then the workspace's."""
         return [self.home / kind, self.root / OWN_FOLDER / kind]
 
     def markdown_files(self, kind: str) -> dict[str, Path]:
-        """By name: `a/b.md` is `a:b`. A workspace's link to an outside or secret file is passed over."""
+        """Return the files by name (`a/b.md` is `a:b`), skipping a workspace's links to outside or secret files."""
         found: dict[str, Path] = {}
         users, workspaces = self.folders(kind)
         for folder in [users, *[workspaces] * self.holds(workspaces)]:

@@ -43,7 +43,7 @@ class Settings(BaseModel):
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        """Empty if there is no such file. A broken one is an error, as a `deny` in it would be lost."""
+        """Read a file, or return empty settings if there is none. A broken one raises, as a `deny` would be lost."""
         settings = cls.of(read_json(path), path)
         try:
             expand([*settings.tools, *settings.deny, *settings.ask])
@@ -66,7 +66,7 @@ class Settings(BaseModel):
         return self.model_dump(by_alias=True, exclude_defaults=True, exclude={"deny", "ask", "protected"})
 
     def then(self, later: "Settings") -> "Settings":
-        """Lists and tables add up. For a single value or one entry, the later counts."""
+        """Merge with `later`. Lists and tables add up; for a single value or one entry, `later` wins."""
         merged = {}
         for name, value in later:
             own = getattr(self, name)

@@ -24,7 +24,7 @@ class SubAgent:
     description: str
     instruction: str
     tools: tuple[str, ...] | None = None
-    """None for all that its parent has."""
+    """The permissions that it may use, or None for all that its parent has."""
     deny: tuple[str, ...] = ()
     model: str = ""
     hidden: bool = False
@@ -59,7 +59,7 @@ def built_in_agents() -> dict[str, SubAgent]:
 
 
 def _limits(fields: dict[str, Any], others: Collection[str]) -> dict[str, tuple[str, ...]]:
-    """Other keys are passed over, unless that would give the agent more than its author meant."""
+    """Read the `tools` and `deny` limits. Other keys are ignored, unless they look like a limit: those raise."""
     limits: dict[str, tuple[str, ...]] = {}
     for key, value in fields.items():
         if key in _LIMITS:

@@ -21,7 +21,7 @@ class TalentFactory:
     asked: Collection[str]
 
     def talents_for(self, permission: str) -> list[Talent]:
-        """Empty where there is nothing to connect to."""
+        """Return the Talents that a permission switches on, or none if no server is configured for it."""
         project, settings = self.project, self.settings
         match permission:
             case "clock":

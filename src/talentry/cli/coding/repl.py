@@ -11,7 +11,7 @@ from prompt_toolkit.key_binding import KeyBindings
 
 from talentry._support import shortened
 from talentry.cli.arguments import UsageError
-from talentry.cli.coding.conversation import COMMAND, CodingSession
+from talentry.cli.coding.session import COMMAND, CodingSession
 from talentry.errors import TalentryError
 from talentry.harness import Task, grants
 from talentry.trace import events as ev
@@ -22,9 +22,9 @@ _MAX_SESSIONS = 20
 
 
 class Repl:
-    def __init__(self, conversation: CodingSession, runner: asyncio.Runner) -> None:
-        self._conversation, self._runner = conversation, runner
-        self._engine, self._screen = conversation.engine, conversation.screen
+    def __init__(self, session: CodingSession, runner: asyncio.Runner) -> None:
+        self._session, self._runner = session, runner
+        self._engine, self._screen = session.engine, session.screen
         self._own: dict[str, Callable[[str], Coroutine[Any, Any, None]]] = {
             "help": self._help, "new": self._new, "sessions": self._sessions, "resume": self._resume,
             "continue": self._continue, "tools": self._tools, "agents": self._agents, "todo": self._todo,
@@ -41,7 +41,7 @@ class Repl:
         text = first or ""
         while text.lower() not in _EXITS:
             if text:
-                self._attempt(self._take(text))
+                self._attempt(self._handle(text))
             text = self._runner.run(_next_line(typed))
         return 0
 
@@ -57,30 +57,30 @@ class Repl:
         )
 
     def _attempt(self, work: Coroutine[Any, Any, None]) -> None:
-        """Neither Ctrl-C nor a provider's fault ends more than the turn."""
+        """Run `work`, and report Ctrl-C or a provider's error without ending the session."""
         try:
             self._runner.run(work)
         except KeyboardInterrupt:
-            self._runner.run(self._conversation.tidy_up())
+            self._runner.run(self._session.cancel_turn())
             self._screen.line(Line("stopped", "Interrupted. Say what to do next, or /continue.", "bad"))
         except (TalentryError, UsageError) as error:
             again = " /continue tries again." if getattr(error, "run_id", None) else ""
             self._screen.line(Line("error", f"{error}{again}", "bad"))
 
-    async def _take(self, text: str) -> None:
+    async def _handle(self, text: str) -> None:
         if (command := COMMAND.fullmatch(text)) and (own := self._own.get(command[1].lower())):
             await own(command[2] or "")
         else:
-            await self._conversation.say(text, self._own)
+            await self._session.send(text, self._own)
 
     async def _recap(self) -> None:
-        """Where an earlier session stood."""
-        if last := await self._conversation.last_run():
-            self._screen.line(Line("resumed", f"{self._conversation.session}: {_request_of(last.trace)}"))
+        """Show where a resumed session stood, and continue a turn that is waiting."""
+        if last := await self._session.last_run():
+            self._screen.line(Line("resumed", f"{self._session.id}: {_request_of(last.trace)}"))
             if last.status == "done":
                 self._screen.markdown(ev.as_text(last.output))
             elif last.status == "waiting":
-                await self._conversation.go_on()
+                await self._session.resume()
             else:
                 self._screen.line(Line("stopped", "That turn is unfinished. /continue goes on with it.", "attention"))
 
@@ -93,8 +93,8 @@ class Repl:
 
     async def _new(self, _: str) -> None:
         """Start a new session."""
-        self._conversation.begin_anew()
-        self._screen.line(Line("session", self._conversation.session))
+        self._session.start_new()
+        self._screen.line(Line("session", self._session.id))
 
     async def _sessions(self, _: str) -> None:
         """List this workspace's latest sessions."""
@@ -104,12 +104,12 @@ class Repl:
 
     async def _resume(self, session: str) -> None:
         """Go on with the session that you name, or with the last."""
-        await self._conversation.switch_to(session or None)
+        await self._session.switch_to(session or None)
         await self._recap()
 
     async def _continue(self, _: str) -> None:
         """Go on with a turn that failed or was interrupted."""
-        if await self._conversation.go_on() is None:
+        if await self._session.resume() is None:
             raise UsageError("Nothing is unfinished.")
 
     async def _tools(self, _: str) -> None:
@@ -123,13 +123,13 @@ class Repl:
 
     async def _todo(self, _: str) -> None:
         """Show the model's checklist."""
-        events = reversed(await self._engine.store.load(self._conversation.session))
+        events = reversed(await self._engine.store.load(self._session.id))
         ends = (event for event in events if isinstance(event, ev.CallFinished) and not event.parent_id)
         self._screen.block(next((e.text for e in ends if (e.tool, e.outcome) == ("todowrite", "ok")), "None."))
 
     async def _usage(self, _: str) -> None:
         """Show the tokens that this session has used."""
-        used = [run.usage for run in await self._conversation.runs()]
+        used = [run.usage for run in await self._session.runs()]
         cost = sum(usage.cost or 0 for usage in used)
         tokens = f"{sum(u.input_tokens for u in used):,} tokens in, {sum(u.output_tokens for u in used):,} out"
         self._screen.block(f"{tokens}, ${cost:.2f}" if cost else tokens)

@@ -24,7 +24,7 @@ _parser = MarkdownIt("js-default")
 
 
 class Screen:
-    """In a script, the steps go to stderr and only the answer to stdout."""
+    """The terminal's output. In a script, the steps go to stderr and only the answer to stdout."""
 
     def __init__(self, scripted: bool) -> None:
         self._console = Console(stderr=scripted, highlight=False)
@@ -59,7 +59,7 @@ class Screen:
         self._console.print(styled(line._replace(text=printable(line.text))), soft_wrap=True)
 
     def block(self, text: str, *, is_diff: bool = False) -> None:
-        """Whole, and behind a bar, so that none of it can pass for the terminal's own words."""
+        """Print text in full and behind a bar, so that none of it can pass for the terminal's own output."""
         self.flush()
         for row in printable(text).split("\n"):
             style = _DIFF_STYLES.get(row[:1], "") if is_diff else ""
@@ -81,7 +81,7 @@ class Screen:
             self.markdown(text)
 
     def _stream(self, piece: str) -> None:
-        """Finished blocks are printed for good, so only the last is drawn again."""
+        """Add streamed text. Finished blocks are printed once, and only the last is redrawn."""
         looked_at, self._unfinished = max(0, len(self._unfinished) - 2), self._unfinished + piece
         for start in reversed(list(_BLOCK_START.finditer(self._unfinished, looked_at))):
             if len(_FENCE.findall(self._unfinished, 0, start.start())) % 2 == 0:

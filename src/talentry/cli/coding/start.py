@@ -10,16 +10,16 @@ from pathlib import Path
 
 from talentry.agents.chat import ChatModel
 from talentry.cli.arguments import UsageError
-from talentry.cli.coding.approver import ApprovalPrompt
-from talentry.cli.coding.conversation import CodingSession
+from talentry.cli.coding.approval import ApprovalPrompt
 from talentry.cli.coding.screen import Screen
+from talentry.cli.coding.session import CodingSession
 from talentry.cli.driving import EXIT_CODES, ask_person, has_terminal
 from talentry.harness import TOOL_ALL_FULL, HarnessEngine, Project, Settings, grants
 from talentry.stores.sqlite import SQLiteStore
 from talentry.trace.lines import Line
 
 ASKED_BY_DEFAULT = {*grants.CHANGES, "webfetch", "websearch", "codesearch", "mcp", "openapi"}
-"""Whatever changes something, or sends words of the model's choice to another machine."""
+"""The permissions that change something, or send text of the model's choice to another machine."""
 
 
 def start(options: argparse.Namespace) -> int:
@@ -33,38 +33,38 @@ def start(options: argparse.Namespace) -> int:
         signal.signal(number, lambda number, _: sys.exit(128 + number))
 
     screen, project = Screen(scripted=not interactive), Project(options.workspace or ".")
-    trust = options.trust or project.is_trusted or _seek_trust(project, screen, interactive)
+    trust = options.trust or project.is_trusted or _ask_for_trust(project, screen, interactive)
     engine = _engine(options, project, trust)
     # `python -m` imports from the current folder, and some modules load only when they are first needed.
     sys.path[:] = engine.terminal.workspace.import_path()
-    approver = ApprovalPrompt(engine, screen, interactive, grants.restricted(options.allow), options.yes)
-    conversation = CodingSession(engine, screen, approver)
+    approvals = ApprovalPrompt(engine, screen, interactive, grants.restricted(options.allow), options.yes)
+    session = CodingSession(engine, screen, approvals)
     with asyncio.Runner() as runner:
         if options.latest or options.resume:
-            runner.run(conversation.switch_to(options.resume))
+            runner.run(session.switch_to(options.resume))
         if interactive:
             from talentry.cli.coding.repl import Repl  # a script does without the line editor
 
-            return Repl(conversation, runner).run(options.prompt)
-        return _answer_once(options, conversation, runner)
+            return Repl(session, runner).run(options.prompt)
+        return _answer_once(options, session, runner)
 
 
-def _answer_once(options: argparse.Namespace, conversation: CodingSession, runner: asyncio.Runner) -> int:
+def _answer_once(options: argparse.Namespace, session: CodingSession, runner: asyncio.Runner) -> int:
     piped = options.prompt is None and not sys.stdin.isatty()
     prompt = (sys.stdin.buffer.read().decode("utf-8-sig", "replace") if piped else options.prompt or "").strip()
     if not (prompt or options.latest or options.resume):
         raise UsageError("The prompt is empty.")
-    run = runner.run(conversation.say(prompt) if prompt else conversation.go_on())
+    run = runner.run(session.send(prompt) if prompt else session.resume())
     if run is None:
         raise UsageError("The prompt is empty, and the session has nothing unfinished.")
     if options.json:
         print(run.to_json(indent=2))
     elif run.status == "done":
-        conversation.screen.answer(run.output)
+        session.screen.answer(run.output)
     return EXIT_CODES.get(run.status, 1)
 
 
-def _seek_trust(project: Project, screen: Screen, interactive: bool) -> bool:
+def _ask_for_trust(project: Project, screen: Screen, interactive: bool) -> bool:
     if not (wanted := project.settings.widening):
         return False
     if interactive:

@@ -15,7 +15,7 @@ _CHANGES_FILES = ("write", "edit")
 
 
 class ApprovalPrompt:
-    """`allowed` holds the permissions that the user has approved in advance, and `everything` does so for all."""
+    """The prompt for pending calls. `allowed` holds the pre-approved permissions; `everything` approves all."""
 
     def __init__(
         self, engine: HarnessEngine, screen: Screen, interactive: bool, allowed: Collection[str], everything: bool
@@ -29,15 +29,15 @@ class ApprovalPrompt:
         self._always.clear()
 
     async def decide(self, call: Pending) -> Decision | None:
-        """None if there is nobody to ask."""
+        """Return the decision on a call, or None if there is nobody to ask."""
         if call.kind != "approval":
             return await decide_by_asking(call, self._screen.line) if self._interactive else None
         try:
             self._show(call)
-        except ToolError as error:  # nobody is troubled with an edit that cannot be made
+        except ToolError as error:  # the user is not asked about an edit that cannot be made
             return Reject(call.id, f"Nobody was asked, as it cannot work. {error}")
         scope, scope_in_words = self._scope_of(call)
-        if self._everything or scope in self._always or (call.name in self._allowed and not self._is_grave(call)):
+        if self._everything or scope in self._always or (call.name in self._allowed and not self._is_unconfined(call)):
             return Approve(call.id)
         if not self._interactive:
             return None
@@ -52,7 +52,7 @@ class ApprovalPrompt:
                 return Approve(call.id)
 
     def _show(self, call: Pending) -> None:
-        """Unmasked and uncut: nobody can approve what they have not seen."""
+        """Show what the call would do, unmasked and in full: nobody can approve what they have not seen."""
         if call.name in _CHANGES_FILES:
             diff = self._terminal.diff(call.name, call.arguments)
             self._screen.block(diff or f"No line of {call.arguments['file_path']} changes.", is_diff=True)
@@ -61,15 +61,15 @@ class ApprovalPrompt:
             self._screen.block(f"{place}$ {call.arguments['command']}")
         else:
             self._screen.block(call_text(call.name, call.arguments))
-        if self._is_grave(call):
+        if self._is_unconfined(call):
             self._screen.line(Line("warning", call.reason, "attention"))
 
-    def _is_grave(self, call: Pending) -> bool:
-        """It reaches beyond the sandbox, so no approval of its whole kind covers it."""
+    def _is_unconfined(self, call: Pending) -> bool:
+        """Return whether the call reaches beyond the sandbox, so that no blanket approval covers it."""
         return call.name == "generate" or (call.name in SHELL_TOOLS and bool(self._terminal.sandbox_problem))
 
     def _scope_of(self, call: Pending) -> tuple[str, str]:
-        if self._is_grave(call):
+        if self._is_unconfined(call):
             return call.name + json.dumps(call.arguments, sort_keys=True), "this very call"
         if call.name in _CHANGES_FILES:
             return "edit", "for edits"
@@ -77,7 +77,7 @@ class ApprovalPrompt:
 
 
 def _tools_behind(permissions: set[str], engine: HarnessEngine) -> set[str]:
-    """No gateway's are among them."""
+    """Return the names of the tools that the permissions switch on, except those of gateways."""
     owners = {owner for name in permissions - {"mcp", "openapi"} for owner in grants.OWNERS.get(name, ())}
     tools = {tool.name for talent in engine.talents if talent.name in owners for tool in talent.declared_tools()}
     return tools | {tool.name for tool in engine.terminal.declared_tools() if tool.name in owners}
