@@ -25,7 +25,7 @@ class Gate:
     _find: Callable[[Prompt], MaybeAwaitable[Finding]]
 
     def __call__(self, prompt: Prompt) -> MaybeAwaitable[Finding]:
-        """A Finding, which is true or false. Await it if the gate is combined or goes by meaning."""
+        """Return a Finding, which is true or false. Await it if the gate is combined or goes by meaning."""
         found = self._find(prompt)
         return found if isinstance(found, Finding) else _Unawaited(found)
 
@@ -77,7 +77,7 @@ def _gate_of(test: Test) -> Gate:
 
 
 class _Unawaited:
-    """A bare coroutine is true, so one that is tested without `await` would open the gate."""
+    """An awaitable that raises if it is tested without `await`. A bare coroutine is true, and would open the gate."""
 
     def __init__(self, finding: Awaitable[Finding]) -> None:
         self._finding = finding
@@ -91,17 +91,17 @@ class _Unawaited:
 
 
 def attrs(**wanted: Any) -> Gate:
-    """Opens if each attr is, or lists, the given value or one of a list of values."""
+    """Return a gate that opens if each attr is, or lists, the given value or one of a list of values."""
     if not wanted:
         raise DefinitionError("attrs needs at least one attr, as in attrs(plan='pro').")
     if any(callable(value) for value in wanted.values()):
         raise DefinitionError("attrs takes values. For any other test, write a function of the prompt.")
     # Attrs are JSON, so an enum or a UUID has to be compared as that.
-    choices = {name: jsonable(_several(value)) for name, value in wanted.items()}
+    choices = {name: jsonable(_as_list(value)) for name, value in wanted.items()}
 
     def find(prompt: Prompt) -> Finding:
         for name, allowed in choices.items():
-            if name not in prompt.attrs or not any(held in allowed for held in _several(prompt.attrs[name])):
+            if name not in prompt.attrs or not any(held in allowed for held in _as_list(prompt.attrs[name])):
                 return Finding(False, f"{name} is not {' or '.join(map(repr, allowed))}")
         return Finding(True, f"{' and '.join(choices)} fit{'s' if len(choices) == 1 else ''}")
 
@@ -109,12 +109,12 @@ def attrs(**wanted: Any) -> Gate:
 
 
 def roles(*allowed: str) -> Gate:
-    """Opens if the attr `role` is one of these. `role` may be a list, and may be called `roles`."""
+    """Return a gate that opens if the attr `role` is one of these. It may be a list, and may be called `roles`."""
     _check_texts(allowed, "roles")
 
     def find(prompt: Prompt) -> Finding:
         given = [prompt.attrs.get("role"), prompt.attrs.get("roles")]
-        held = [role for value in given for role in _several(value)]
+        held = [role for value in given for role in _as_list(value)]
         if role := next((role for role in allowed if role in held), None):
             return Finding(True, f"the role is {role}")
         return Finding(False, f"the role is not {' or '.join(allowed)}")
@@ -123,7 +123,7 @@ def roles(*allowed: str) -> Gate:
 
 
 def keywords(*words: str) -> Gate:
-    """Opens once the user has said one of these in the session, in any letter case.
+    """Return a gate that opens once the user has said one of these in the session, in any letter case.
 
     English words match whole, with a plain ending too; Chinese, Japanese and Korean match anywhere.
     """
@@ -143,22 +143,22 @@ def keywords(*words: str) -> Gate:
 
 
 def meaning(*examples: str, threshold: float = 0.45) -> Gate:
-    """Opens once the user has said something in the session whose embedding is near an example's."""
+    """Return a gate that opens once the user has said something in the session with an embedding near an example's."""
     _check_texts(examples, "meaning")
     if not 0 < threshold <= 1:
         raise DefinitionError(f"meaning takes a threshold above 0 and up to 1, not {threshold!r}.")
 
-    def nearness(message: Message) -> float:
+    def similarity(message: Message) -> float:
         return max(similarities(message.text, examples))
 
     def find(prompt: Prompt) -> Finding:
-        best = max((message.once(nearness) for message in _said(prompt)), default=0.0)
+        best = max((message.once(similarity) for message in _said(prompt)), default=0.0)
         return Finding(best >= threshold, f"the nearest example scores {best:.2f}, and {threshold:g} is needed")
 
     return Gate(lambda prompt: in_daemon_thread(find, prompt))
 
 
-def _several(value: Any) -> list[Any]:
+def _as_list(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple | set | frozenset) else [value]
 
 

@@ -16,7 +16,7 @@ def list_files(repo: str) -> list[str]:
 
 
 def download(repo: str, file: str) -> Path:
-    """A cached file costs no request. A download shows its progress on a terminal."""
+    """Return the path of a file, downloading it if it is not cached. A download shows its progress on a terminal."""
     client = import_extra("huggingface_hub", "semantic")
     if isinstance(cached := client.try_to_load_from_cache(repo, file), str):
         return Path(cached)
@@ -25,7 +25,7 @@ def download(repo: str, file: str) -> Path:
 
 
 def progress(title: str, total_bytes: int) -> Any:
-    """A bar like those of downloads. Away from a terminal it shows too, since the wait is long and happens once."""
+    """Return a progress bar like that of downloads. It shows off a terminal too: the wait is long and happens once."""
     return import_extra("huggingface_hub.utils", "semantic").tqdm(
         desc=title, total=total_bytes, unit="B", unit_scale=True, mininterval=1
     )

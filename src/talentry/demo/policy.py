@@ -38,7 +38,7 @@ _OPENED = re.compile(rf"{_I_DO}{_OPEN}\w* .*ticket|opened ticket|ticket (?:.* )?
 
 
 def needs_an_account(request: str) -> bool:
-    """It is about one order or ticket, or asks for what only a signed-in user gets."""
+    """Return whether the request is about an order or ticket, or asks for what only a signed-in user gets."""
     return bool(_ACCOUNT_MATTER.search(request))
 
 
@@ -117,7 +117,7 @@ def claims_a_refund(text: str, ctx: Context[Any]) -> Iterator[object]:
 
 
 def claims_a_cancellation(text: str, ctx: Context[Any]) -> Iterator[object]:
-    """An order that a look-up has shown as cancelled may be called so."""
+    """Yield each claimed cancellation, except of orders that a look-up has shown as cancelled."""
     known = {call.result.order_id for call in ctx.calls.all("get_order") if call.result.status == "cancelled"}
     for sentence in _statements(text, _CANCELLED):
         named = list(_ORDER_ID.finditer(sentence))
@@ -129,7 +129,7 @@ def claims_a_ticket(text: str, ctx: Context[Any]) -> bool:
 
 
 def _statements(text: str, claim: re.Pattern[str]) -> Iterator[str]:
-    """The parts of the text that make the claim, and do not deny it, offer it or ask about it."""
+    """Yield the parts of the text that make the claim, and do not deny it, offer it or ask about it."""
     for sentence in _SENTENCE.findall(text):
         for part in re.split(r",? \b(?:but|however|so|because|and(?! (?:order )?A-))\b", sentence):
             found = claim.search(part.strip())

@@ -74,7 +74,7 @@ class Shop:
         return f"T-{number}"
 
     def best_article(self, text: str) -> tuple[str, str] | None:
-        """Its title and body."""
+        """Return the title and body of the help article that best matches the text."""
         words = [word for word in re.findall(r"[^\W_]{2,}", text.lower()) if word not in STOP_WORDS]
         # Quoted one by one, so that nothing in the text is read as FTS syntax.
         match = " OR ".join(f'"{word}"' for word in words[:_MAX_SEARCH_WORDS]) or '""'

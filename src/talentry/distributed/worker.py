@@ -17,7 +17,7 @@ from talentry.errors import DefinitionError, OutageError, QuotaError, RateLimitE
 MAX_PROVIDER_ATTEMPTS = 10
 
 logger = logging.getLogger("talentry")
-_BEAT = timedelta(seconds=1)
+_HEARTBEAT = timedelta(seconds=1)
 
 
 async def work(
@@ -33,7 +33,7 @@ async def work(
 
     @activity.defn(name=ADVANCE)
     async def advance(run_id: str) -> None:
-        beating = asyncio.create_task(_beat())
+        heartbeats = asyncio.create_task(_send_heartbeats())
         try:
             await agent.advance(run_id, deps=deps, goes_on_elsewhere=_is_retried)
         except Exception as error:
@@ -41,7 +41,7 @@ async def work(
             logger.warning("Run %s met %s", run_id, type(error).__name__)
             raise ApplicationError(type(error).__name__, non_retryable=not _is_retried(error)) from None
         finally:
-            beating.cancel()
+            heartbeats.cancel()
 
     if concurrency < 1:
         raise DefinitionError("A worker's concurrency has to be at least 1, or it would take no run.")
@@ -55,7 +55,7 @@ async def work(
         max_concurrent_activities=concurrency,
         max_concurrent_workflow_tasks=4,  # any more would only wait here, and time out under a backlog
         max_cached_workflows=0,  # so that no workflow sticks to a worker that may die
-        max_heartbeat_throttle_interval=_BEAT,
+        max_heartbeat_throttle_interval=_HEARTBEAT,
         graceful_shutdown_timeout=timedelta(seconds=grace_seconds),
     )
     async with worker:
@@ -63,13 +63,13 @@ async def work(
 
 
 def _is_retried(error: BaseException) -> bool:
-    """Whether Temporal will try the run again, so that it has not failed."""
+    """Return whether Temporal will try the run again, so that it has not failed."""
     if isinstance(error, OutageError | RateLimitError):
         return not isinstance(error, QuotaError) and activity.info().attempt < MAX_PROVIDER_ATTEMPTS
     return isinstance(error, asyncio.CancelledError | StoreError | SessionError)
 
 
-async def _beat() -> None:
+async def _send_heartbeats() -> None:
     while True:
         activity.heartbeat()
-        await asyncio.sleep(_BEAT.total_seconds() / 2)
+        await asyncio.sleep(_HEARTBEAT.total_seconds() / 2)

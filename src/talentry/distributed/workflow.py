@@ -18,7 +18,7 @@ class RunWorkflow:
 
     @workflow.signal
     def wake(self) -> None:
-        """A decision may come in just as the activity ends, so each one asks for another look."""
+        """Make the workflow advance the run again, since a decision may come in just as the activity ends."""
         self._woken = True
 
     @workflow.run

@@ -9,7 +9,7 @@ __all__ = ["LimitReached", "MemoryStore", "Reservation", "RunQuery", "RunRow", "
 
 
 def open_store(store: Store | str | None) -> Store:
-    """Nothing is opened before the store's first use."""
+    """Return the store for a URL, or a MemoryStore for None. Nothing is opened before its first use."""
     if store is None:
         return MemoryStore()
     if isinstance(store, Store):

@@ -11,7 +11,7 @@ Connection = psycopg.Connection[Any]
 
 
 class AdvisoryLocks:
-    """A lock that is lost is no danger: appends are fenced, so the process that lost it stops at its next one."""
+    """One process's locks. Losing one is safe: appends are fenced, so the process stops at its next append."""
 
     def __init__(self, connect: Callable[[], Connection], lease: float) -> None:
         self._connect = connect
@@ -35,7 +35,7 @@ class AdvisoryLocks:
                 try:
                     self._db.execute("SELECT pg_advisory_unlock(%s)", (key,))
                 except psycopg.Error:
-                    self._db.close()  # which lets go of it, if the server has not
+                    self._db.close()  # which releases the lock, if the server has not
 
     def close(self) -> None:
         self._closed.set()

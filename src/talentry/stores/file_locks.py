@@ -1,4 +1,4 @@
-"""Locks on single bytes of one file. The system lets go of them when their process dies."""
+"""Locks on single bytes of one file. The operating system releases them when their process dies."""
 
 import errno
 import functools
@@ -13,7 +13,7 @@ from talentry.stores.queues import Queues
 class FileLocks:
     def __init__(self, path: Path) -> None:
         self.queues = Queues()
-        """The system does not keep a process from itself."""
+        """The queues within this process, since file locks exclude only other processes."""
         self._path = path
         self._descriptor: int | None = None
         self._held: set[int] = set()
@@ -48,7 +48,7 @@ class FileLocks:
 
 @functools.cache
 def locks_for(path: Path, pid: int) -> FileLocks:
-    """One for each process: closing any descriptor of the file would drop all of that process's locks."""
+    """Return the process's one FileLocks for a path: closing any descriptor of the file would drop all its locks."""
     return FileLocks(path)
 
 

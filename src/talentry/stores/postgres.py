@@ -15,14 +15,15 @@ from psycopg.conninfo import conninfo_to_dict
 from talentry.errors import DefinitionError, StoreError
 from talentry.stores.advisory_locks import AdvisoryLocks, Connection
 from talentry.stores.queues import Queues
-from talentry.stores.sql import Execute, SQLStore, T, Work, prepare, to_the_end
+from talentry.stores.sql import Execute, SQLStore, T, Work, prepare, run_to_completion
 
 _PREPARING = 0x74616C656E747279
 _DEFAULTS = {"connect_timeout": 10, "keepalives_idle": 10, "tcp_user_timeout": 30_000, "application_name": "talentry"}
 
 
 class PostgresStore(SQLStore):
-    """
+    """A store in a PostgreSQL database.
+
     Args:
         connections: At most this many, and one more that holds the locks.
         patience: For how many seconds a lost connection is tried again, as during a restart.
@@ -56,7 +57,7 @@ class PostgresStore(SQLStore):
             self._process = None
 
     @property
-    def _own(self) -> "_Resources":
+    def _resources(self) -> "_Resources":
         with self._guard:
             if self._process is None or self._process.pid != os.getpid():
                 self._process = _Resources(self._settings, self._size, self._lease)
@@ -65,56 +66,55 @@ class PostgresStore(SQLStore):
 
     @property
     def _queues(self) -> Queues:
-        return self._own.queues
+        return self._resources.queues
 
     def _threads(self) -> Executor:
-        return self._own.threads
+        return self._resources.threads
 
     async def _try_lock(self, key: int) -> bool:
-        return await to_the_end(self._threads(), self._patiently, lambda again: self._own.locks.try_lock(key))
+        return await run_to_completion(
+            self._threads(), self._with_retries, lambda is_retry: self._resources.locks.try_lock(key)
+        )
 
     async def _unlock(self, key: int) -> None:
-        await to_the_end(self._threads(), self._own.locks.unlock, key)
+        await run_to_completion(self._threads(), self._resources.locks.unlock, key)
 
     def _transact(self, work: Work[T], writes: bool, durable: bool) -> T:
-        def attempt(again: bool) -> T:
-            own = self._own
-            db = own.take()
+        def attempt(is_retry: bool) -> T:
+            resources = self._resources
+            db = resources.acquire()
             try:
                 if not self._prepared:
                     self._prepare(db)
                 if not writes:
-                    return work(_on(db), again)
+                    return work(_execute_on(db), is_retry)
                 with db.transaction():
-                    return work(_on(db), again)
+                    return work(_execute_on(db), is_retry)
             finally:
-                own.give_back(db)
+                resources.release(db)
 
-        return self._patiently(attempt)
+        return self._with_retries(attempt)
 
     def _prepare(self, db: Connection) -> None:
         with db.transaction():
             db.execute("SELECT pg_advisory_xact_lock(%s)", (_PREPARING,))
-            prepare(_on(db))
+            prepare(_execute_on(db))
         self._prepared = True
 
-    def _patiently(self, attempt: Callable[[bool], T]) -> T:
-        """A server that has never answered is not waited for: that is most likely a wrong URL."""
-        deadline, again = time.monotonic() + self._patience, False
+    def _with_retries(self, attempt: Callable[[bool], T]) -> T:
+        """Retry transient errors for `patience` seconds, unless the server has never answered, as with a wrong URL."""
+        deadline, is_retry = time.monotonic() + self._patience, False
         while True:
             try:
-                return attempt(again)
+                return attempt(is_retry)
             except psycopg.Error as error:
-                passing = isinstance(error, psycopg.OperationalError) and (error.sqlstate or "08")[:2] in (
-                    "08",
-                    "57",
-                    "40",
-                )
-                if not (passing and self._prepared and time.monotonic() < deadline):
+                code = (error.sqlstate or "08")[:2]
+                transient = isinstance(error, psycopg.OperationalError) and code in ("08", "57", "40")
+                if not (transient and self._prepared and time.monotonic() < deadline):
                     cause = str(error).partition("\n")[0]
                     raise StoreError(f"The PostgreSQL store cannot be used: {cause}") from None
-            time.sleep(0.2 if again else 0)
-            again = True
+            time.sleep(0.2 if is_retry else 0)
+            is_retry = True
 
 
 class _Resources:
@@ -134,13 +134,13 @@ class _Resources:
         self._connect = connect
         self._idle: queue.SimpleQueue[Connection] = queue.SimpleQueue()
 
-    def take(self) -> Connection:
+    def acquire(self) -> Connection:
         try:
             return self._idle.get_nowait()
         except queue.Empty:
             return self._connect()
 
-    def give_back(self, db: Connection) -> None:
+    def release(self, db: Connection) -> None:
         if db.closed:
             db.close()
         else:
@@ -154,7 +154,7 @@ class _Resources:
                 self._idle.get().close()
 
 
-def _on(db: Connection) -> Execute:
+def _execute_on(db: Connection) -> Execute:
     def execute(query: str, values: Sequence[Any]) -> psycopg.Cursor[Any]:
         return db.execute(query.replace("?", "%s").encode(), values)
 

@@ -58,11 +58,11 @@ class Cursor(Protocol):
 
 Execute = Callable[[str, Sequence[Any]], Cursor]
 Work = Callable[[Execute, bool], T]
-"""Its second argument says that an earlier try was cut off, and may have been committed."""
+"""A transaction's body. Its second argument says that an earlier try was cut off, and may have been committed."""
 
 
 class SQLStore(Store):
-    """The drivers block, so whatever may wait runs on a thread. That also lets any event loop use one store."""
+    """The base of the SQL stores. Drivers block, so work runs on a thread, which also lets any event loop use it."""
 
     @property
     @abstractmethod
@@ -79,7 +79,7 @@ class SQLStore(Store):
 
     @abstractmethod
     async def _unlock(self, key: int) -> None:
-        """Harmless if the lock is not held."""
+        """Release the lock. Do nothing if it is not held."""
 
     @contextlib.asynccontextmanager
     async def hold(self, session: str) -> AsyncIterator[None]:
@@ -94,7 +94,7 @@ class SQLStore(Store):
                 await self._unlock(key)
 
     async def load(self, session: str, start: int = 0) -> Sequence[ev.Event]:
-        def read(execute: Execute, again: bool) -> list[ev.Event]:
+        def read(execute: Execute, is_retry: bool) -> list[ev.Event]:
             rows = execute(
                 "SELECT body FROM talentry_events WHERE session = ? AND seq >= ? ORDER BY seq", (session, start)
             )
@@ -105,11 +105,11 @@ class SQLStore(Store):
     async def append(self, session: str, events: Sequence[ev.Event], reservation: Reservation | None = None) -> None:
         bodies = [codec.encode(event).decode() for event in events]
 
-        def write(execute: Execute, again: bool) -> None:
+        def write(execute: Execute, is_retry: bool) -> None:
             find = "SELECT 1 FROM talentry_events WHERE session = ? AND seq = ? AND body = ?"
             for event, body in zip(events, bodies, strict=True):
                 if not execute(_APPEND, (session, event.seq, body, event.seq, session, event.seq - 1)).rowcount:
-                    if again and execute(find, (session, event.seq, body)).fetchall():
+                    if is_retry and execute(find, (session, event.seq, body)).fetchall():
                         return
                     raise conflict(session)
                 _index(execute, session, event)
@@ -136,21 +136,21 @@ class SQLStore(Store):
         return [RunRow(*row) for row in reversed(await self._select(statement, list(wanted.values())))]
 
     async def delete(self, session: str) -> None:
-        def remove(execute: Execute, again: bool) -> None:
+        def remove(execute: Execute, is_retry: bool) -> None:
             for table in ("talentry_events", "talentry_runs"):
                 execute(f"DELETE FROM {table} WHERE session = ?", (session,))
 
         await self._do(remove, writes=True, durable=True)
 
     async def _select(self, query: str, values: Sequence[Any]) -> list[Any]:
-        return await self._do(lambda execute, again: execute(query, values).fetchall())
+        return await self._do(lambda execute, is_retry: execute(query, values).fetchall())
 
     async def _do(self, work: Work[T], writes: bool = False, durable: bool = False) -> T:
-        return await to_the_end(self._threads(), self._transact, work, writes, durable)
+        return await run_to_completion(self._threads(), self._transact, work, writes, durable)
 
 
-async def to_the_end(threads: Executor, function: Callable[..., T], *args: Any) -> T:
-    """A thread cannot be stopped, so a cancellation waits for it: the caller then finds all or nothing done."""
+async def run_to_completion(threads: Executor, function: Callable[..., T], *args: Any) -> T:
+    """Run `function` on a thread. A cancellation waits for it, so the caller finds all or nothing done."""
     future = asyncio.get_running_loop().run_in_executor(threads, function, *args)
     try:
         return await asyncio.shield(future)
@@ -176,7 +176,7 @@ def prepare(execute: Execute) -> None:
 
 
 def _must_survive_power_loss(event: ev.Event) -> bool:
-    """Syncing one event syncs all before it."""
+    """Return whether the event has to be synced to disk, which also syncs all events before it."""
     return isinstance(event, ev.RunEnded | ev.CallDecided) or (
         isinstance(event, ev.CallStarted) and not event.read_only
     )

@@ -24,7 +24,7 @@ class SQLiteStore(SQLStore):
         self._guard = threading.Lock()
         self._syncs = True
         self._db: sqlite3.Connection | None = None
-        self._impatient: sqlite3.Connection | None = None
+        self._nonblocking: sqlite3.Connection | None = None
 
     def __repr__(self) -> str:
         return f"<SQLiteStore {self.path}>"
@@ -37,9 +37,9 @@ class SQLiteStore(SQLStore):
         with self._guard:
             if self._pid == os.getpid():
                 self._thread.shutdown()
-                for db in filter(None, (self._impatient, self._db)):
+                for db in filter(None, (self._nonblocking, self._db)):
                     db.close()
-            self._pid = self._db = self._impatient = None
+            self._pid = self._db = self._nonblocking = None
 
     async def delete(self, session: str) -> None:
         await super().delete(session)
@@ -67,16 +67,16 @@ class SQLiteStore(SQLStore):
     def _threads(self) -> Executor:
         with self._guard:
             if self._pid != os.getpid():  # neither a thread nor a connection survives a fork
-                self._pid, self._db, self._impatient = os.getpid(), None, None
+                self._pid, self._db, self._nonblocking = os.getpid(), None, None
                 self._thread = ThreadPoolExecutor(1, thread_name_prefix="talentry-sqlite")
             return self._thread
 
     async def _do(self, work: Work[T], writes: bool = False, durable: bool = False) -> T:
         if writes and not durable and self._pid == os.getpid():
-            # A write that waits neither for the disk nor for a lock costs less than the way to a thread and back.
+            # A write that waits for neither the disk nor a lock costs less than switching to a thread and back.
             with self._guard, contextlib.suppress(sqlite3.Error):
-                if self._impatient is not None:
-                    return _in_transaction(self._impatient, work)
+                if self._nonblocking is not None:
+                    return _in_transaction(self._nonblocking, work)
         return await super()._do(work, writes, durable)
 
     def _transact(self, work: Work[T], writes: bool, durable: bool) -> T:
@@ -97,15 +97,15 @@ class SQLiteStore(SQLStore):
             self.path.touch(0o600, exist_ok=False)
         db = self._open(BUSY_SECONDS, "synchronous = FULL")
         _enter_wal_mode(db)
-        _in_transaction(db, lambda execute, again: prepare(execute))
-        self._impatient = self._open(0, "synchronous = NORMAL", "wal_autocheckpoint = 0")
+        _in_transaction(db, lambda execute, is_retry: prepare(execute))
+        self._nonblocking = self._open(0, "synchronous = NORMAL", "wal_autocheckpoint = 0")
         self._db, self._syncs = db, True
         return db
 
-    def _open(self, patience: float, *pragmas: str) -> sqlite3.Connection:
+    def _open(self, busy_seconds: float, *pragmas: str) -> sqlite3.Connection:
         db = sqlite3.connect(self.path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False)
         weakref.finalize(self, db.close)
-        for pragma in (*pragmas, "secure_delete = ON", f"busy_timeout = {patience * 1000:.0f}"):
+        for pragma in (*pragmas, "secure_delete = ON", f"busy_timeout = {busy_seconds * 1000:.0f}"):
             db.execute(f"PRAGMA {pragma}").fetchall()
         return db
 
@@ -117,7 +117,7 @@ def _in_transaction(db: sqlite3.Connection, work: Work[T]) -> T:
 
 
 def _enter_wal_mode(db: sqlite3.Connection) -> None:
-    """SQLite does not wait for other processes here, as it does everywhere else."""
+    """Switch to WAL mode, retrying while the file is busy: SQLite's busy timeout does not apply here."""
     deadline = time.monotonic() + BUSY_SECONDS
     while True:
         try:

@@ -26,7 +26,7 @@ _PAGE = """<!doctype html>
 
 
 def page_of(run: Run) -> str:
-    """Sensitive values are masked. The page loads nothing, and runs no script but its own."""
+    """Return the run as HTML, with sensitive values masked. The page loads nothing, and runs only its own script."""
     script = "".join(_MODULE_WORDS.sub("", files()[name].text) for name in _SCRIPTS)
     style = "".join(files()[name].text for name in _STYLES)
     return _PAGE.format(
