@@ -7,6 +7,7 @@ from talentry import Tool
 from talentry.gateways import ToolGateway
 from talentry.search import embeddings, semantic
 from talentry.search.lexical import Document, LexicalIndex
+from talentry.search.words import terms
 from tests.support import shared_data
 
 CATALOGUE = {
@@ -44,6 +45,15 @@ def tools():
 )
 async def test_words(query, best):
     assert [tool.name for tool in await ToolGateway(tools()).search(query, limit=1)] == ([best] if best else [])
+
+
+def test_inflections_share_a_term_and_unrelated_words_do_not():
+    assert terms("refunded addresses cancellation") == terms("refunds address cancel")
+    assert set(terms("bill file news station plane")).isdisjoint(terms("billion fill new state plan"))
+
+
+def test_a_very_long_word_is_not_stemmed():
+    assert terms(word := "ay" * 100_000 + "ings") == [word]
 
 
 @given(st.lists(st.tuples(st.sampled_from("abcd"), st.none() | st.sampled_from(["red fox", "red", "fox den 3"]))))

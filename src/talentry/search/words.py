@@ -3,6 +3,7 @@
 import functools
 import itertools
 import re
+import sys
 import unicodedata
 
 from talentry._support import UNSPACED
@@ -19,16 +20,7 @@ _STOP_WORDS = """
     able given hello help hey hi kindly know let like need please tell thank thanks try trying use using want wish
 """
 _IGNORED = frozenset(_STOP_WORDS.split())
-_ENDINGS = [
-    (re.compile(ending), rest)
-    for ending, rest in [
-        (r"(?<=\w\w)ie[sd]$", "y"),
-        (r"(?<=\w\w[^su])s$", ""),
-        (r"(?<=\w{4})(?:ation|ment|ion|ate|ating|ated|ator|ity|al|ly)$|(?<=\w{3})(?:ing|ed)$", ""),
-        (r"(?<=\w{3})(?:ie|e|y)$", ""),
-        (r"(?<=\w\w)([^aeiou])\1$", r"\1"),
-    ]
-]
+_MAX_STEMMED_CHARS = 64
 
 
 def terms(text: str) -> list[str]:
@@ -58,6 +50,9 @@ def _terms_in(run: str) -> tuple[str, ...]:
 
 
 def _stem(word: str) -> str:
-    for ending, rest in _ENDINGS:
-        word = ending.sub(rest, word)
-    return word
+    if sys.version_info < (3, 15):
+        from Stemmer import Stemmer
+    else:  # PyStemmer has no wheel here. This is Snowball in pure Python, which is quadratic in a word's length.
+        from snowballstemmer import stemmer as Stemmer
+    # A stemmer is cheap to create, and not thread-safe.
+    return word if len(word) > _MAX_STEMMED_CHARS else str(Stemmer("english").stemWord(word))
