@@ -1,4 +1,4 @@
-"""Reads and replaces files by their real paths. No link is followed, so one made since the check leads nowhere."""
+"""Reads and replaces files by real path, following no symlink, so that one made after the path check has no effect."""
 
 import contextlib
 import os
@@ -13,8 +13,8 @@ MAX_FILE_BYTES = 64 * 2**20
 
 
 def read_bytes(path: Path) -> bytes | None:
-    """None if there is no such file."""
-    with _explained(path), contextlib.suppress(FileNotFoundError), _folder_of(path) as folder:
+    """Return the file's content, or None if it does not exist."""
+    with _as_tool_error(path), contextlib.suppress(FileNotFoundError), _open_parent(path) as folder:
         # Opening a pipe would otherwise block.
         descriptor = os.open(path.name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
         try:
@@ -31,23 +31,23 @@ def read_bytes(path: Path) -> bytes | None:
 
 
 def replace_bytes(path: Path, data: bytes) -> None:
-    """All or nothing. The file keeps its mode and, where the system allows, its owner."""
-    draft = f".talentry-{secrets.token_hex(8)}.tmp"
-    with _explained(path), _folder_of(path, create=True) as folder:
+    """Replace or create a file atomically, keeping its mode and, where the system allows, its owner."""
+    temp = f".talentry-{secrets.token_hex(8)}.tmp"
+    with _as_tool_error(path), _open_parent(path, create=True) as folder:
         try:
-            with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder), "wb") as file:
+            with os.fdopen(os.open(temp, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder), "wb") as file:
                 with contextlib.suppress(FileNotFoundError):
-                    _take_over(file.fileno(), os.stat(path.name, dir_fd=folder, follow_symlinks=False), path)
+                    _copy_permissions(file.fileno(), os.stat(path.name, dir_fd=folder, follow_symlinks=False), path)
                 file.write(data)
                 file.flush()
                 os.fsync(file.fileno())
-            os.replace(draft, path.name, src_dir_fd=folder, dst_dir_fd=folder)
+            os.replace(temp, path.name, src_dir_fd=folder, dst_dir_fd=folder)
         finally:
             with contextlib.suppress(FileNotFoundError):
-                os.unlink(draft, dir_fd=folder)
+                os.unlink(temp, dir_fd=folder)
 
 
-def _take_over(descriptor: int, old: os.stat_result, path: Path) -> None:
+def _copy_permissions(descriptor: int, old: os.stat_result, path: Path) -> None:
     if not old.st_mode & 0o222:  # a rename would get round it
         raise ToolError(f"{path} is marked read-only.")
     with contextlib.suppress(PermissionError):
@@ -56,7 +56,7 @@ def _take_over(descriptor: int, old: os.stat_result, path: Path) -> None:
 
 
 @contextlib.contextmanager
-def _folder_of(path: Path, create: bool = False) -> Iterator[int]:
+def _open_parent(path: Path, create: bool = False) -> Iterator[int]:
     flags = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
     folder = os.open(path.anchor, flags)
     try:
@@ -71,7 +71,7 @@ def _folder_of(path: Path, create: bool = False) -> Iterator[int]:
 
 
 @contextlib.contextmanager
-def _explained(path: Path) -> Iterator[None]:
+def _as_tool_error(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:

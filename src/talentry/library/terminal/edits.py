@@ -29,7 +29,7 @@ class Edit(BaseModel):
 
 
 def apply_edits(content: str, edits: Sequence[Edit]) -> str:
-    """Those with a line come first, from the bottom up, so that all lines are those of the file as it was read."""
+    """Apply the edits, those with a `start_line` first and bottom up, so that line numbers refer to the original."""
     for number, edit in sorted(enumerate(edits, 1), key=lambda item: -(item[1].start_line or 0)):
         try:
             content = _apply(content, edit)
@@ -68,7 +68,7 @@ def _apply(content: str, edit: Edit) -> str:
 
 
 def _apply_loosely(content: str, edit: Edit, line: int) -> str | None:
-    """Whole lines that differ in white space alone. The new ones get the file's indentation."""
+    """Replace whole lines that match apart from whitespace, in the file's indentation. Return None if they differ."""
     wanted = lines_of(edit.old_str)
     start, end = _span_of_lines(content, line, len(wanted))
     found = lines_of(content[start:end])

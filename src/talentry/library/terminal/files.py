@@ -1,4 +1,4 @@
-"""read, write and edit."""
+"""The read, write and edit tools."""
 
 import difflib
 import threading
@@ -22,8 +22,8 @@ from talentry.tools.tool import Tool, tool
 MAX_CHARS = 128 * 1024
 ROOM_FOR_NOTES = 8 * 1024
 
-_changing = threading.Lock()
-"""Or two agents could each pass the check, and one's change be lost."""
+_write_lock = threading.Lock()
+"""The lock around checking and writing a file, so that two agents cannot both pass the check and lose a change."""
 
 
 class FileTools:
@@ -89,12 +89,12 @@ class FileTools:
         name, data = self._workspace.name_of(path), read_bytes(path)
         text, content = _changed(name, data, args["content" if tool_name == "write" else "edits"])
         source = "/dev/null" if data is None else name
-        return "\n".join(difflib.unified_diff(_compared(text.content), _compared(content), source, name, lineterm=""))
+        return "\n".join(difflib.unified_diff(_for_diff(text.content), _for_diff(content), source, name, lineterm=""))
 
     def _change(self, file_path: str, change: str | list[Edit], ctx: Context[Any]) -> str:
         path = self._workspace.writable(file_path)
         name = self._workspace.name_of(path)
-        with _changing:
+        with _write_lock:
             old = read_bytes(path)
             knows_all = not old or require_read(ctx, name, old, whole=isinstance(change, str))
             text, content = _changed(name, old, change)
@@ -121,12 +121,12 @@ class FileTools:
 def _changed(name: str, data: bytes | None, change: str | list[Edit]) -> tuple[DecodedText, str]:
     if isinstance(change, str):
         text = DecodedText.of(data or b"", name)
-        return text, with_line_ends_of(text.content, change.removeprefix("\ufeff") if text.mark else change)
+        return text, with_line_ends_of(text.content, change.removeprefix("\ufeff") if text.bom else change)
     text = DecodedText.of(_existing(data, name), name)
     return text, apply_edits(text.content, change)
 
 
-def _compared(content: str) -> list[str]:
+def _for_diff(content: str) -> list[str]:
     is_open = content and not content.endswith("\n")
     return lines_of(f"{content}\n\\ No newline at end of file" if is_open else content)
 

@@ -1,4 +1,4 @@
-"""ls, glob and grep."""
+"""The ls, glob and grep tools."""
 
 import asyncio
 import contextlib
@@ -19,7 +19,7 @@ from talentry.errors import ToolError
 from talentry.library.secret_files import is_secret, may_be_secret
 from talentry.library.terminal.files import MAX_CHARS, ROOM_FOR_NOTES
 from talentry.library.terminal.guards import GuardRule
-from talentry.library.terminal.patterns import Pattern, alternatives, at_any_depth
+from talentry.library.terminal.patterns import Glob, alternatives, at_any_depth
 from talentry.library.terminal.tree import Parts, Tree
 from talentry.library.terminal.workspace import Workspace
 from talentry.tools.rule import Proposal
@@ -30,8 +30,8 @@ MAX_LINE_CHARS = 1000
 TREE_DEPTH = 3
 GREP_SECONDS = 60
 
-Query = Annotated[str, Field(min_length=1, max_length=4096, pattern=r"^[^\x00]*$")]
-Match = tuple[str, int, str]
+_PatternText = Annotated[str, Field(min_length=1, max_length=4096, pattern=r"^[^\x00]*$")]
+_MatchedLine = tuple[str, int, str]
 
 _RIPGREP = (
     "--no-config", "--hidden", "--no-ignore-dot", "--no-ignore-global", "--no-messages", "--no-ignore-messages",
@@ -47,7 +47,7 @@ _SIMPLE_NAME = re.compile(r"[\w.*-]*\w[\w.*-]*")
 
 
 class _BadPattern(ToolError):
-    """The search program has refused it."""
+    """A regular expression that the search program cannot parse."""
 
 
 class SearchTools:
@@ -76,14 +76,14 @@ class SearchTools:
         return encodable("\n".join(lines)) or "There is nothing to list."
 
     @tool(read_only=True, max_result_chars=MAX_CHARS)
-    def glob(self, pattern: Query, path: str = ".") -> str:
+    def glob(self, pattern: _PatternText, path: str = ".") -> str:
         """Find files by their path from `path`, as in `**/*.py` or `src/*.{js,ts}`. It follows .gitignore."""
         tree = self._tree(path)
         pattern = pattern.removeprefix(f"{tree.start}/")
         if ".." in (names := pattern.split("/")) or names[0] in ("", *(f"@{name}" for name in self._workspace.mounts)):
             raise ToolError("The pattern is matched below `path`. Give the folder there.")
         texts = alternatives(pattern)
-        patterns = [Pattern(text) for text in texts]
+        patterns = [Glob(text) for text in texts]
         depth = None if "**" in pattern else max(text.count("/") for text in texts) + 1
         found = sorted(parts for parts, _ in tree.files(depth) if any(each.matches(parts) for each in patterns))
         lines = [self._workspace.name_of(tree.start.joinpath(*parts)) for parts in found[:MAX_PATHS]]
@@ -91,7 +91,7 @@ class SearchTools:
         return "\n".join(lines) or f"No file matches.{f' For all folders, use **/{pattern}.' * (depth == 1)}"
 
     @tool(read_only=True, timeout=GREP_SECONDS, max_result_chars=MAX_CHARS + ROOM_FOR_NOTES)
-    async def grep(self, pattern: Query, path: str = ".", include: Query | None = None) -> str:
+    async def grep(self, pattern: _PatternText, path: str = ".", include: _PatternText | None = None) -> str:
         """Find the lines that match a regular expression, as path:line:text. It follows .gitignore.
 
         Args:
@@ -101,7 +101,7 @@ class SearchTools:
         """
         if include and include.startswith("!"):
             raise ToolError("`include` cannot leave files out. Name those to search.")
-        place, notes = self._place(path), []
+        place, notes = self._existing_path(path), []
         try:
             matches, complete = await self._search(pattern, place, include)
         except _BadPattern as error:
@@ -111,7 +111,7 @@ class SearchTools:
         notes += [] if complete else ["[There are more matches. Narrow the search.]"]
         return "\n".join([*(lines or ["No line matches."]), *notes])
 
-    async def _search(self, pattern: str, place: Path, include: str | None) -> tuple[list[Match], bool]:
+    async def _search(self, pattern: str, place: Path, include: str | None) -> tuple[list[_MatchedLine], bool]:
         tree = self._tree_around(place)
         is_folder = tree.start == place
         wanted = alternatives(include) if include else []
@@ -144,14 +144,14 @@ class SearchTools:
     def _check_inside(self, call: Proposal) -> Path:
         return self._workspace.readable(call.args["path"])
 
-    def _place(self, given: str) -> Path:
+    def _existing_path(self, given: str) -> Path:
         place = self._workspace.readable(given)
         if not (place.is_dir() or place.is_file()):
             raise ToolError(f"There is no file or folder {given}.")
         return place
 
     def _tree(self, given: str) -> Tree:
-        if not (place := self._place(given)).is_dir():
+        if not (place := self._existing_path(given)).is_dir():
             raise ToolError(f"{given} is a file, not a folder.")
         return self._tree_around(place)
 
@@ -162,12 +162,12 @@ class SearchTools:
 
 async def _matches(
     command: list[str], folder: Path, name_of: Callable[[bytes], str | None]
-) -> tuple[list[Match], bool]:
-    """The search is ended as soon as there is enough. False means that it was."""
+) -> tuple[list[_MatchedLine], bool]:
+    """Run the search until it ends or fills MAX_CHARS. Return the matches, and whether they are complete."""
     process = await asyncio.create_subprocess_exec(*command, cwd=folder, stdin=DEVNULL, stdout=PIPE, stderr=PIPE)
     assert process.stdout
     assert process.stderr
-    matches: list[Match] = []
+    matches: list[_MatchedLine] = []
     room = MAX_CHARS
     try:
         async for line in process.stdout:
@@ -176,10 +176,10 @@ async def _matches(
                 if (room := room - len(name) - len(found[2]) - len(text) - 3) < 0:
                     return matches, False
                 matches.append((name, int(found[2]), text))
-        complaint = (await process.stderr.read()).decode(errors="replace")
-        if await process.wait() and complaint and not complaint.removeprefix("rg: ").startswith("No files were"):
-            kind = _BadPattern if "regex parse error" in complaint else ToolError
-            raise kind(shortened(" ".join(complaint.split()), 500))
+        stderr = (await process.stderr.read()).decode(errors="replace")
+        if await process.wait() and stderr and not stderr.removeprefix("rg: ").startswith("No files were"):
+            kind = _BadPattern if "regex parse error" in stderr else ToolError
+            raise kind(shortened(" ".join(stderr.split()), 500))
         return matches, True
     finally:
         if process.returncode is None:

@@ -1,4 +1,4 @@
-"""The Terminal's rules. The tools check again as they work, so shadow mode and a late change lift none of them."""
+"""The Terminal's rules. The tools repeat these checks as they run, so neither shadow mode nor a race bypasses them."""
 
 import asyncio
 from collections.abc import Callable
@@ -10,7 +10,7 @@ from talentry.tools.rule import Ask, Proposal, Refuse, Rule, Ruling
 
 @dataclass(frozen=True)
 class GuardRule(Rule):
-    """Refuses a call for which `test` raises ToolError."""
+    """A rule that refuses a call for which `test` raises ToolError."""
 
     label: str
     text: str
@@ -24,7 +24,7 @@ class GuardRule(Rule):
         return self.text
 
     async def check(self, call: Proposal) -> Ruling:
-        call.ctx.deps  # noqa: B018 - an audit has none, and learns so that it cannot check the disk as it was
+        call.ctx.deps  # noqa: B018 - raises in an audit, which cannot check the disk as it was
         try:
             await asyncio.to_thread(self.test, call)
         except ToolError as error:

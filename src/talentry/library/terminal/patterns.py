@@ -1,4 +1,4 @@
-"""Glob patterns, as `glob` takes them and as .gitignore has them."""
+"""Glob matching for the search tools and .gitignore. No pattern takes exponential time."""
 
 import fnmatch
 import re
@@ -12,12 +12,12 @@ _BRACES = re.compile(r"\{([^{},]*,[^{}]*)\}")
 _ESCAPE = re.compile(r"\\(.)|\[\^")
 
 
-class Pattern:
-    """`*` stays within a name, and `**` stands for any number of folders."""
+class Glob:
+    """A compiled glob: `*` matches within a name, and `**` matches any number of folders."""
 
     def __init__(self, text: str) -> None:
         names = [*text.split("/"), "*"] if text.rpartition("/")[2] == "**" else text.split("/")
-        self._steps = [None if name == "**" else re.compile(fnmatch.translate(_plain(name))) for name in names]
+        self._steps = [None if name == "**" else re.compile(fnmatch.translate(_to_fnmatch(name))) for name in names]
 
     def matches(self, parts: Sequence[str]) -> bool:
         if not ((last := self._steps[-1]) and last.match(parts[-1])):
@@ -32,7 +32,7 @@ class Pattern:
 
 
 def alternatives(pattern: str) -> list[str]:
-    """`*.{js,ts}` as `*.js` and `*.ts`. Brackets may also be meant as written, as in `app/[id]/page.tsx`."""
+    """Expand `*.{js,ts}` to `*.js` and `*.ts`, and add variants with literal brackets, for `app/[id]/page.tsx`."""
     found, unexpanded = [], [pattern]
     while unexpanded:
         if braces := _BRACES.search(text := unexpanded.pop()):
@@ -44,11 +44,11 @@ def alternatives(pattern: str) -> list[str]:
     return found + [text.replace("[", "\\[") for text in found if "[" in text and "\\" not in text]
 
 
-def at_any_depth(pattern: str) -> Pattern:
-    """Unless it names a folder, as in .gitignore."""
-    return Pattern(pattern.removeprefix("/") if "/" in pattern else f"**/{pattern}")
+def at_any_depth(pattern: str) -> Glob:
+    """Compile a glob as .gitignore does: it matches at any depth unless it contains a slash."""
+    return Glob(pattern.removeprefix("/") if "/" in pattern else f"**/{pattern}")
 
 
-def _plain(name: str) -> str:
-    """In the spelling of fnmatch, which has no backslash and no `[^`."""
+def _to_fnmatch(name: str) -> str:
+    """Rewrite backslash escapes and `[^` in the syntax of fnmatch, which has neither."""
     return _ESCAPE.sub(lambda found: "[!" if not found[1] else f"[{found[1]}]" if found[1] in "*?[" else found[1], name)

@@ -1,4 +1,4 @@
-"""Only what exists can be mounted read-only. While commands run, placeholders stand in for missing paths."""
+"""Placeholders for missing protected paths while commands run, since only what exists can be mounted read-only."""
 
 import contextlib
 import os
@@ -7,27 +7,27 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 _FILES = {"commondir": b".\n", "config.worktree": b""}
-"""What Git takes as no setting at all. Any other placeholder is an empty folder, which Git does not see."""
-_MARK = 315_532_802
-"""The time of change by which any process knows a placeholder, even one that a crash has left."""
+"""Placeholder files, with content that Git reads as no setting. All others are empty folders, which Git ignores."""
+_PLACEHOLDER_MTIME = 315_532_802
+"""The modification time that identifies a placeholder to any process, even after a crash."""
 
 
-def hold_places(paths: Iterable[Path]) -> contextlib.ExitStack:
-    """Until the stack is closed."""
+def hold_placeholders(paths: Iterable[Path]) -> contextlib.ExitStack:
+    """Create a placeholder for each missing path, and keep it until the returned stack is closed."""
     by_folder = defaultdict(list)
     for path in paths:
         if not os.path.lexists(path) or is_placeholder(path):
             by_folder[path.parent].append(path.name)
     stack = contextlib.ExitStack()
     for folder, names in by_folder.items():
-        with contextlib.suppress(OSError):  # what a command then creates there is set aside
-            stack.enter_context(_held(folder, names))
+        with contextlib.suppress(OSError):  # what a command then creates there is quarantined
+            stack.enter_context(_hold_in_folder(folder, names))
     return stack
 
 
 def is_placeholder(path: Path) -> bool:
     with contextlib.suppress(OSError):
-        if (status := path.lstat()).st_mtime == _MARK and not path.is_symlink():
+        if (status := path.lstat()).st_mtime == _PLACEHOLDER_MTIME and not path.is_symlink():
             if (content := _FILES.get(path.name)) is None:
                 return not any(path.iterdir())
             return path.is_file() and status.st_size == len(content) and path.read_bytes() == content
@@ -35,8 +35,8 @@ def is_placeholder(path: Path) -> bool:
 
 
 @contextlib.contextmanager
-def _held(folder: Path, names: list[str]) -> Iterator[None]:
-    """Removing a path lifts its mount in every sandbox, so commands share a lock, and the last one clears up."""
+def _hold_in_folder(folder: Path, names: list[str]) -> Iterator[None]:
+    """Keep placeholders under a shared lock. The last holder removes them, as removal unmounts them everywhere."""
     import fcntl  # Windows has none, and can still import the library
 
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
@@ -61,4 +61,4 @@ def _make(path: Path) -> None:
                 file.write(_FILES[path.name])
         else:
             path.mkdir()
-        os.utime(path, (_MARK, _MARK), follow_symlinks=False)
+        os.utime(path, (_PLACEHOLDER_MTIME, _PLACEHOLDER_MTIME), follow_symlinks=False)

@@ -1,4 +1,4 @@
-"""One command at work. A thread of its own watches it, so it needs no event loop and ends without one."""
+"""Runs one command, watched by its own thread, so that it needs no event loop to run or to end."""
 
 import asyncio
 import atexit
@@ -20,8 +20,8 @@ from talentry.errors import ToolError
 MAX_OUTPUT_CHARS = 256_000
 
 _POLL_SECONDS = 0.02
-_LAST_WORDS_SECONDS = 1.0
-_living: set["Process"] = set()
+_DRAIN_SECONDS = 1.0
+_running: set["Process"] = set()
 
 
 class Launch(NamedTuple):
@@ -29,12 +29,12 @@ class Launch(NamedTuple):
     folder: Path
     env: Mapping[str, str]
     descriptors: Sequence[int] = ()
-    afterwards: Callable[[], list[str]] = list
-    """It runs when the command has ended, and gives notes for the model."""
+    cleanup: Callable[[], list[str]] = list
+    """A function that is called when the command has ended, and returns notes for the model."""
 
 
-class Output:
-    """Keeps the start and the end of what has come since it was last taken."""
+class OutputBuffer:
+    """A bounded buffer that keeps the start and the end of the output since the last `take`."""
 
     def __init__(self) -> None:
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
@@ -61,12 +61,12 @@ class Output:
 
 class Process:
     def __init__(self, launch: Launch, seconds: float, takes_input: bool) -> None:
-        self.output = Output()
+        self.output = OutputBuffer()
         self.ended: Future[None] = Future()
         self.ended.set_running_or_notify_cancel()
         self._launch, self._seconds = launch, seconds
         self._began = time.monotonic()
-        self._ending, self._stopping = "", False
+        self._exit_status, self._stopping = "", False
         self._notes: list[str] = []
         self._input_lock = threading.Lock()
 
@@ -92,7 +92,7 @@ class Process:
         await asyncio.wait([asyncio.wrap_future(self.ended)], timeout=seconds)
 
     def send(self, text: str, close: bool) -> int:
-        """The number of bytes that it had no room for."""
+        """Write to the command's input without blocking, and return the number of bytes that did not fit."""
         data, pipe = text.encode(errors="replace"), self._child.stdin
         assert pipe
         try:
@@ -106,14 +106,14 @@ class Process:
         return left
 
     def stop(self) -> None:
-        """It returns when the process and its children are gone."""
+        """Kill the process and its children, and wait until they are gone."""
         self._stopping = True
         self._watcher.join()
 
     def report(self, limit: int) -> str:
-        """The new output, and how things stand."""
+        """Return the new output, followed by any notes and the status."""
         has_ended = self.ended.done()  # asked first, or the last output could be missed
-        status = self._ending if has_ended else f"still running after {time.monotonic() - self._began:.1f} s"
+        status = self._exit_status if has_ended else f"still running after {time.monotonic() - self._began:.1f} s"
         lines = [self.output.take(limit).removesuffix("\n"), *(f"[{note}]" for note in self._notes * has_ended)]
         return "\n".join(filter(None, [*lines, f"[{status}]"]))
 
@@ -121,9 +121,9 @@ class Process:
         try:
             self._child = child = start()
         except BaseException as error:
-            self._launch.afterwards()
+            self._launch.cleanup()
             return started.set_exception(error)
-        _living.add(self)
+        _running.add(self)
         started.set_result(None)
         try:
             deadline = self._began + self._seconds
@@ -132,26 +132,26 @@ class Process:
                 time.sleep(_POLL_SECONDS / 10)  # it has closed its output
             self._finish()
         finally:
-            _living.discard(self)
+            _running.discard(self)
             self.ended.set_result(None)
 
     def _finish(self) -> None:
         child, elapsed = self._child, time.monotonic() - self._began
         if (code := child.poll()) is not None:
-            self._ending = f"exit code {code if code >= 0 else 128 - code} after {elapsed:.1f} s"
+            self._exit_status = f"exit code {code if code >= 0 else 128 - code} after {elapsed:.1f} s"
         else:
-            self._ending = "stopped" if self._stopping else f"timed out after {self._seconds:g} s, and was killed"
+            self._exit_status = "stopped" if self._stopping else f"timed out after {self._seconds:g} s, and was killed"
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(child.pid, signal.SIGKILL)
-        patience = time.monotonic() + _LAST_WORDS_SECONDS
-        self._read_until(lambda: time.monotonic() > patience)
+        deadline = time.monotonic() + _DRAIN_SECONDS
+        self._read_until(lambda: time.monotonic() > deadline)
         self.output.add(b"")
         with self._input_lock, child:  # closes the pipes, and reaps it
             pass
-        self._notes = self._launch.afterwards()
+        self._notes = self._launch.cleanup()
 
     def _read_until(self, is_over: Callable[[], bool]) -> None:
-        """Or until the output is closed."""
+        """Read output until `is_over` returns true or the pipe is closed."""
         assert self._child.stdout
         with selectors.DefaultSelector() as selector:
             selector.register(self._child.stdout, selectors.EVENT_READ)
@@ -164,5 +164,5 @@ class Process:
 
 @atexit.register
 def _stop_all() -> None:
-    for process in list(_living):
+    for process in list(_running):
         process.stop()

@@ -1,4 +1,4 @@
-"""The paths that decide what other programs run, outside any sandbox: hooks, start-up files and settings."""
+"""Protects the paths that decide what runs outside the sandbox: hooks, start-up files and settings."""
 
 import contextlib
 import math
@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from talentry.library.terminal.placeholders import is_placeholder
-from talentry.library.terminal.walker import Walker, open_to_owner
+from talentry.library.terminal.walker import Walker, grant_owner_access
 
 ANYWHERE = frozenset({
     ".git", ".talentry", ".envrc", ".profile", ".bashrc", ".bash_profile", ".bash_login", ".bash_logout",
@@ -24,7 +24,7 @@ AT_THE_TOP = (
     ".mcp.json", ".vscode", ".idea",
 )  # fmt: skip
 IN_A_REPOSITORY = ("hooks", "config", "config.worktree", "commondir", "modules", "worktrees")
-"""The rest of .git stays open to the shell, so that it can commit."""
+"""The protected entries of .git. The rest stays writable, so that the shell can commit."""
 
 _HOOKS_PATH = re.compile(r'^\s*hookspath\s*=\s*"?([^"#;\r\n]+)', re.IGNORECASE | re.MULTILINE)
 _HARMLESS_SETTING = re.compile(
@@ -36,24 +36,24 @@ _MAX_CONFIG_BYTES = 2**20
 
 
 class ProtectedEntry(NamedTuple):
-    """A protected entry. It stays the same if its folder is moved, or if the user saves the file anew."""
+    """The identity of a protected path, which survives a move of its folder or a rewrite of the file."""
 
     folder: int
     name: str
     link: str | None
 
 
-class Survey(NamedTuple):
+class ProtectedPaths(NamedTuple):
     paths: list[Path]
     indirect: list[Path]
-    """Those among them that are protected because a link or a setting leads there."""
+    """The subset of `paths` that is protected because a symlink or a Git setting points there."""
 
     def snapshot(self) -> "Snapshot":
-        return Snapshot(_places(self.paths), self.indirect, time.time_ns())
+        return Snapshot(_entries(self.paths), self.indirect, time.time_ns())
 
 
 class Snapshot(NamedTuple):
-    """How things stood as a command began."""
+    """The state of the protected paths when a command started."""
 
     existing: dict[ProtectedEntry, Path]
     indirect: list[Path]
@@ -61,44 +61,44 @@ class Snapshot(NamedTuple):
 
 
 class Protection:
-    def __init__(self, roots: Sequence[Path], more: Sequence[Path], walker: Walker) -> None:
+    def __init__(self, roots: Sequence[Path], extra: Sequence[Path], walker: Walker) -> None:
         self._roots, self._walker = roots, walker
-        self._more = [path for path in more if path in roots or self._is_inside(path)]
+        self._extra = [path for path in extra if path in roots or self._is_inside(path)]
 
     def covers(self, path: Path) -> bool:
-        """Whether it exists or not, and in any letter case, since some file systems ignore that."""
+        """Return whether a path is protected, existing or not. Letter case is ignored, as on some file systems."""
         for root in self._roots:
             if path.is_relative_to(root) and any(map(is_protected_name, path.relative_to(root).parts)):
                 return True
-        return any(Path(str(path).lower()).is_relative_to(str(kept).lower()) for kept in self.survey().paths)
+        return any(Path(str(path).lower()).is_relative_to(str(kept).lower()) for kept in self.scan().paths)
 
     def folders_above(self) -> list[Path]:
-        """Those that lead to a path protected by its place, which would no longer be if one of them were moved."""
-        return [folder for path in self._more if path.exists() for folder in path.parents if self._is_inside(folder)]
+        """Return the ancestors of the explicitly protected paths, since moving one would end the protection."""
+        return [folder for path in self._extra if path.exists() for folder in path.parents if self._is_inside(folder)]
 
-    def survey(self) -> Survey:
+    def scan(self) -> ProtectedPaths:
         named = list(self._named())
-        indirect = [target for path in named for target in _led_to(path) if self._is_inside(target)]
-        return Survey([*named, *indirect], indirect)
+        indirect = [target for path in named for target in _targets_of(path) if self._is_inside(target)]
+        return ProtectedPaths([*named, *indirect], indirect)
 
-    def to_hold(self, survey: Survey) -> list[Path]:
-        """Those that get a placeholder if they are missing. At the top of a project, two dozen would be in the way."""
-        in_git = (path for path in survey.paths if path.parent.name == ".git" and path.name != "config")
-        return [*self._more, *survey.indirect, *(path for path in in_git if os.path.lexists(path.parent / "HEAD"))]
+    def placeholder_paths(self, scan: ProtectedPaths) -> list[Path]:
+        """Return the paths that get a placeholder if missing. Top-level names get none, to avoid clutter."""
+        in_git = (path for path in scan.paths if path.parent.name == ".git" and path.name != "config")
+        return [*self._extra, *scan.indirect, *(path for path in in_git if os.path.lexists(path.parent / "HEAD"))]
 
     def restore(self, before: Snapshot) -> list[str]:
-        """Undo what a read-only mount cannot prevent, new paths and replaced links, and say what was undone."""
+        """Undo what a read-only mount cannot prevent (new paths, replaced symlinks), and return a note for each."""
         notes = [
-            _set_aside(path)
-            for place, path in _places([*self._named(before.time_ns), *before.indirect]).items()
-            if place not in before.existing
+            _quarantine(path)
+            for entry, path in _entries([*self._named(before.time_ns), *before.indirect]).items()
+            if entry not in before.existing
             and os.path.lexists(path)
             and not (_is_from_git_init(path) or is_placeholder(path))
         ]
-        for place, path in before.existing.items():
-            if place.link and not os.path.lexists(path):
+        for entry, path in before.existing.items():
+            if entry.link and not os.path.lexists(path):
                 with contextlib.suppress(OSError):
-                    path.symlink_to(place.link)
+                    path.symlink_to(entry.link)
                     notes.append(f"{path} is protected, and was put back.")
         return notes
 
@@ -106,10 +106,10 @@ class Protection:
         return any(root in path.parents for root in self._roots)
 
     def _named(self, since_ns: float = math.inf) -> Iterator[Path]:
-        yield from self._more
+        yield from self._extra
         for root in self._roots:
             yield from (root / name for name in AT_THE_TOP)
-            for path in list(self._walker.find(root, since_ns)):  # all of it first, as that opens closed folders
+            for path in list(self._walker.find(root, since_ns)):  # finish the walk first: it unlocks folders
                 if is_protected_name(path.name) and not any(map(is_protected_name, path.relative_to(root).parts[:-1])):
                     is_repository = path.name == ".git" and path.is_dir() and not path.is_symlink()
                     yield from (path / name for name in IN_A_REPOSITORY) if is_repository else [path]
@@ -119,7 +119,7 @@ def is_protected_name(name: str) -> bool:
     return name.lower() in ANYWHERE
 
 
-def _places(paths: Iterable[Path]) -> dict[ProtectedEntry, Path]:
+def _entries(paths: Iterable[Path]) -> dict[ProtectedEntry, Path]:
     found = {}
     for path in filter(os.path.lexists, paths):
         with contextlib.suppress(OSError):
@@ -128,7 +128,7 @@ def _places(paths: Iterable[Path]) -> dict[ProtectedEntry, Path]:
     return found
 
 
-def _led_to(path: Path) -> Iterator[Path]:
+def _targets_of(path: Path) -> Iterator[Path]:
     links = [path]
     if path.parent.name == ".git" and path.name == "config":
         folders = _HOOKS_PATH.findall(_config(path))
@@ -154,10 +154,10 @@ def _is_from_git_init(path: Path) -> bool:
     return path.name == "config" and all(map(_HARMLESS_SETTING.fullmatch, _config(path).split("\n")))
 
 
-def _set_aside(path: Path) -> str:
-    """It is not deleted, as the user may have made it while the command ran."""
+def _quarantine(path: Path) -> str:
+    """Move a new protected path to a temporary folder. It is not deleted, as the user may have created it."""
     for folder in (path.parent, path):
-        open_to_owner(folder, os.R_OK | os.W_OK | os.X_OK)
+        grant_owner_access(folder, os.R_OK | os.W_OK | os.X_OK)
     try:
         moved = shutil.move(path, tempfile.mkdtemp(prefix="talentry-refused-"))
     except OSError as error:

@@ -16,12 +16,12 @@ from pathlib import Path
 from talentry._support import described, shortened
 from talentry.library.folders import Folder, one_or_more
 from talentry.library.secret_files import is_git_config, without_logins
-from talentry.library.terminal.placeholders import hold_places
+from talentry.library.terminal.placeholders import hold_placeholders
 from talentry.library.terminal.process import Launch
 from talentry.library.terminal.workspace import Workspace
 
-_Mount = tuple[str | Path, ...]
-_PATIENCE_MS = 5000
+_Args = tuple[str | Path, ...]
+_EXIT_TIMEOUT_MS = 5000
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store")
 # Not all of /etc, which holds passwords, keys and the addresses of private registries.
 _IN_ETC = (
@@ -34,7 +34,7 @@ _TOOLCHAINS = (
     ".sdkman/candidates",
 )  # fmt: skip
 _INHERITED = ("PATH", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "USER", "LOGNAME", "JAVA_HOME", "GOROOT")
-_UNATTENDED = {
+_NON_INTERACTIVE = {
     "TERM": "dumb",
     "PAGER": "cat",
     "GIT_EDITOR": "true",
@@ -45,7 +45,7 @@ _UNATTENDED = {
 
 @dataclass(frozen=True)
 class Sandbox:
-    """What the shell gets beyond the workspace and the mounts.
+    """The shell's access beyond the workspace and the mounts.
 
     Args:
         readable: More files and folders to read, such as a toolchain, a package cache or a secret file.
@@ -67,7 +67,7 @@ class Confinement:
 
     @functools.cached_property
     def problem(self) -> str | None:
-        """Why there is no sandbox. It is found out by starting one."""
+        """The reason that there is no sandbox, or None if a trial run of one succeeds."""
         if not self._wanted:
             return "the sandbox is switched off"
         if self._bwrap is None:
@@ -84,39 +84,39 @@ class Confinement:
         if self.problem:  # a person has approved this very command, whatever it writes
             return Launch([self._shell, "-c", script], folder, self.environment())
         protection = self._workspace.protection
-        survey, secrets = await asyncio.to_thread(lambda: (protection.survey(), self._workspace.secrets()))
+        scan, secrets = await asyncio.to_thread(lambda: (protection.scan(), self._workspace.secrets()))
         # Nothing is awaited from here on, or a cancelled call would leave its placeholders.
-        held = hold_places(protection.to_hold(survey))
-        before, hidden = survey.snapshot(), secrets - {path.resolve() for path in self._readable}
+        held = hold_placeholders(protection.placeholder_paths(scan))
+        before, hidden = scan.snapshot(), secrets - {path.resolve() for path in self._readable}
         # Git cannot work without its settings, so it gets them without the logins.
-        copies = {path: held.enter_context(_file_of(without_logins(path))) for path in hidden if is_git_config(path)}
+        copies = {path: held.enter_context(_temp_fd(without_logins(path))) for path in hidden if is_git_config(path)}
         # A device cannot be opened there. An empty file could be committed, and later replace the real one.
         covers = [("--ro-bind", os.devnull, path) for path in hidden - copies.keys()]
         covers += [("--ro-bind-data", str(descriptor), path) for path, descriptor in copies.items()]
         bwrap, *arguments = self._confined(script, folder, before.existing.values(), covers)
         reading, writing = os.pipe()
 
-        def afterwards() -> list[str]:
+        def cleanup() -> list[str]:
             with held:
                 os.close(writing)
-                _wait_until_empty(reading)
+                _wait_for_exit(reading)
                 return protection.restore(before)
 
         command = [bwrap, "--info-fd", str(writing), *arguments]
-        return Launch(command, folder, self.environment(), [writing, *copies.values()], afterwards)
+        return Launch(command, folder, self.environment(), [writing, *copies.values()], cleanup)
 
     def environment(self) -> dict[str, str]:
-        """Built up from nothing, so that no key can be in it whatever its name."""
+        """Build the command's environment from an allowlist, so that no secret is inherited, whatever its name."""
         inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
         project = [str(path) for name in (".venv", "venv") if (path := self._workspace.root / name / "bin").is_dir()]
         search_path = os.pathsep.join([*project, *os.get_exec_path(), str(Path(sys.executable).parent)])
         mounts = {f"MOUNT_{name.upper().replace('-', '_')}": str(m.path) for name, m in self._workspace.mounts.items()}
         own = {"HOME": str(Path.home()), "PATH": search_path, "PYTHON": sys.executable}
-        return {**inherited, **_UNATTENDED, **own, **mounts, **self._git_identity, **self.sandbox.env}
+        return {**inherited, **_NON_INTERACTIVE, **own, **mounts, **self._git_identity, **self.sandbox.env}
 
     @functools.cached_property
     def _git_identity(self) -> dict[str, str]:
-        """Who commits, as ~/.gitconfig is out of reach. The repository's own setting comes first, as in Git."""
+        """Git's author and committer variables, as the sandbox hides ~/.gitconfig. The repository's setting wins."""
         found: dict[str, str] = {}
         for key in ("name", "email") if (git := self._workspace.program("git")) else ():
             command = [str(git), "config", "--get", f"user.{key}"]
@@ -125,15 +125,15 @@ class Confinement:
                 found |= {f"GIT_{role}_{key.upper()}": value for role in ("AUTHOR", "COMMITTER")}
         return found
 
-    def _confined(self, script: str, folder: Path, protected: Iterable[Path], covers: Iterable[_Mount]) -> list[str]:
+    def _confined(self, script: str, folder: Path, protected: Iterable[Path], covers: Iterable[_Args]) -> list[str]:
         assert self._bwrap
         # Root would keep its capabilities, and with them could take the mounts away.
         isolation = ["--unshare-all", *["--share-net"] * self.sandbox.network, "--cap-drop", "ALL", "--die-with-parent"]
         mounts = [str(word) for mount in [*self._mounts(list(protected)), *covers] for word in mount]
         return [self._bwrap, *isolation, *mounts, "--chdir", str(folder), "--", self._shell, "-c", script]
 
-    def _mounts(self, protected: list[Path]) -> Iterator[_Mount]:
-        """A later one covers an earlier one."""
+    def _mounts(self, protected: list[Path]) -> Iterator[_Args]:
+        """Yield bubblewrap's mount arguments in order: a later mount covers an earlier one."""
         home, roots = Path.home(), self._workspace.roots
         system = [*map(Path, _SYSTEM), *(path for pattern in _IN_ETC for path in Path("/etc").glob(pattern))]
         # Applications are deployed in /opt and /usr/src, with their secrets. Only those on the PATH are tools.
@@ -161,18 +161,18 @@ class Confinement:
 
 
 @contextlib.contextmanager
-def _file_of(data: bytes) -> Iterator[int]:
+def _temp_fd(data: bytes) -> Iterator[int]:
     with tempfile.TemporaryFile() as file:
         file.write(data)
         file.seek(0)
         yield file.fileno()
 
 
-def _wait_until_empty(info: int) -> None:
-    """The kernel kills what is left in the sandbox only after bubblewrap has gone. Its first process goes last."""
+def _wait_for_exit(info: int) -> None:
+    """Wait for the sandbox's first process, which exits last: the kernel kills the rest after bubblewrap is gone."""
     with os.fdopen(info, "rb", buffering=0) as pipe, contextlib.suppress(OSError, ValueError, AttributeError):
         os.set_blocking(info, False)
         with os.fdopen(os.pidfd_open(json.loads(pipe.read() or b"")["child-pid"])) as first:
             watch = select.poll()
             watch.register(first, select.POLLIN)
-            watch.poll(_PATIENCE_MS)
+            watch.poll(_EXIT_TIMEOUT_MS)

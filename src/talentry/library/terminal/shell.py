@@ -1,4 +1,4 @@
-"""bash, and the four tools for commands in the background."""
+"""The bash tool, and the four tools for background commands."""
 
 from typing import Annotated, Any
 
@@ -17,9 +17,9 @@ from talentry.tools.tool import Tool, tool
 MAX_BACKGROUND = 16
 MAX_MILLISECONDS = 24 * 3_600_000
 
-Command = Annotated[str, Field(min_length=1, max_length=100_000)]
-Limit = Annotated[int, Field(ge=1, le=MAX_MILLISECONDS, description="Milliseconds until it is killed.")]
-Pause = Annotated[int, Field(ge=0, le=MAX_MILLISECONDS, description="Milliseconds to wait for it to end.")]
+_CommandText = Annotated[str, Field(min_length=1, max_length=100_000)]
+_TimeoutMs = Annotated[int, Field(ge=1, le=MAX_MILLISECONDS, description="Milliseconds until it is killed.")]
+_WaitMs = Annotated[int, Field(ge=0, le=MAX_MILLISECONDS, description="Milliseconds to wait for it to end.")]
 Chars = Annotated[int, Field(ge=1, le=MAX_OUTPUT_CHARS)]
 
 _CAP = MAX_OUTPUT_CHARS + ROOM_FOR_NOTES
@@ -29,7 +29,7 @@ class Shell:
     def __init__(self, workspace: Workspace, confinement: Confinement) -> None:
         self._workspace, self._confinement = workspace, confinement
         self._background: dict[str, dict[str, Process]] = {}
-        """By run, so that no run can reach another's."""
+        """Background processes by run id and session id, so that no run can reach another's."""
 
     def tools(self) -> list[Tool]:
         asks = [Unconfined(problem)] if (problem := self._confinement.problem) else []
@@ -37,7 +37,7 @@ class Shell:
         return [bash, start, self.bash_wait, stdin, self.bash_stop]
 
     @tool(max_result_chars=_CAP)
-    async def bash(self, command: Command, timeout: Limit = 120_000, max_output_chars: Chars = 64_000) -> str:
+    async def bash(self, command: _CommandText, timeout: _TimeoutMs = 120_000, max_output_chars: Chars = 64_000) -> str:
         """Run a command in a new shell in the workspace, and get its output and exit code."""
         process = await self._start(command, ".", timeout, takes_input=False)
         try:
@@ -49,12 +49,12 @@ class Shell:
     @tool(max_result_chars=_CAP)
     async def bash_start(
         self,
-        command: Command,
+        command: _CommandText,
         ctx: Context[Any],
         workdir: str = ".",
-        yield_time_ms: Pause = 1000,
+        yield_time_ms: _WaitMs = 1000,
         max_output_chars: Chars = 64_000,
-        hard_timeout_ms: Limit = 120_000,
+        hard_timeout_ms: _TimeoutMs = 120_000,
     ) -> str:
         """Start a command in the background, and get its session_id. It is killed when you give your answer."""
         if ctx.run_id not in self._background:
@@ -70,7 +70,7 @@ class Shell:
 
     @tool(idempotent=True, max_result_chars=_CAP)
     async def bash_wait(
-        self, session_id: str, ctx: Context[Any], yield_time_ms: Pause = 1000, max_output_chars: Chars = 64_000
+        self, session_id: str, ctx: Context[Any], yield_time_ms: _WaitMs = 1000, max_output_chars: Chars = 64_000
     ) -> str:
         """Wait for a background command, and get its new output."""
         process = self._find(session_id, ctx)
@@ -84,7 +84,7 @@ class Shell:
         chars: str,
         ctx: Context[Any],
         close: bool = False,
-        yield_time_ms: Pause = 1000,
+        yield_time_ms: _WaitMs = 1000,
         max_output_chars: Chars = 64_000,
     ) -> str:
         """Send text to a background command, and get its new output. End a line with a newline; `close` ends input."""

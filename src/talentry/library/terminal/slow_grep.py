@@ -1,4 +1,4 @@
-"""Stands in where ripgrep is missing, and prints as it does. It is a process, so a runaway pattern can be killed."""
+"""A fallback for ripgrep with the same output format. It runs as a process, so that a runaway regex can be killed."""
 
 import contextlib
 import os

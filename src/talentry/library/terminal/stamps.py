@@ -1,4 +1,4 @@
-"""Which content of a file the model knows. The proof is the stamp that begins each result of read, write and edit."""
+"""Tracks which version of a file the model has seen, by the stamp that begins each result of read, write and edit."""
 
 import hashlib
 import math
@@ -19,7 +19,7 @@ def stamp(name: str, data: bytes) -> str:
 
 
 def require_read(ctx: Context[Any], name: str, data: bytes, *, whole: bool, before: float = math.inf) -> bool:
-    """The agent must have written this very content itself, or have read it in a result from `before`.
+    """Raise ToolError unless the agent wrote this exact content, or read it no later than `before`.
 
     Returns whether it knows all of the content.
     """

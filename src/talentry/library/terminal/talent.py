@@ -56,11 +56,11 @@ class Terminal(Talent):
 
     @property
     def sandbox_problem(self) -> str | None:
-        """Why commands would run unconfined, and so need approval. None if the sandbox works."""
+        """The reason that commands would run unconfined, and so need approval. None if the sandbox works."""
         return self._confinement.problem
 
     def diff(self, tool: str, arguments: Mapping[str, Any]) -> str:
-        """What a call of `write` or `edit` would change, as a unified diff. Raises ToolError if it would fail."""
+        """Return the unified diff that a call of `write` or `edit` would make. Raise ToolError if it would fail."""
         return self._files.diff(tool, arguments)
 
     def declared_tools(self) -> list[Tool]:

@@ -1,4 +1,4 @@
-"""The files under a folder that .gitignore leaves."""
+"""Lists the files under a folder, except those that .gitignore excludes."""
 
 import contextlib
 import os
@@ -7,29 +7,29 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from talentry.library.terminal.patterns import Pattern, at_any_depth
+from talentry.library.terminal.patterns import Glob, at_any_depth
 
 Parts = tuple[str, ...]
 
 _TRAILING_SPACES = re.compile(r"(?<![\\ ]) +$")
 
 
-class _IgnoreLine(NamedTuple):
+class _IgnoreRule(NamedTuple):
     depth: int
-    pattern: Pattern
+    pattern: Glob
     folders_only: bool
     ignores: bool
 
 
 class Tree:
-    """Paths are given in parts, from `start`. It is looked into even if it is ignored: someone has named it."""
+    """The files under `start`, as tuples of path parts. `start` itself is listed even if it is ignored."""
 
     def __init__(self, start: Path, root: Path) -> None:
         self.start = start
         self.repository = next((place for place in [start, *start.parents] if os.path.lexists(place / ".git")), None)
         self._top = self.repository or root
-        self._lead = start.relative_to(self._top).parts
-        self._lines: dict[Parts, list[_IgnoreLine]] = {}
+        self._prefix = start.relative_to(self._top).parts
+        self._rules: dict[Parts, list[_IgnoreRule]] = {}
 
     def entries(self, folder: Parts = ()) -> list[tuple[Parts, os.DirEntry[str]]]:
         with contextlib.suppress(OSError), os.scandir(self.start.joinpath(*folder)) as found:
@@ -38,7 +38,7 @@ class Tree:
         return []
 
     def files(self, max_depth: int | None = None) -> Iterator[tuple[Parts, os.DirEntry[str]]]:
-        """Links are listed, and never followed."""
+        """Yield each file that is not ignored. Symlinks are listed, but never followed."""
         unvisited: list[Parts] = [()]
         while unvisited:
             for parts, entry in self.entries(unvisited.pop()):
@@ -53,29 +53,29 @@ class Tree:
     def _ignores(self, parts: Parts, is_folder: bool) -> bool:
         if parts[-1] == ".git":
             return True
-        whole = self._lead + parts
-        for line in self._lines_in(whole[:-1]):
+        whole = self._prefix + parts
+        for line in self._rules_in(whole[:-1]):
             if (is_folder or not line.folders_only) and line.pattern.matches(whole[line.depth :]):
                 return line.ignores
         return False
 
-    def _lines_in(self, folder: Parts) -> list[_IgnoreLine]:
-        """The one that decides comes first."""
-        if folder not in self._lines:
+    def _rules_in(self, folder: Parts) -> list[_IgnoreRule]:
+        """Return the ignore rules that apply in a folder, highest precedence first."""
+        if folder not in self._rules:
             place = self._top.joinpath(*folder)
             is_top = not folder or (self.repository and os.path.lexists(place / ".git"))
-            outer = _read(place / ".git/info/exclude", len(folder)) if is_top else self._lines_in(folder[:-1])
-            own = _read(place / ".gitignore", len(folder))
-            self._lines[folder] = own + outer if own else outer
-        return self._lines[folder]
+            outer = _read_rules(place / ".git/info/exclude", len(folder)) if is_top else self._rules_in(folder[:-1])
+            own = _read_rules(place / ".gitignore", len(folder))
+            self._rules[folder] = own + outer if own else outer
+        return self._rules[folder]
 
 
-def _read(path: Path, depth: int) -> list[_IgnoreLine]:
+def _read_rules(path: Path, depth: int) -> list[_IgnoreRule]:
     lines = []
     with contextlib.suppress(OSError):
         text = path.read_text("utf-8-sig", "surrogateescape") if path.is_file() else ""
         for line in reversed(text.split("\n")):
             line = _TRAILING_SPACES.sub("", line)
             if (pattern := line.removeprefix("!").removesuffix("/")) and not line.startswith("#"):
-                lines.append(_IgnoreLine(depth, at_any_depth(pattern), line.endswith("/"), not line.startswith("!")))
+                lines.append(_IgnoreRule(depth, at_any_depth(pattern), line.endswith("/"), not line.startswith("!")))
     return lines

@@ -1,4 +1,4 @@
-"""Finds entries by their names, again and again, in folders that a command may have changed."""
+"""Finds directory entries by name, caching the listings of unchanged folders."""
 
 import contextlib
 import math
@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-_SETTLED_NS = 2 * 10**9
-"""The file system's clock is coarse: within this time, a second change may get the same time as the first."""
+_CACHEABLE_AGE_NS = 2 * 10**9
+"""The age at which a folder's listing may be cached. Timestamps are coarse, so two quick changes may share one."""
 
 
 class _FolderListing(NamedTuple):
@@ -20,14 +20,14 @@ class _FolderListing(NamedTuple):
 
 
 class Walker:
-    """A folder is read again only if it has changed, so a walk costs one stat for each. It follows no link."""
+    """A directory walker that rereads only changed folders, at one stat for each of the rest. It follows no symlink."""
 
     def __init__(self, is_wanted: Callable[[str], bool]) -> None:
         self._is_wanted = is_wanted
         self._listings: dict[str, _FolderListing] = {}
 
     def find(self, root: Path, since_ns: float = math.inf) -> Iterator[Path]:
-        """A folder that has been closed to its owner since that time is opened, or it could hide anything."""
+        """Yield the wanted entries. Folders made unreadable after `since_ns` are unlocked, or they could hide some."""
         unvisited = [str(root)]
         while unvisited:
             listing = self._listing(folder := unvisited.pop(), since_ns)
@@ -39,9 +39,9 @@ class Walker:
             changed = os.lstat(folder).st_ctime_ns
             if (known := self._listings.get(folder)) and known.changed == changed:
                 return known
-            listing = _FolderListing(changed if time.time_ns() - changed > _SETTLED_NS else -1, [], [])
-            if changed > since_ns - _SETTLED_NS:
-                open_to_owner(Path(folder), os.R_OK | os.X_OK)
+            listing = _FolderListing(changed if time.time_ns() - changed > _CACHEABLE_AGE_NS else -1, [], [])
+            if changed > since_ns - _CACHEABLE_AGE_NS:
+                grant_owner_access(Path(folder), os.R_OK | os.X_OK)
             with os.scandir(folder) as entries:
                 for entry in entries:
                     if self._is_wanted(entry.name):
@@ -54,7 +54,7 @@ class Walker:
         return listing
 
 
-def open_to_owner(folder: Path, needed: int) -> None:
+def grant_owner_access(folder: Path, needed: int) -> None:
     with contextlib.suppress(OSError):
         if folder.is_dir() and not (folder.is_symlink() or os.access(folder, needed)):
             folder.chmod(folder.stat().st_mode | stat.S_IRWXU)

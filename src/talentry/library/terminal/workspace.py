@@ -1,4 +1,4 @@
-"""The folders that an agent may reach, and what a path means among them."""
+"""The folders that an agent may access, and the resolution of paths within them."""
 
 import os
 import re
@@ -42,7 +42,7 @@ class Workspace:
         writable = {self.root: True} | {Path(mount.path): True for mount in self.mounts.values()}
         writable |= {Path(mount.path): False for mount in self.mounts.values() if not mount.writable}
         self.roots = dict(sorted(writable.items(), key=lambda item: len(item[0].parts)))
-        """Whether each may be written. Outer folders come first, and the innermost decides."""
+        """Each root folder, and whether it is writable. Outer folders come first, and the innermost decides."""
 
         kept = [self._protected(os.fspath(path)) for path in one_or_more(protected)]
         # Whatever is put into the environment that Talentry runs from would run outside the sandbox.
@@ -51,7 +51,7 @@ class Workspace:
         self.protection = Protection([root for root, may_write in self.roots.items() if may_write], kept, self._walker)
 
     def readable(self, given: str) -> Path:
-        """The real path, with no link left in it. Raises ToolError."""
+        """Resolve a path, symlinks included. Raise ToolError if the agent may not read it."""
         try:
             path = Path(os.path.realpath(self._as_written(given)))
         except (ValueError, OSError):
@@ -73,7 +73,7 @@ class Workspace:
         return path
 
     def secrets(self) -> set[Path]:
-        """The real paths of the secret files in the workspace and the mounts."""
+        """Return the real paths of the secret files in the workspace and the mounts."""
         found = (path for root in self.roots for path in self._walker.find(root) if is_secret(path))
         return {path for path in map(Path.resolve, found) if self.root_of(path)}
 
@@ -84,23 +84,23 @@ class Workspace:
         return (root := self.root_of(path)) is not None and self.roots[root]
 
     def name_of(self, path: Path) -> str:
-        """The one spelling of a real path that the model is shown."""
+        """Return the canonical name under which the model sees a real path."""
         starts = [(Path(), self.root), *((Path(f"@{name}"), mount.path) for name, mount in self.mounts.items())]
         spellings = (start / path.relative_to(root) for start, root in starts if path.is_relative_to(root))
         return encodable(str(next(spellings, path)))
 
     def program(self, name: str) -> str | None:
-        """From the PATH, but never from a folder where the model could have put it."""
+        """Find a program on the PATH, skipping folders that the model can write to."""
         found = (shutil.which(name, path=folder) for folder in os.get_exec_path() if Path(folder).is_absolute())
         real = (Path(path).resolve() for path in found if path)
         return next((str(path) for path in real if self._is_out_of_reach(path)), None)
 
     def import_path(self) -> list[str]:
-        """sys.path, less the folders where the model could put a module."""
+        """Return sys.path without the folders that the model can write to."""
         return [str(path) for path in (Path(folder).resolve() for folder in sys.path) if self._is_out_of_reach(path)]
 
     def _protected(self, given: str) -> Path:
-        """A spelling that would protect nothing is an error."""
+        """Resolve an entry of `protected`. Raise DefinitionError if it is written so that it would protect nothing."""
         first, _, rest = given.partition("/")
         mount = self.mounts.get(first[1:]) if first.startswith("@") else None
         path = Path(mount.path, rest) if mount else self.root / Path(given).expanduser()
