@@ -1,4 +1,4 @@
-"""What a reader sees of an HTML page, as Markdown or plain text. One pass, however deep the page nests."""
+"""Converts the visible text of an HTML page to Markdown or plain text, in one pass at any nesting depth."""
 
 import contextlib
 import re
@@ -6,7 +6,7 @@ from urllib.parse import urljoin
 
 from talentry.library.html_tokens import Tag, tokens
 
-_UNSEEN = frozenset({"template", "svg", "iframe"})
+_HIDDEN = frozenset({"template", "svg", "iframe"})
 _PARAGRAPHS = frozenset({"p", "title", "table", "blockquote", "section", "article", "header", "footer", "hr", "dl"})
 _LINES = frozenset({"div", "br", "tr", "dt", "dd", "nav", "main", "aside", "caption", "figcaption", "option"})
 _HEADINGS = {f"h{level}": "#" * level + " " for level in range(1, 7)}
@@ -21,15 +21,15 @@ def declared_charset(html: bytes) -> str:
 
 
 def from_html(html: str, *, markdown: bool = True, base_url: str = "") -> str:
-    reader = _MarkdownWriter(markdown, base_url)
+    writer = _MarkdownWriter(markdown, base_url)
     for token in tokens(html):
         if isinstance(token, str):
-            reader.text(token)
+            writer.text(token)
         elif token.is_end:
-            reader.end(token.name)
+            writer.end(token.name)
         else:
-            reader.start(token)
-    return "".join(reader.written).strip()
+            writer.start(token)
+    return "".join(writer.written).strip()
 
 
 def _first_number(numbered_list: Tag) -> int:
@@ -41,18 +41,18 @@ class _MarkdownWriter:
         self.written: list[str] = []
         self._markdown, self._base_url = markdown, base_url
         self._gap = ""
-        """White space that is owed before the next word."""
+        """The whitespace to write before the next word."""
         self._opening = ""
-        """Marks that are written only if a word follows."""
-        self._unseen = self._preformatted = self._cells = 0
+        """Opening Markdown markers, written only if a word follows."""
+        self._hidden_depth = self._preformatted = self._cells = 0
         self._lists: list[int | None] = []
         """The last number of each open list; None for bullets."""
         self._link: str | None = None
 
     def start(self, found: Tag) -> None:
         tag = found.name
-        self._unseen += tag in _UNSEEN and not found.rest.endswith("/")
-        if self._unseen:
+        self._hidden_depth += tag in _HIDDEN and not found.rest.endswith("/")
+        if self._hidden_depth:
             return
         self._break_at(tag)
         match tag:
@@ -81,8 +81,8 @@ class _MarkdownWriter:
                 self._opening = _HEADINGS[tag] + ("[" if self._opening.endswith("[") else "")
 
     def end(self, tag: str) -> None:
-        if self._unseen:
-            self._unseen -= tag in _UNSEEN
+        if self._hidden_depth:
+            self._hidden_depth -= tag in _HIDDEN
             return
         match tag:
             case "ul" | "ol" if self._lists:
@@ -103,7 +103,7 @@ class _MarkdownWriter:
         self._break_at(tag)
 
     def text(self, data: str) -> None:
-        if self._unseen:
+        if self._hidden_depth:
             return
         if self._preformatted:
             self._write(data)

@@ -1,11 +1,11 @@
-"""HTML as tags and text. On pages with unclosed tags, the standard parser takes quadratic time in many Pythons."""
+"""A linear-time HTML tokenizer. On unclosed tags, Lexbor and many versions of html.parser take quadratic time."""
 
 import html
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-# Whatever has begun ends at the latest with the page, so nothing is scanned twice.
+# Every construct also ends at the end of the page, so nothing is scanned twice.
 _MARKUP = re.compile(
     r"""<!--.*?(?:-->|\Z)
       | <(?P<raw>script|style)(?=[\s>]).*?(?:</(?P=raw)\s*+>|\Z)
@@ -24,12 +24,12 @@ class Tag(NamedTuple):
 
     def attribute(self, name: str) -> str:
         values = ("".join(value) for its, *value in _ATTRIBUTE.findall(self.rest) if its.lower() == name)
-        # Only with its semicolon, or the &copy=1 of an address would turn into a sign.
+        # Unescape only references that end in a semicolon, or a URL's &copy=1 would become a copyright sign.
         return _REFERENCE.sub(lambda found: html.unescape(found[0]), next(values, ""))
 
 
 def tokens(page: str) -> Iterator[Tag | str]:
-    """Without comments, scripts and styles."""
+    """Yield the page's tags and text, skipping comments, scripts and styles."""
     done = 0
     for found in _MARKUP.finditer(page):
         if found.start() > done:

@@ -1,1 +1,1 @@
-"""Ranking by words and by meaning."""
+"""Lexical (BM25) and semantic (embedding) search."""

@@ -15,18 +15,18 @@ if TYPE_CHECKING:
 REPO = "Xenova/all-MiniLM-L6-v2"
 _MAX_TOKENS = 256
 _MAX_CHARS = 4_000
-_loading = threading.Lock()
+_load_lock = threading.Lock()
 
 
 def embed(text: str) -> "NDArray[np.float32]":
-    """A vector of length 1. It blocks, and downloads the model on first use."""
-    with _loading:
+    """Return the text's embedding as a unit vector. Blocks, and downloads the model on first use."""
+    with _load_lock:
         encoder = _encoder()
     return encoder.embed(text)
 
 
 def similarities(query: str, texts: Sequence[str]) -> list[float]:
-    """The cosine between `query` and each text."""
+    """Return the cosine similarity between `query` and each text."""
     wanted = embed(query)
     return [float(wanted @ embed(text)) for text in texts]
 

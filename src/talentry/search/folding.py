@@ -1,4 +1,4 @@
-"""One spelling for text that reads the same, however it was typed or pasted."""
+"""Unicode normalization, so that text that looks the same compares equal."""
 
 import unicodedata
 
@@ -11,7 +11,7 @@ _PLAIN = str.maketrans(
 
 
 def plain(text: str) -> str:
-    """Without typographic variants, and in its own letter case."""
+    """Normalize to NFKC with ASCII hyphens and quotes and no invisible characters, keeping the letter case."""
     return text if text.isascii() else unicodedata.normalize("NFKC", text).translate(_PLAIN)
 
 

@@ -11,17 +11,17 @@ class Document(NamedTuple):
     name: str
     description: str
     parameters: str = ""
-    """Their names."""
+    """The parameters' names."""
     details: str = ""
-    """Their descriptions and defaults."""
+    """The parameters' descriptions and defaults."""
     choices: str = ""
-    """The values of their enums."""
+    """The parameters' enum values."""
 
 
 class _Field(NamedTuple):
     weight: float
     usual_length: int
-    """Fixed, where BM25 takes the mean, so that adding a document changes no other."""
+    """A constant in place of BM25's mean field length, so that adding a document changes no other's weights."""
     length_penalty: float
 
 
@@ -29,7 +29,7 @@ class _Field(NamedTuple):
 _FIELDS = (_Field(2.5, 3, 0.5), _Field(1.5, 9, 0.7), _Field(0.6, 4, 0.3), _Field(0.6, 19, 0.3), _Field(1.5, 5, 0.2))
 _SATURATION = 1.5
 _NUMBER_WEIGHT = 0.4
-"""A number in a request is mostly an argument."""
+"""The weight of a numeric query term. It is low, since a number in a request is usually an argument."""
 
 
 class LexicalIndex:
@@ -42,9 +42,9 @@ class LexicalIndex:
         counts: dict[str, float] = {}
         for text, (weight, usual_length, penalty) in zip(document, _FIELDS, strict=True):
             found = terms(text)
-            worth = weight / (1 - penalty + penalty * len(found) / usual_length)
+            increment = weight / (1 - penalty + penalty * len(found) / usual_length)
             for term in found:
-                counts[term] = counts.get(term, 0) + worth
+                counts[term] = counts.get(term, 0) + increment
         for term, count in counts.items():
             self._postings.setdefault(term, {})[key] = count / (count + _SATURATION)
         self._terms[key] = tuple(counts)
@@ -56,20 +56,20 @@ class LexicalIndex:
                 del self._postings[term]
 
     def scores(self, query: str, beside: Sequence["LexicalIndex"] = ()) -> dict[str, float]:
-        """Of the documents that share a term with the query, as if those `beside` were in this index too."""
+        """Score the documents that share a term with the query, counting those `beside` towards the IDF too."""
         indexes = {self, *beside}
         total = sum(len(index._terms) for index in indexes)
         scores: dict[str, float] = {}
         so_far = scores.get
         for term in dict.fromkeys(terms(query)):
-            if holders := self._postings.get(term):
-                rarity = _rarity(sum(len(index._postings.get(term, ())) for index in indexes), total)
-                weight = rarity * (_NUMBER_WEIGHT if term.isdigit() else 1)
-                for key, strength in holders.items():
+            if postings := self._postings.get(term):
+                idf = _idf(sum(len(index._postings.get(term, ())) for index in indexes), total)
+                weight = idf * (_NUMBER_WEIGHT if term.isdigit() else 1)
+                for key, strength in postings.items():
                     scores[key] = so_far(key, 0.0) + weight * strength
         return scores
 
 
-def _rarity(holders: int, total: int) -> float:
-    """At most 1, in an index of any size, so that it keeps its weight against a cosine."""
-    return math.log((max(total, holders) + 1) / (holders + 0.5)) / math.log((total + 1) / 1.5)
+def _idf(matching: int, total: int) -> float:
+    """Return the inverse document frequency, scaled to at most 1 so that index size does not affect its weight."""
+    return math.log((max(total, matching) + 1) / (matching + 0.5)) / math.log((total + 1) / 1.5)

@@ -1,4 +1,4 @@
-"""Documents' embeddings, kept on disk so that each is worked out once."""
+"""Semantic search, with a disk cache so that each document is embedded once."""
 
 import contextlib
 import hashlib
@@ -14,11 +14,11 @@ from talentry.search.lexical import Document
 from talentry.search.words import spaced
 
 logger = logging.getLogger("talentry")
-_SAVED_AT_ONCE = 256
+_BATCH_SIZE = 256
 
 
 class SemanticIndex:
-    """It blocks, and downloads the model on first use."""
+    """An index of document embeddings. Searching blocks, and downloads the model on first use."""
 
     def __init__(self) -> None:
         self._numpy = import_extra("numpy", "semantic")
@@ -27,7 +27,7 @@ class SemanticIndex:
         self._matrix: Any = None
 
     def add(self, key: str, document: Document) -> None:
-        """It stands for the mean of two vectors: details help some queries, and drown the purpose for others."""
+        """Index a document as the mean of two vectors, with and without details, which help only some queries."""
         brief = encodable(f"{spaced(document.name)}: {document.description} {spaced(document.parameters)}".strip())
         self._texts[key], self._matrix = (brief, encodable(f"{brief} {document.details}".strip())), None
 
@@ -36,7 +36,7 @@ class SemanticIndex:
         self._matrix = None
 
     def scores(self, query: str) -> dict[str, float]:
-        """The cosine between the query and every document."""
+        """Return the cosine similarity between the query and each document."""
         wanted = embeddings.embed(encodable(query))
         if self._matrix is None:
             texts = [text for pair in self._texts.values() for text in pair]
@@ -61,8 +61,8 @@ def _vectors_of(texts: Collection[str]) -> dict[str, bytes]:
                 if row := cache.execute("SELECT vector FROM vectors WHERE digest = ?", [_digest(text)]).fetchone():
                     vectors[text] = row[0]
             missing = [text for text in texts if text not in vectors]
-            for start in range(0, len(missing), _SAVED_AT_ONCE):
-                made = {text: embeddings.embed(text).tobytes() for text in missing[start : start + _SAVED_AT_ONCE]}
+            for start in range(0, len(missing), _BATCH_SIZE):
+                made = {text: embeddings.embed(text).tobytes() for text in missing[start : start + _BATCH_SIZE]}
                 vectors |= made
                 with cache:
                     rows = zip(map(_digest, made), made.values(), strict=True)

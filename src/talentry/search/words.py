@@ -1,4 +1,4 @@
-"""Text as the terms that a search compares."""
+"""Splits text into search terms."""
 
 import functools
 import itertools
@@ -10,7 +10,7 @@ from talentry._support import UNSPACED
 
 _RUNS = re.compile(rf"[{UNSPACED}]+|[^\W\d_{UNSPACED}]+|\d+")
 _IS_UNSPACED = re.compile(rf"[{UNSPACED}]").match
-_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
+_CAMEL_CASE_BOUNDARY = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 _ACCENTS = re.compile("[\u0300-\u036f]")
 _STOP_WORDS = """
     a about also am an and any are as at be been being but by can could d did do does for from had has have he her here
@@ -24,13 +24,13 @@ _MAX_STEMMED_CHARS = 64
 
 
 def terms(text: str) -> list[str]:
-    """English stems, numbers, and each letter and pair of letters where no spaces mark words."""
+    """Return English stems and numbers, and for scripts without spaces, each character and pair of characters."""
     return list(itertools.chain.from_iterable(map(_terms_in_word, text.split())))
 
 
 def spaced(name: str) -> str:
-    """An identifier as words."""
-    return " ".join(_HUMP.sub(" ", run) for run in _RUNS.findall(name))
+    """Split an identifier into words separated by spaces."""
+    return " ".join(_CAMEL_CASE_BOUNDARY.sub(" ", run) for run in _RUNS.findall(name))
 
 
 @functools.lru_cache(maxsize=2**15)
@@ -43,7 +43,7 @@ def _terms_in_word(word: str) -> tuple[str, ...]:
 def _terms_in(run: str) -> tuple[str, ...]:
     if _IS_UNSPACED(run):
         return (*run, *(run[at : at + 2] for at in range(len(run) - 1)))
-    parts = _HUMP.split(run)
+    parts = _CAMEL_CASE_BOUNDARY.split(run)
     # GitHub is also written github.
     words = (word.casefold() for word in ([*parts, run] if len(parts) == 2 else parts))
     return tuple(_stem(word) for word in words if word not in _IGNORED)

@@ -1,4 +1,4 @@
-"""Makes up text for a regular expression, well enough for the ids and codes that schemas describe."""
+"""Generates random text that matches a regular expression, well enough for the ids and codes in schemas."""
 
 import re
 import string
@@ -12,7 +12,7 @@ _MAX_LENGTH = 1000
 
 
 def text_matching(pattern: str, rng: Random) -> str:
-    """Lookarounds and back references are passed over."""
+    """Return random text of bounded length for `pattern`, ignoring lookarounds and backreferences."""
     try:
         return _sequence(_parser.parse(pattern), rng)
     except re.error:
