@@ -31,7 +31,7 @@ from talentry.errors import DefinitionError, SessionError
 from talentry.messages import new_id
 from talentry.providers.model import Model, Options
 from talentry.session.event_queue import EventQueue
-from talentry.session.journal import Journal, Now, system_clock
+from talentry.session.journal import Journal, TimeSource, system_clock
 from talentry.session.run_state import RunState
 from talentry.stores import Store
 from talentry.talents.prompt import Prompt, PromptInput
@@ -62,7 +62,7 @@ class AgentOptions(Options, total=False):
     interceptors: Iterable[Interceptor]
     identity_attrs: Iterable[str]
     shadow: bool
-    clock: Now
+    clock: TimeSource
     compaction: Compaction | None
     budget: Budget
     max_depth: int

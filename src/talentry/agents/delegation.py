@@ -21,7 +21,7 @@ from talentry.trace.run import Run
 if TYPE_CHECKING:
     from talentry.agents.agent import Agent
 
-Task = Annotated[
+TaskText = Annotated[
     str,
     StringConstraints(strip_whitespace=True, min_length=1),
     "What to do, with all that is needed for it: the agent sees nothing else.",
@@ -85,7 +85,7 @@ class _AgentSignature:
     def __init__(self, name: str, description: str, input_type: Any, output_type: Any) -> None:
         def shape(task: Any) -> Any: ...
 
-        shape.__annotations__ = {"task": Task if input_type is str else input_type, "return": output_type}
+        shape.__annotations__ = {"task": TaskText if input_type is str else input_type, "return": output_type}
         self._whole = whole = FunctionSignature(shape, name, {})
         task = dereferenced(whole.parameters["properties"]["task"], whole.parameters)
         self.is_flat = "properties" in task

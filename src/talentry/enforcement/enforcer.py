@@ -15,7 +15,7 @@ from talentry.enforcement.policy import Policy
 from talentry.enforcement.rule_set import RulesByTool, RuleSet, check_definitions
 from talentry.enforcement.runs import MAX_RESULT_CHARS, RunManager
 from talentry.errors import DefinitionError
-from talentry.session.journal import Journal, Now, system_clock
+from talentry.session.journal import Journal, TimeSource, system_clock
 from talentry.stores import Store
 from talentry.talents.prompt import Prompt
 from talentry.talents.registry import Talents
@@ -56,7 +56,7 @@ class Enforcer(RunManager[Output], Generic[Deps, Output]):
         interceptors: Iterable[ToolInterceptor] = (),
         identity_attrs: Iterable[str] = IDENTITY_ATTRS,
         max_result_chars: int = MAX_RESULT_CHARS,
-        clock: Now = system_clock,
+        clock: TimeSource = system_clock,
     ) -> None:
         super().__init__(store, clock)
         if not isinstance(rules, Mapping | None):

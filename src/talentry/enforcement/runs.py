@@ -11,7 +11,7 @@ from talentry.errors import SessionError
 from talentry.messages import Message
 from talentry.session.closing import end_run, waiting, withdraw_calls
 from talentry.session.event_queue import EventQueue
-from talentry.session.journal import Journal, Now, system_clock
+from talentry.session.journal import Journal, TimeSource, system_clock
 from talentry.session.opening import open_session
 from talentry.session.state import Session
 from talentry.stores import Store, open_store
@@ -27,7 +27,7 @@ class RunManager(Generic[Output]):
 
     name = ""
 
-    def __init__(self, store: Store | str | None, clock: Now = system_clock) -> None:
+    def __init__(self, store: Store | str | None, clock: TimeSource = system_clock) -> None:
         self.store = open_store(store)
         self.clock = clock
         self.max_result_chars = MAX_RESULT_CHARS

@@ -55,7 +55,7 @@ class ToolCatalog:
 
 
 @dataclass(frozen=True)
-class Selection:
+class UsableTools:
     """The deferred tools that one run may use. `may_use` is called only for tools that are looked up or found."""
 
     catalog: ToolCatalog
@@ -70,7 +70,7 @@ class Selection:
         return self.catalog.snapshot().keys()
 
     async def search(self, query: str, limit: int, among: Sequence[DeferredTools] = ()) -> list[tuple[float, Tool]]:
-        beside = [tools.catalog for tools in among if isinstance(tools, Selection)]
+        beside = [tools.catalog for tools in among if isinstance(tools, UsableTools)]
         scores = await in_daemon_thread(self.catalog.scores, query, beside)
         if self.catalog.get(query.strip()):
             scores[query.strip()] = _EXACT_NAME

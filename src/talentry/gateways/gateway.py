@@ -13,7 +13,7 @@ from typing import Any, TypedDict, Unpack
 from talentry._support import MaybeAwaitable, check_keywords, names
 from talentry.enforcement.rule_set import RuleSet
 from talentry.errors import DefinitionError
-from talentry.gateways.catalog import Selection, ToolCatalog
+from talentry.gateways.catalog import ToolCatalog, UsableTools
 from talentry.gateways.disclosure import SEARCH_ONLY, Disclosure, disclose
 from talentry.gateways.documents import document_of
 from talentry.search.index import Index
@@ -94,9 +94,9 @@ class ToolGateway(Talent):
         await self.load()
         return [tool for _, tool in await self.usable_tools(attrs).search(query, limit)]
 
-    def usable_tools(self, attrs: Mapping[str, Any] | None, is_listed: bool = False) -> Selection:
+    def usable_tools(self, attrs: Mapping[str, Any] | None, is_listed: bool = False) -> UsableTools:
         """The tools that are visible with these attrs, or with None all."""
-        return Selection(self._catalog, bool if attrs is None else self._filter(attrs), is_listed)
+        return UsableTools(self._catalog, bool if attrs is None else self._filter(attrs), is_listed)
 
     def visible(self, tool: Tool, attrs: Mapping[str, Any]) -> bool:
         """Whether a run with these attrs may find and call the tool. If it raises, the run may not."""
@@ -126,7 +126,7 @@ class ToolGateway(Talent):
     async def get_tools(self, prompt: Prompt) -> ToolSource:
         return list((await self._disclosure(prompt)).tools)
 
-    async def get_shelf(self, prompt: Prompt) -> Selection:
+    async def get_shelf(self, prompt: Prompt) -> UsableTools:
         return self.usable_tools(prompt.attrs, is_listed=(await self._disclosure(prompt)).stage == "full")
 
     def declared_tools(self) -> list[Tool]:

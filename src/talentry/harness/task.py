@@ -27,7 +27,7 @@ MAX_REPORT_CHARS = 40_000
 
 class SubTask(BaseModel):
     agent_name: str
-    prompt: delegation.Task
+    prompt: delegation.TaskText
     description: str = ""
 
 
@@ -64,7 +64,7 @@ class Task(Talent):
         return "\n".join(["A sub-agent sees only the prompt that you give it. The agents:", *listed])
 
     @tool(delegates=True, parallel=True, max_result_chars=MAX_REPORT_CHARS)
-    async def task(self, agent_name: str, prompt: delegation.Task, ctx: Context[Any], description: str = "") -> str:
+    async def task(self, agent_name: str, prompt: delegation.TaskText, ctx: Context[Any], description: str = "") -> str:
         """Have a sub-agent do one task, and get its report. `description` is a title of a few words."""
         return await self._run(self._named(agent_name, ctx), prompt, ctx, "")
 

@@ -29,7 +29,7 @@ from talentry.server.operator_api import Example, OperatorAPI
 from talentry.server.records import Records
 from talentry.server.runner import Runner
 from talentry.server.runs_api import RunsAPI
-from talentry.server.service import Endpoint, Service
+from talentry.server.service import Handler, Service
 from talentry.server.wire import HTTPError
 
 if TYPE_CHECKING:
@@ -108,7 +108,7 @@ class Server:
     def __repr__(self) -> str:
         return f"<Server for {self.agent.name}>"
 
-    def _route(self, where: str, endpoint: Endpoint, operators_only: bool = False) -> Route:
+    def _route(self, where: str, endpoint: Handler, operators_only: bool = False) -> Route:
         async def handle(request: Request) -> Response:
             try:
                 caller = await self._caller(request)

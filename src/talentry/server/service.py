@@ -18,8 +18,8 @@ from talentry.server.wire import HTTPError, read_body
 from talentry.trace.run import Answer, Decision
 
 T = TypeVar("T")
-Endpoint: TypeAlias = Callable[[Request, Caller], Awaitable[Response]]
-Routes: TypeAlias = dict[str, Endpoint]
+Handler: TypeAlias = Callable[[Request, Caller], Awaitable[Response]]
+Routes: TypeAlias = dict[str, Handler]
 """By method and path, as in `GET /api/runs`."""
 
 

@@ -16,7 +16,7 @@ from talentry.stores import LimitReached, Reservation, Store
 from talentry.tools.rule import Claim
 from talentry.trace.events import ChildTextDelta, Event, ModelTold, TextDelta
 
-Now = Callable[[], datetime]
+TimeSource = Callable[[], datetime]
 
 _NEVER_FITS = Claim("dry run", Decimal(-1), Decimal(0), "")
 
@@ -37,7 +37,9 @@ class _Shared:
 
 
 class Journal:
-    def __init__(self, store: Store, session: Session, run_id: str, clock: Now, stream: EventQueue | None) -> None:
+    def __init__(
+        self, store: Store, session: Session, run_id: str, clock: TimeSource, stream: EventQueue | None
+    ) -> None:
         self.store = store
         self.session = session
         self.run_id = run_id

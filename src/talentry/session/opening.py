@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from talentry.errors import SessionError
 from talentry.session.closing import end_run, interrupt_calls, waiting
 from talentry.session.event_queue import EventQueue
-from talentry.session.journal import Journal, Now
+from talentry.session.journal import Journal, TimeSource
 from talentry.session.state import Session
 from talentry.stores import Store
 
@@ -20,7 +20,7 @@ _enclosing: ContextVar[tuple[Journal, ...]] = ContextVar("talentry_journals", de
 
 @contextlib.asynccontextmanager
 async def open_session(
-    store: Store, session: str, run_id: str, clock: Now, stream: EventQueue | None = None
+    store: Store, session: str, run_id: str, clock: TimeSource, stream: EventQueue | None = None
 ) -> AsyncIterator[Journal]:
     """Hold the session once its earlier turns have ended, and yield a journal for the run."""
     outer = tuple(journal for journal in _enclosing.get() if journal.is_open)

@@ -9,7 +9,7 @@ from typing_extensions import TypeForm
 from talentry._support import Deps
 from talentry.agents.agent import Agent, AgentOptions, TextOutput
 from talentry.agents.chat import AnyModel, as_chat_model
-from talentry.agents.delegation import Task, introduction, output_of
+from talentry.agents.delegation import TaskText, introduction, output_of
 from talentry.enforcement.policy import Policy
 from talentry.engine.nesting import session_of
 from talentry.engine.setup import Setup
@@ -83,10 +83,10 @@ class TeamAgent(Agent[Deps, TextOutput]):
         return replace(setup, instruction=instruction, extensions=[*setup.extensions, steps])
 
     def _tool_for(self, member: Agent) -> Tool:
-        async def assign(ctx: Context[Any], task: Task, label: str = "", works: bool = True) -> Any:
+        async def assign(ctx: Context[Any], task: TaskText, label: str = "", works: bool = True) -> Any:
             return await self._work(ctx, Assignment(member.name, task, label, works))
 
-        async def delegate(ctx: Context[Any], task: Task) -> Any:
+        async def delegate(ctx: Context[Any], task: TaskText) -> Any:
             return await self._work(ctx, Assignment(member.name, task))
 
         handler = delegate if self.protocol.supervised else assign

@@ -36,11 +36,11 @@ def tools_of(activation: Activation) -> list[types.Tool]:
     return [*listed, _OUTCOME_TOOL] if may_wait else listed
 
 
-def briefing_of(activation: Activation, instruction: str, ignored_attrs: tuple[str, ...] = ()) -> wire.Briefing:
+def talent_info(activation: Activation, instruction: str, ignored_attrs: tuple[str, ...] = ()) -> wire.TalentInfo:
     awake = activation.active.values()
     blocks = [instruction, *(f"{one.talent.description}\n{one.instruction}" for one in awake)]
     blocks += (_reminder(duty) for duty in activation.standing_duties() if not duty.shadow)
-    return wire.Briefing(
+    return wire.TalentInfo(
         active=bool(awake or activation.listed),
         instruction="\n\n".join(filter(None, map(str.strip, blocks))),
         sensitive=any(metadata_of(one.talent).sensitive for one in awake),

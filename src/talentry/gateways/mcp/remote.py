@@ -64,7 +64,7 @@ class RemoteTalent(Talent):
         self._connection = MCPConnection(
             read_server(self.name, server), connect_timeout=connect_timeout, mode=LATEST_MODERN_VERSION
         )
-        self._activated: WeakKeyDictionary[Prompt, tuple[wire.Briefing, list[Tool]]] = WeakKeyDictionary()
+        self._activated: WeakKeyDictionary[Prompt, tuple[wire.TalentInfo, list[Tool]]] = WeakKeyDictionary()
 
     async def is_supported(self, prompt: Prompt) -> Finding:
         if not (here := Finding.of(await resolved(self._gate(prompt)))):
@@ -93,7 +93,7 @@ class RemoteTalent(Talent):
     async def __aexit__(self, *raised: object) -> None:
         await self.aclose()
 
-    async def _activate(self, prompt: Prompt) -> tuple[wire.Briefing, list[Tool]]:
+    async def _activate(self, prompt: Prompt) -> tuple[wire.TalentInfo, list[Tool]]:
         """Fetch the briefing and the tools once per prompt, so that the hooks of one turn share one answer."""
         if prompt not in self._activated:
             briefing, listed = await self._fetch(prompt.attrs)
@@ -106,14 +106,14 @@ class RemoteTalent(Talent):
             self._activated[prompt] = briefing, tools
         return self._activated[prompt]
 
-    async def _fetch(self, attrs: Mapping[str, Any]) -> tuple[wire.Briefing, list[types.Tool]]:
+    async def _fetch(self, attrs: Mapping[str, Any]) -> tuple[wire.TalentInfo, list[types.Tool]]:
         meta: Any = self._attrs_meta(attrs)
         seconds = self._connect_timeout
         advice = "RemoteTalent needs a server that `talentry mcp` runs. For any other, use MCPGateway."
         try:
             async with asyncio.timeout(seconds):
                 result = await self._connection.send(lambda client: client.list_tools(meta=meta))
-            return msgspec.convert((result.meta or {}).get(wire.EXTENSION), wire.Briefing), result.tools
+            return msgspec.convert((result.meta or {}).get(wire.EXTENSION), wire.TalentInfo), result.tools
         except ServerFailed:
             raise
         except TimeoutError:

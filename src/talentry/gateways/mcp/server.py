@@ -113,7 +113,7 @@ class TalentServer:
                 for talent in activation.event().talents:
                     logger.warning("%s sleeps for this caller: %s.", talent.name, printable(talent.reason))
             ignored = tuple(name for name, sent in _sent_attrs(request).items() if caller.attrs.get(name) != sent)
-            briefing = msgspec.to_builtins(answers.briefing_of(activation, self._served.instruction, ignored))
+            briefing = msgspec.to_builtins(answers.talent_info(activation, self._served.instruction, ignored))
             return types.ListToolsResult(tools=answers.tools_of(activation), _meta={wire.EXTENSION: briefing})
 
         async def call_tool(request: _RequestContext, params: types.CallToolRequestParams) -> types.CallToolResult:
@@ -124,7 +124,7 @@ class TalentServer:
             result = await call_next(request)
             if request.method in ("initialize", "server/discover") and isinstance(result, dict):
                 activation = await self._guarded(self._activate(caller_of(request)))
-                result["instructions"] = answers.briefing_of(activation, self._served.instruction).instruction
+                result["instructions"] = answers.talent_info(activation, self._served.instruction).instruction
             return result
 
         server: Server[Any] = Server(

@@ -19,7 +19,7 @@ State: TypeAlias = Literal["ok", "error", "failed", "refused", "pending", "unkno
 WITHOUT_EFFECT = ("error", "refused", "pending")
 
 
-class Briefing(Struct, frozen=True):
+class TalentInfo(Struct, frozen=True):
     """What a server says of its Talent besides the tools."""
 
     active: bool
