@@ -67,7 +67,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        """Most programs have no team, and need not load the protocols."""
+        """Import TeamAgent on first use, since most programs have no team."""
         if name != "TeamAgent":
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         from talentry.teams import TeamAgent

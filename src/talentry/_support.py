@@ -2,13 +2,14 @@
 
 import asyncio
 import concurrent.futures
+import contextlib
 import importlib
 import inspect
 import re
 import threading
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from types import ModuleType
-from typing import Any, Self, TypeAlias
+from typing import Any, TypeAlias
 
 from typing_extensions import TypeVar
 
@@ -25,12 +26,12 @@ _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u20
 
 
 async def resolved(value: MaybeAwaitable[T]) -> T:
-    """The result of a user's callback, whether it is sync or async."""
+    """Return the result of a user's callback, whether it is sync or async."""
     return await value if inspect.isawaitable(value) else value
 
 
 async def in_daemon_thread(function: Callable[..., T], /, *args: Any) -> T:
-    """For work that may download a model: unlike a pool's thread, it does not hold up Ctrl-C."""
+    """Run a function in a thread that, unlike a pool's, does not hold up Ctrl-C during a download."""
     outcome: concurrent.futures.Future[T] = concurrent.futures.Future()
     outcome.set_running_or_notify_cancel()
 
@@ -45,7 +46,7 @@ async def in_daemon_thread(function: Callable[..., T], /, *args: Any) -> T:
 
 
 def names(value: str | Iterable[str] | None) -> tuple[str, ...]:
-    """One name or several, as a tuple."""
+    """Return one name or several as a tuple."""
     return (value,) if isinstance(value, str) else tuple(value or ())
 
 
@@ -57,12 +58,12 @@ def check_keywords(given: Mapping[str, Any], allowed: Any, where: str, also: str
 
 
 def printable(text: str) -> str:
-    """`text` with everything that could steer a terminal written as an escape."""
+    """Escape everything in the text that could steer a terminal."""
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
 
 
 def encodable(text: str) -> str:
-    """`text` without the lone surrogates that file names and arguments can carry."""
+    """Replace the lone surrogates that file names and arguments can carry."""
     return text if text.isascii() else text.encode(errors="replace").decode()
 
 
@@ -71,7 +72,7 @@ def shortened(text: str, limit: int) -> str:
 
 
 def estimate_tokens(text: str) -> int:
-    """About four bytes of UTF-8 to a token, which needs no tokenizer."""
+    """Estimate a text's tokens with no tokenizer, at four bytes of UTF-8 each."""
     return (len(text.encode(errors="replace")) + 3) // 4
 
 
@@ -88,7 +89,7 @@ def import_extra(module: str, extra: str) -> ModuleType:
 
 
 def leaves(value: Any, keys: bool = False) -> Iterator[Any]:
-    """The strings and numbers in a JSON value."""
+    """Yield the strings and numbers in a JSON value."""
     if isinstance(value, dict):
         yield from value if keys else ()
         value = list(value.values())
@@ -99,16 +100,5 @@ def leaves(value: Any, keys: bool = False) -> Iterator[Any]:
         yield value
 
 
-class _NoLimit:
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *error: object) -> None: ...
-
-    def expired(self) -> bool:
-        return False
-
-
-def time_limit(seconds: float | None) -> asyncio.Timeout | _NoLimit:
-    """asyncio.timeout(None) takes 10 µs, which would be paid twice at every step."""
-    return _NoLimit() if seconds is None else asyncio.timeout(seconds)
+def time_limit(seconds: float | None) -> contextlib.AbstractAsyncContextManager[asyncio.Timeout | None]:
+    return contextlib.nullcontext() if seconds is None else asyncio.timeout(seconds)

@@ -91,7 +91,7 @@ class Media(Struct, frozen=True, tag="media", omit_defaults=True):
         return self.data is not None and self.media_type.startswith(_TEXT_TYPES)
 
     def __str__(self) -> str:
-        """What stands for it in text. The checksum tells one screenshot from the next."""
+        """Return the label that stands for it in text. The checksum tells one screenshot from the next."""
         checksum = zlib.crc32(self.data or str(self.url).encode(errors="replace"))
         return f"[{self.kind} {f'{self.name} ' if self.name else ''}#{checksum:08x}]"
 
@@ -201,7 +201,7 @@ class Message(Memoized, frozen=True):
 
     @property
     def media(self) -> list[Media]:
-        """Its own, and that of its results."""
+        """The message's own media, and that of its results."""
         own = [part for part in self.parts if isinstance(part, Media)]
         return own + [media for result in self.results for media in result.media]
 

@@ -46,6 +46,8 @@ from talentry.trace.run import Run
 
 TextOutput = TypeVar("TextOutput", default=str, covariant=True)
 """The output of an agent that can be made: text, unless it is given an `output_type`. A bare `Agent` has any."""
+TEXT: Any = str
+"""The default `output_type`. It is untyped, since type checkers want a default to fit every output."""
 
 _RUN_ID = re.compile(r"run_[0-9a-f]{20}")
 
@@ -79,7 +81,7 @@ class Agent(Enforcer[Deps, Output]):
     preamble: ClassVar[str] = ""
 
     def __init__(
-        self, model: "Model | Agent", *, output_type: TypeForm[Output] | None = None, **options: Unpack[AgentOptions]
+        self, model: "Model | Agent", *, output_type: TypeForm[Output] = TEXT, **options: Unpack[AgentOptions]
     ) -> None:
         check_keywords(options, AgentOptions, type(self).__name__, also="output_type")
         self.description = options.get("description") or ""
@@ -202,13 +204,13 @@ class Agent(Enforcer[Deps, Output]):
 
     async def _start(self, prompt: PromptInput, options: RunOptions, events: EventQueue | None) -> Run[Output]:
         check_keywords(options, RunOptions, "A run")
-        talents, tools = _brought(options)
+        talents, tools = _talents_and_tools_in(options)
         async with self._started(prompt, options, talents, tools, events) as journal:
             return await self._advance(journal, self.setup(journal.run.started, talents, tools, options.get("deps")))
 
     async def _resume(self, run_id: str, options: ResumeOptions, events: EventQueue | None) -> Run[Output]:
         check_keywords(options, ResumeOptions, "resume")
-        talents, tools = _brought(options)
+        talents, tools = _talents_and_tools_in(options)
         async with self._reopened(run_id, options, talents, tools, events) as journal:
             if journal.run.status == "done":
                 return self._stored_run(journal.session, run_id)
@@ -347,5 +349,5 @@ class Agent(Enforcer[Deps, Output]):
         return self._output.load(output) if self._output and output is not None else output
 
 
-def _brought(options: LiveOptions) -> tuple[Talents, list[Tool]]:
+def _talents_and_tools_in(options: LiveOptions) -> tuple[Talents, list[Tool]]:
     return Talents(options.get("talents")), collect_tools(options.get("tools"))

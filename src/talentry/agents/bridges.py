@@ -20,18 +20,18 @@ _CLEANUP_SECONDS = 5
 
 
 async def as_stream(work: Callable[[EventQueue], Coroutine[Any, Any, Run]]) -> AsyncGenerator[Event, None]:
-    """Closing the stream cancels the work."""
-    outbox, finished = EventQueue(), Event()
-    task = asyncio.create_task(work(outbox))
-    task.add_done_callback(lambda _: outbox.put(finished))
+    """Yield the work's events, and then its Run. Closing the stream cancels the work."""
+    queue, finished = EventQueue(), Event()
+    task = asyncio.create_task(work(queue))
+    task.add_done_callback(lambda _: queue.put(finished))
     try:
         while True:
-            if not outbox.unread:
-                await outbox.news()
-            if (event := outbox.unread[0]) is finished:
+            if not queue.unread:
+                await queue.wait_for_event()
+            if (event := queue.unread[0]) is finished:
                 break
             yield event
-            outbox.unread.popleft()
+            queue.unread.popleft()
     finally:
         if task.cancel():
             await asyncio.wait([task])
@@ -42,7 +42,7 @@ async def as_stream(work: Callable[[EventQueue], Coroutine[Any, Any, Run]]) -> A
 
 
 def run_blocking(work: Coroutine[Any, Any, T]) -> T:
-    """It runs on a loop of its own, so it works inside a running loop too, and keeps its connections."""
+    """Run a coroutine on a background loop, which works inside a running loop too, and keeps its connections."""
     loop, thread = _background(os.getpid())
     if thread is threading.current_thread():
         # An async tool of a blocking run has started another, and is itself blocking that loop.

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias, Unpack
 from typing_extensions import TypeForm
 
 from talentry._support import Deps, check_keywords
-from talentry.agents.agent import Agent, AgentOptions, TextOutput
+from talentry.agents.agent import TEXT, Agent, AgentOptions, TextOutput
 from talentry.agents.models import ToolMode, open_model
 from talentry.errors import DefinitionError
 from talentry.messages import Reply
@@ -44,7 +44,7 @@ class ChatModel(Agent[Deps, TextOutput]):
         fallbacks: "Sequence[AnyModel] | AnyModel" = (),
         max_concurrency: int | None = None,
         prices: Prices | None = None,
-        output_type: TypeForm[TextOutput] | None = None,
+        output_type: TypeForm[TextOutput] = TEXT,
         **options: Unpack[AgentOptions],
     ) -> None:
         if max_retries < 0 or not timeout > 0 or (max_concurrency is not None and max_concurrency < 1):
@@ -78,7 +78,7 @@ class ChatModel(Agent[Deps, TextOutput]):
     async def complete(
         self, prompt: PromptInput, *, tools: ToolSource = (), stream: bool = False, **options: Unpack[Options]
     ) -> Reply:
-        """One exchange with these tools only. No Talent or interceptor takes part, and nothing is run."""
+        """Ask the model once, with these tools only. No Talent or interceptor takes part, and nothing is run."""
         check_keywords(options, Options, "complete")
         given = {**self._options, **options}
         request = Request(Prompt(prompt).messages, self.instruction, collect_tools(tools), given, single=True)

@@ -55,7 +55,7 @@ def agent_tool(agent: "Agent", input_type: Any, options: AgentToolOptions) -> To
 
 
 def output_of(run: Run) -> Any:
-    """A child that has not finished is a failed call."""
+    """Return a child's output, or raise ToolError if it has not finished."""
     if run.status != "done":
         raise ToolError(f"{run.agent} did not finish: {run.reason}.")
     return run.output

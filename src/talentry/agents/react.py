@@ -5,7 +5,7 @@ from typing import Unpack
 from typing_extensions import TypeForm
 
 from talentry._support import Deps
-from talentry.agents.agent import Agent, AgentOptions, TextOutput
+from talentry.agents.agent import TEXT, Agent, AgentOptions, TextOutput
 from talentry.agents.chat import AnyModel, as_chat_model
 
 
@@ -19,7 +19,7 @@ class ReActAgent(Agent[Deps, TextOutput]):
     )
 
     def __init__(
-        self, model: AnyModel, *, output_type: TypeForm[TextOutput] | None = None, **options: Unpack[AgentOptions]
+        self, model: AnyModel, *, output_type: TypeForm[TextOutput] = TEXT, **options: Unpack[AgentOptions]
     ) -> None:
         self.model = as_chat_model(model)
         super().__init__(self.model, output_type=output_type, **options)

@@ -6,7 +6,7 @@ from typing import Any, Unpack
 from typing_extensions import TypeForm
 
 from talentry._support import Deps
-from talentry.agents.agent import Agent, AgentOptions, TextOutput
+from talentry.agents.agent import TEXT, Agent, AgentOptions, TextOutput
 from talentry.agents.chat import AnyModel, as_chat_model
 from talentry.providers.function import FunctionModel
 from talentry.providers.model import Model
@@ -19,7 +19,7 @@ class SimpleAgent(Agent[Deps, TextOutput]):
         self,
         model: AnyModel | Callable[[Any], Any],
         *,
-        output_type: TypeForm[TextOutput] | None = None,
+        output_type: TypeForm[TextOutput] = TEXT,
         **options: Unpack[AgentOptions],
     ) -> None:
         is_function = callable(model) and not isinstance(model, Model)

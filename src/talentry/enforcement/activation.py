@@ -201,15 +201,18 @@ class Activation:
         self._gather_speech_rules()
         if self.closed:
             self._add(VisibleTool(open_talent_tool(list(self.closed)), "Talentry"))
-        ruled = [tool for tool in self.tools if tool.rules] + self._deferred_targets()
-        if self.ask_user == "always" or (self.ask_user == "for_duties" and self._may_owe(ruled)):
+        tools, deferred_targets = self.tools, self._deferred_targets()
+        ruled = [tool for tool in tools if tool.rules] + deferred_targets
+        has_rules = bool(ruled or rule_set.targets or rule_set.standing or rule_set.speech)
+        key = _cache_key([*tools, *deferred_targets]) if has_rules else []
+        if self.ask_user == "always" or (self.ask_user == "for_duties" and has_rules and self._may_owe(ruled, key)):
             self._builtin[ask_user.name] = ask_user
         for tool in list(self._builtin.values()):
             self.add_builtin(tool)
-        if ruled or rule_set.targets or rule_set.standing or rule_set.speech:
+        if has_rules:
             mentioned = rule_set.targets, rule_set.standing, rule_set.speech
-            key = "names", list(self._reasons), mentioned, _cache_key(ruled), self.cache_key
-            cache.get(key, lambda: self._check_names(ruled))
+            names = list(self._reasons), list(self._builtin), len(deferred_targets)
+            cache.get(("names", names, mentioned, key), lambda: self._check_names(ruled))
 
     def _list_search_tools(self) -> None:
         sources = [(active.talent, active.deferred) for active in self.active.values() if active.deferred is not None]
@@ -248,14 +251,14 @@ class Activation:
     def _described_rules(self, tool: Tool, owner: Talent) -> list[str]:
         return announced(self.rule_set.guarded(tool, owner).rules, self.mode)
 
-    def _may_owe(self, ruled: Sequence[Tool]) -> bool:
+    def _may_owe(self, ruled: Sequence[Tool], key: object) -> bool:
         """Whether a duty may come to hold the answer back."""
 
         def opens_duties() -> bool:
             rules = (rule for tool in ruled for rule in tool.rules if not is_shadowed(rule, self.mode))
             return any(link.kind == "duty" for rule in rules for link in rule.links())
 
-        by_a_call = bool(ruled) and self.policy.cache.get(("duties", self.mode, _cache_key(ruled)), opens_duties)
+        by_a_call = self.policy.cache.get(("duties", self.mode, key), opens_duties)
         return by_a_call or any(not duty.shadow for duty in self.standing_duties())
 
     def _check_names(self, ruled: Sequence[Tool]) -> None:

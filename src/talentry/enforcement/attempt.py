@@ -54,14 +54,14 @@ async def run_tool(invocation: Invocation, args: dict[str, Any], seconds_left: f
     """Call the tool's function. This is the only place that does so. Even a cancellation is returned."""
     tool, began = invocation.tool, time.perf_counter()
     # When the run's time is up, a read is cut short. A write may finish, so that its outcome is known.
-    limits = [tool.timeout, seconds_left if tool.read_only else None]
-    timeout = min((limit for limit in limits if limit is not None), default=None)
-    deadline = time_limit(timeout)
+    timeout = tool.timeout
+    if tool.read_only and seconds_left is not None:
+        timeout = seconds_left if timeout is None else min(timeout, seconds_left)
     try:
-        async with deadline:
+        async with time_limit(timeout) as deadline:
             value = await invoke(tool.handler, **args)
     except BaseException as error:
-        end = _end_for(error, invocation, timeout if deadline.expired() else None, began)
+        end = _end_for(error, invocation, timeout if deadline and deadline.expired() else None, began)
         passes_on = isinstance(error, Exception) or _is_interruption(error)
         return Attempt(end, error=error if passes_on else RuntimeError(described(error)))
     result, media = with_media(value)

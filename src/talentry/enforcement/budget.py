@@ -10,7 +10,8 @@ from talentry.session.run_state import RunState
 
 @dataclass(frozen=True, kw_only=True)
 class Budget:
-    """
+    """What one run may spend.
+
     Args:
         tokens: Input and output together.
         cost: In US dollars, as the provider reports it or by the model's `prices`.

@@ -27,7 +27,7 @@ class ToolInterceptor:
     """The half of Interceptor that wraps tool calls."""
 
     async def on_tool(self, call: ToolCall, ctx: Context[Any], proceed: CallTool) -> Any:
-        """`proceed` validates the call, checks its rules and runs it. What you return, the model reads."""
+        """Wrap a call. `proceed` validates it, checks its rules and runs it. What you return, the model reads."""
         return await proceed(call)
 
 

@@ -26,7 +26,8 @@ _SUMMARISE = (
 
 @dataclass(frozen=True)
 class Compaction:
-    """
+    """When and how a long history is shortened.
+
     Args:
         strategy: Put a summary in the place of the oldest messages, or just drop them.
         context_tokens: The model's context. Compaction starts at 80% of it, or when the provider refuses a request.
@@ -63,7 +64,7 @@ class Compactor:
         self._scale = 1.0
 
     def calibrate(self, estimated: int, usage: Usage) -> None:
-        """Some text, such as digits, takes far more tokens than the estimate says."""
+        """Correct the estimates by the provider's count: some text, such as digits, takes far more tokens."""
         self._scale = min(4.0, max(1.0, usage.input_tokens / (estimated or 1)))
 
     async def if_due(self, prefix_tokens: int) -> bool:
@@ -78,7 +79,7 @@ class Compactor:
         return False
 
     async def after_refusal(self, prefix_tokens: int) -> bool:
-        """False if nothing is left to drop."""
+        """Compact after the provider has refused a request. Return False if nothing is left to drop."""
         limit = prefix_tokens + self._window.tokens
         return await self._compact(limit, prefix_tokens, learned=limit)
 
@@ -92,7 +93,7 @@ class Compactor:
         clips = sum(map(size, messages[start:])) > room and any(
             len(r.text) > fair_share + _SHORTEST_RESULT for r in sent
         )
-        request = self._history.request_of(self._journal.run_id)
+        request = self._history.request_index(self._journal.run_id)
         dropped = [message for at, message in enumerate(messages[window.start : start], window.start) if at != request]
         if not (dropped or clips):
             return False
@@ -111,7 +112,7 @@ class Compactor:
         return True
 
     def _first_kept(self, room: int) -> int:
-        """It keeps well under the limit, so that the new prefix lasts for many requests."""
+        """Find the first message to keep. It stays well under the limit, so that the new prefix lasts."""
         messages = self._history.messages
         most = max(1, (self._settings.max_messages or 2 * len(messages)) // 2)
         start, tokens = len(messages), 0
@@ -123,7 +124,7 @@ class Compactor:
         return start
 
     async def _summarised(self, dropped: Sequence[Message], limit: int) -> tuple[str, Usage]:
-        """If the model cannot summarise, the messages are merely dropped: the run matters more."""
+        """Ask for a summary. If the model fails, keep the earlier one: the run matters more."""
         earlier, room = self._window.summary, limit * 2  # half the context, in characters
         each = max(_SHORTEST_RESULT, room // len(dropped))
         record = "\n".join(shortened(transcript(message), each) for message in dropped)[-room:]

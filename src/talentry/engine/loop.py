@@ -97,14 +97,14 @@ class Turn:
             return self._give_up(limit)
         try:
             async with time_limit(self._meter.seconds_left) as deadline:
-                reply = step or await self._model.ask(self._detector.is_hopeless and not self._answers.unmet_duties())
+                reply = step or await self._model.ask(self._detector.should_answer and not self._answers.unmet_duties())
         except TimeoutError:
-            if not deadline.expired():
+            if not (deadline and deadline.expired()):
                 raise
             return await self._take_step()  # which finds that the time is up
         event = as_event(reply, self._activation)
         event.seconds, event.request = time.perf_counter() - began, "led" if step else self._model.request_fate
-        event.withheld = self._answers.objection(reply.text) is not None
+        event.withheld = bool(self._activation.speech_rules and self._answers.objection(reply.text))
         await self._journal.record(event)
         return None
 

@@ -14,13 +14,13 @@ End = ev.CallFinished | ev.CallRefused
 
 
 class LoopDetector:
-    """A step is idle if all that it did was done before, with the same result as the last time."""
+    """Counts idle steps in a row. A step is idle if all that it did was done before, with the same result as the last time."""
 
     def __init__(self, run: RunState) -> None:
         self._last_results: dict[int, int] = {}
         self.idle_steps = 0
-        self.is_hopeless = False
-        """The last step only repeated calls that stay refused, or one more like it would stop the run."""
+        self.should_answer = False
+        """Whether the last step only repeated calls that stay refused, or one more like it would stop the run."""
         if run.resumed_at:
             self._catch_up([event for event in run.events if event.run_id == run.id])
 
@@ -31,17 +31,17 @@ class LoopDetector:
         stay_refused = all(
             isinstance(end, ev.CallRefused) and (end.final or self.idle_steps >= WARN_AT) for end in ends
         )
-        self.is_hopeless = (is_repeat and stay_refused) or self.idle_steps == STOP_AT - 1
+        self.should_answer = (is_repeat and stay_refused) or self.idle_steps == STOP_AT - 1
 
     def note(self, exchanges: Iterable[tuple[str, str]]) -> None:
         latest = {hash(asked): hash(result) for asked, result in exchanges}
         idle = latest.items() <= self._last_results.items()
-        self.is_hopeless = False
+        self.should_answer = False
         self._last_results |= latest
         self.idle_steps = self.idle_steps + 1 if idle else 0
 
     def _catch_up(self, events: Sequence[ev.Event]) -> None:
-        """A circle may lead through an approval each time. A run that was stopped gets a fresh start."""
+        """Replay the steps since the run last stopped, as a loop may lead through an approval each time."""
         stops = (event.seq for event in events if isinstance(event, ev.RunEnded) and event.status != "waiting")
         since, ends = max(stops, default=-1), {event.call_id: event for event in events if isinstance(event, End)}
         replies = [event.reply for event in events if isinstance(event, ev.ModelReplied) and event.seq > since]

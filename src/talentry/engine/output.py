@@ -27,7 +27,7 @@ class OutputType:
         self.instruction = f"Your final answer must be JSON that follows this schema, and nothing else:\n{schema}"
 
     def read(self, text: str) -> tuple[Any, Any]:
-        """The answer as JSON and as a typed value."""
+        """Return the answer as JSON and as a typed value."""
         try:
             data = _json_in(text.strip())
             return data, self.load(data)

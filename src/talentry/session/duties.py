@@ -30,22 +30,16 @@ class Duties:
         own = (key for key, calls in opened.openers.items() if any(run_id in lineage[entries[c].run_id] for c in calls))
         return list((unmet | {key: opened.duties[key] for key in own}).values())
 
-    def apply(self, event: ev.Event) -> None:
-        """Apply an event that the ledger has applied already."""
-        if isinstance(event, ev.TalentsChecked):
-            for duty in event.duties:
-                self._standing[self._debtor(event.run_id)].setdefault((duty.tool, duty.standing, duty.shadow), duty)
-        elif isinstance(event, ev.CallFinished | ev.CallInterrupted):
-            self._after_call(event)
+    def add_standing(self, event: ev.TalentsChecked) -> None:
+        for duty in event.duties:
+            self._standing[self._debtor(event.run_id)].setdefault((duty.tool, duty.standing, duty.shadow), duty)
 
     def forget_shadowed(self) -> None:
         """Drop the duties of shadowed rules, once they have been reported with an answer."""
         self._opened[True] = _Opened()
 
-    def _debtor(self, run_id: str) -> str:
-        return run_id if len(self._ledger.lineage[run_id]) > 1 else self._ledger.request_of(run_id)
-
-    def _after_call(self, event: ev.CallFinished | ev.CallInterrupted) -> None:
+    def apply(self, event: ev.CallFinished | ev.CallInterrupted) -> None:
+        """Open and meet duties at the end of a call, which the ledger has applied already."""
         entry = self._ledger.entries.get(event.call_id)
         if entry is None or not isinstance(started := entry.opened, ev.CallStarted):
             return
@@ -59,6 +53,10 @@ class Duties:
                 self._opened[duty.shadow].add(duty, event)
             else:
                 self._opened[duty.shadow].withdraw(duty, event.call_id)
+
+    def _debtor(self, run_id: str) -> str:
+        """Return the run that owes this run's standing duties: a nested one itself, or else its request."""
+        return run_id if len(self._ledger.lineage[run_id]) > 1 else self._ledger.request_of(run_id)
 
     def _is_done(self, duty: ev.Duty, run_id: str) -> bool:
         if duty.standing == "session":

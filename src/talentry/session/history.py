@@ -44,15 +44,15 @@ class History:
         self._unblocked: list[str] = []
 
     def closed(self) -> list[Message]:
-        """The messages with a result for every call, as any provider requires."""
+        """Return the messages with a result for every call, as any provider requires."""
         return [*self.messages, *([Message("tool", tuple(self._slots.values()))] if self._slots else [])]
 
     def as_of(self, run_id: str) -> list[Message]:
-        """The messages up to the request that started a run."""
+        """Return the messages up to the request that started a run."""
         return self.messages[: self._request_ends[run_id]]
 
-    def request_of(self, run_id: str) -> int:
-        """The number of the message that started a run."""
+    def request_index(self, run_id: str) -> int:
+        """Return the number of the message that started a run."""
         return self._request_ends[run_id] - 1
 
     def apply(self, event: ev.Event) -> None:
@@ -75,7 +75,7 @@ class History:
                 self._current_run = event.run_id
                 self._request_ends[event.run_id] = len(self.messages)
             case ev.RunResumed() if event.run_id != self._current_run:
-                request = self.messages[self.request_of(event.run_id)].text
+                request = self.messages[self.request_index(event.run_id)].text
                 self._append(Message.note(_BACK_TO + request, resumes=True))
                 self._current_run = event.run_id
             case ev.PrefixSet():

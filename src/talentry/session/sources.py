@@ -39,7 +39,7 @@ class Sources:
     _indexed: set[tuple[Tokens, frozenset[str]]] = field(default_factory=set)
 
     def add(self, value: Any, seq: int, arguments: Any = None) -> None:
-        """`arguments` are those of the call whose result this is: what merely repeats them is no source."""
+        """Index a value. What merely repeats the `arguments` of the call that gave it is no source."""
         own = [token for leaf in _texts(arguments) for token in _tokens(leaf)]
         echoed, echoed_numbers = frozenset(own), set(_numbers(own))
         for text in _texts(value):
@@ -79,7 +79,7 @@ class Sources:
 
 
 def _texts(value: Any) -> Iterator[str]:
-    """Keys too: results often list things by their id."""
+    """Yield the texts in a value, keys included: results often list things by their id."""
     for leaf in leaves(value, keys=True):
         if not isinstance(leaf, str):
             yield f"{Decimal(str(leaf)):f}"
@@ -90,7 +90,7 @@ def _texts(value: Any) -> Iterator[str]:
 
 
 def _json_in(text: str) -> Any:
-    """Tools often return JSON as text, where escapes and bare commas would blur the values."""
+    """Parse a text that is JSON, as tools often return: its escapes and commas would blur the values."""
     if text.lstrip().startswith(("{", "[")):
         with contextlib.suppress(ValueError, RecursionError):
             parsed = json.loads(text, parse_float=str, parse_int=str, parse_constant=str)

@@ -38,6 +38,8 @@ class Session:
             self.ledger.apply(event)
             if isinstance(event, ev.CallStarted):
                 self._started.add(event.run_id)
+            elif isinstance(event, ev.CallFinished | ev.CallInterrupted):
+                self.duties.apply(event)
             elif isinstance(event, ev.CallDecided):
                 self._add_user_input(event)
         elif isinstance(event, ev.RunStarted):
@@ -46,8 +48,8 @@ class Session:
             self.ledger.turn_began_at = event.seq
         elif isinstance(event, ev.TalentsChecked):  # gates run for the caller, and not for a person's decision
             self.uncollected.discard(event.run_id)
+            self.duties.add_standing(event)
         self.runs[event.run_id].apply(event)
-        self.duties.apply(event)
         if isinstance(event, ev.RunEnded) and not event.parent_id:
             self._end(self.runs[event.run_id])
 

@@ -77,7 +77,7 @@ def transcript(message: Message) -> str:
 
 
 def cut_points(messages: Sequence[Message], after: int) -> list[int]:
-    """Where a window may start, latest first: anywhere but between calls and their results."""
+    """List where a window may start, latest first: anywhere but between calls and their results."""
     return [at for at in range(len(messages) - 1, after - 1, -1) if messages[at].role != "tool"]
 
 

@@ -29,7 +29,7 @@ class Talents:
                 raise DefinitionError(f"There is a Talent named {talent.name} already. Remove or rename one.")
 
     def remove(self, talent: Talent | str) -> Talent:
-        """It takes effect from the next turn. To stop a Talent at once, set its `enabled` to False."""
+        """Remove a Talent from the next turn on. To stop one at once, set its `enabled` to False."""
         with self._lock:
             name = talent if isinstance(talent, str) else talent.name
             removed = self[name]

@@ -74,11 +74,11 @@ class Talent:
             cls.description = inspect.cleandoc(cls.__doc__)
 
     def is_supported(self, prompt: Prompt) -> MaybeAwaitable[bool | Finding]:
-        """The gate: whether the Talent takes part in this request. One that raises stays closed."""
+        """Decide whether the Talent takes part in this request. This is its gate; one that raises stays closed."""
         return True
 
     def on_attach(self, prompt: Prompt) -> MaybeAwaitable[None]:
-        """Called once the gate has opened. What it puts in `prompt.attrs` reaches this turn's tools."""
+        """Prepare for a turn, once the gate has opened. What it puts in `prompt.attrs` reaches the turn's tools."""
         return None
 
     def get_instruction(self, prompt: Prompt) -> MaybeAwaitable[str | None]:
@@ -92,7 +92,7 @@ class Talent:
         return None
 
     def declared_tools(self) -> list[Tool]:
-        """The tools that are known without a request."""
+        """Return the tools that are known without a request."""
         return tool_methods(self)
 
     @property

@@ -36,7 +36,7 @@ def collect_tools(source: ToolSource) -> list[Tool]:
 
 
 def tool_methods(owner: object) -> list[Tool]:
-    """An object's `@tool` methods, bound to it, in the order of their definition."""
+    """Return an object's `@tool` methods, bound to it, in the order of their definition."""
     cls = type(owner)
     if cls not in _tool_attributes:
         _tool_attributes[cls] = _find_tool_attributes(cls)
@@ -44,7 +44,7 @@ def tool_methods(owner: object) -> list[Tool]:
 
 
 def tools_inside(tools: Iterable[Tool]) -> tuple[list[Tool], bool]:
-    """The tools of the agents behind these tools, at any depth, and whether there can be no others."""
+    """Return the tools of the agents behind these tools, at any depth, and whether there can be no others."""
     found: list[Tool] = []
     complete, seen, unvisited = True, set[int](), list(tools)
     while unvisited:

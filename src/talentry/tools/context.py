@@ -55,7 +55,7 @@ class Context(Generic[DepsT]):
         return self._evidence.came_to_nothing(tool, self.run_id)
 
     def own_calls(self, tool: str) -> Iterator[EarlierCall]:
-        """The successful calls in this agent's own history, newest first: none of a parent or a child."""
+        """Yield the successful calls in this agent's own history, newest first: none of a parent or a child."""
         calls = reversed(self._evidence.succeeded(tool, {}))
         read = (call for call in calls if call.shown_at is not None)
         return (call for call in read if self._evidence.share_history(call.run_id, self.run_id))

@@ -63,7 +63,7 @@ class Subject(Struct, frozen=True):
 
 
 class Evidence(Protocol):
-    """What the dispatcher recorded. `matching` holds canonical argument values, and `but` is a call to leave out."""
+    """What the Enforcer recorded. `matching` holds canonical argument values, and `but` is a call to leave out."""
 
     @property
     def said(self) -> Sequence[str]:
@@ -77,27 +77,27 @@ class Evidence(Protocol):
         """Whether the tool was called for this request, and no such call has succeeded."""
 
     def succeeded(self, tool: str, matching: Mapping[str, Any]) -> Sequence[EarlierCall]:
-        """In the order in which they finished."""
+        """Return the tool's successful calls, in the order in which they finished."""
 
     def used(
         self, subject: Subject, matching: Mapping[str, Any], of: str | None, run_id: str | None, but: str
     ) -> Decimal:
-        """The number of calls that count against limits, or the sum of their argument `of`."""
+        """Count the calls that count against limits, or add up their argument `of`."""
 
     def last_effect(self, tool: str, matching: Mapping[str, Any], but: str) -> int | None:
-        """The sequence number at which a call last had its effect, or may have had it."""
+        """Return the sequence number at which a call last had its effect, or may have had it."""
 
     def share_history(self, run_id: str, other: str) -> bool:
-        """A session's turns share one history. A nested run has its own."""
+        """Whether two runs have one history, as a session's turns do. A nested run has its own."""
 
     def check_names(self, tool: str, arguments: Iterable[str]) -> None:
-        """Raises DefinitionError for a name that is surely wrong."""
+        """Raise DefinitionError for a name that is surely wrong."""
 
     def find_tool(self, name: str, run_id: str = "") -> "Tool | None":
-        """The tool of that name, as the run's agent knows it."""
+        """Find the tool of that name, as the run's agent knows it."""
 
     def parameters(self, tool: str) -> Mapping[str, Any] | None:
-        """The tool's arguments by name, if the tool is known."""
+        """Return the tool's arguments by name, if the tool is known."""
 
     def has_source(self, value: str | float, source: Source, before: int) -> bool:
         """Whether the user or a tool gave this whole value."""
@@ -110,7 +110,7 @@ class Calls:
     _evidence: Evidence
 
     def all(self, tool: str, /, **arguments: Any) -> Sequence[EarlierCall]:
-        """Oldest first."""
+        """Return the matching calls, oldest first."""
         return tuple(self._find(tool, arguments))
 
     def last(self, tool: str, /, **arguments: Any) -> EarlierCall | None:
@@ -118,7 +118,7 @@ class Calls:
         return found[-1] if found else None
 
     def result(self, tool: str, /, **arguments: Any) -> Any:
-        """The latest result, or None if there is none."""
+        """Return the latest result, or None if there is none."""
         found = self.last(tool, **arguments)
         return found.result if found else None
 

@@ -25,7 +25,7 @@ _HOLD_NAMED_SCHEMAS = frozenset({"properties", "patternProperties", "dependentSc
 
 
 def standard_parameters(tool: str, parameters: Mapping[str, Any] | None) -> dict[str, Any]:
-    """A copy. A schema that names its dialect in `$schema` is taken at its word."""
+    """Copy a tool's schema into standard form. One that names its dialect in `$schema` stays as it is."""
 
     def convert(schema: dict[str, Any], depth: int) -> dict[str, Any]:
         if depth > MAX_SCHEMA_NESTING:
@@ -39,10 +39,10 @@ def standard_parameters(tool: str, parameters: Mapping[str, Any] | None) -> dict
 
 
 def standard(schema: dict[str, Any], convert: Callable[[dict[str, Any]], Any]) -> dict[str, Any]:
-    """One level of a schema, with `convert` for each schema inside it."""
+    """Convert one level of a schema, and each schema inside it with `convert`."""
     result = with_inner(schema, convert)
-    _mend_type(result)
-    _mend_required(result, schema)
+    _repair_type(result)
+    _repair_required(result, schema)
     for exclusive, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
         if isinstance(result.get(exclusive), bool) and result.pop(exclusive) and bound in result:
             result[exclusive] = result.pop(bound)
@@ -57,7 +57,7 @@ def standard(schema: dict[str, Any], convert: Callable[[dict[str, Any]], Any]) -
 
 
 def with_inner(schema: dict[str, Any], convert: Callable[[dict[str, Any]], Any]) -> dict[str, Any]:
-    """A copy in which each schema that stands directly inside is converted."""
+    """Copy a schema, converting each schema that stands directly inside it."""
 
     def one(inner: Any) -> Any:
         return convert(inner) if isinstance(inner, dict) else inner
@@ -73,7 +73,7 @@ def with_inner(schema: dict[str, Any], convert: Callable[[dict[str, Any]], Any])
     return {word: value for word, value in result.items() if value is not None or word in ("default", "const")}
 
 
-def _mend_type(schema: dict[str, Any]) -> None:
+def _repair_type(schema: dict[str, Any]) -> None:
     given = schema.get("type", "any")
     spellings = [str(name).lower() for name in (given if isinstance(given, list) else [given])]
     # A name that is not known stays, for the validator to report.
@@ -84,8 +84,8 @@ def _mend_type(schema: dict[str, Any]) -> None:
         schema["type"] = names if len(names) != 1 else names[0]
 
 
-def _mend_required(result: dict[str, Any], given: dict[str, Any]) -> None:
-    """`required: true` on a property belongs in its object's list."""
+def _repair_required(result: dict[str, Any], given: dict[str, Any]) -> None:
+    """Move `required: true` from properties to their object's list."""
     if isinstance(result.get("required"), bool):
         del result["required"]
     properties = given.get("properties")

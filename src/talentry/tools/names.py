@@ -18,7 +18,7 @@ def check_tools(tools: Iterable[Tool]) -> None:
 
 
 def misnamed(where: str, link: Link, tools: Mapping[str, Tool]) -> str | None:
-    """What is wrong with a mention, if all the tools there can be are in `tools`."""
+    """Say what is wrong with a mention of a tool, given that `tools` holds all that there can be."""
     if link.tool in tools:
         return missing_argument(where, link.arguments, tools[link.tool])
     return None if link.exists else f"{where} names {link.tool}, which is no tool.{suggestion(link.tool, tools)}"

@@ -24,7 +24,7 @@ class _TooLarge(Exception):
 
 
 def outline(root: Schema, max_chars: int, at: str = "") -> Schema | None:
-    """The part at a dotted path, or None if there is none. Where something is left out, `more_at_path` leads to it."""
+    """Return the part at a dotted path, or None. Where something is left out, `more_at_path` leads to it."""
     if not at and size(root) <= max_chars:
         return root
     path = at.split(".") if at else []
@@ -35,7 +35,7 @@ def outline(root: Schema, max_chars: int, at: str = "") -> Schema | None:
     # The first is shown at any size, since it is the least that is of use.
     for levels, text_chars in [(1, 0), *((levels, _TEXT_CHARS) for levels in range(1, _MOST_LEVELS))]:
         try:
-            drawn = _Drawing(root, text_chars, max_chars if text_chars else 10 * max_chars).of(part, path, levels, 0)
+            drawn = _Outliner(root, text_chars, max_chars if text_chars else 10 * max_chars).of(part, path, levels, 0)
         except _TooLarge:
             break
         if text_chars and size(drawn) > max_chars:
@@ -48,7 +48,7 @@ def size(value: Any) -> int:
     return len(json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=str))
 
 
-class _Drawing:
+class _Outliner:
     def __init__(self, root: Schema, text_chars: int, max_chars: int) -> None:
         self._root, self._text_chars = root, text_chars
         self._schemas_left = max_chars // 10
@@ -94,7 +94,7 @@ def _parts_at(path: Sequence[str], root: Schema) -> list[Schema]:
 
 
 def _layers(schema: Any, root: Schema, seen: set[int]) -> Iterator[Schema]:
-    """A schema, and all that describe the same value or its items."""
+    """Yield a schema, and all that describe the same value or its items."""
     if isinstance(schema, dict) and id(schema) not in seen:
         seen.add(id(schema))
         yield schema

@@ -41,12 +41,12 @@ class JsonObject(dict[str, Any]):
 
 
 def jsonable(value: Any) -> Any:
-    """A JSON copy. It cannot fail: the tool has already had its effect."""
+    """Return a JSON copy. This cannot fail, since the tool has already had its effect."""
     return with_media(value)[0]
 
 
 def with_media(value: Any) -> tuple[Any, tuple[Media, ...]]:
-    """A JSON copy that has a label wherever `value` holds Media, and that media."""
+    """Return a JSON copy that has a label wherever `value` holds Media, and that media."""
     if type(value) is str:
         return value, ()
     found: dict[Media, None] = {}
@@ -63,7 +63,7 @@ def with_media(value: Any) -> tuple[Any, tuple[Media, ...]]:
 
 
 def exact_leaves(value: Any, recorded: Any) -> tuple[ExactLeaf, ...]:
-    """What `restored` needs to undo `jsonable`. Without it, Decimal(0) would come back as "0", which is true."""
+    """Find what `restored` needs to undo `jsonable`. Otherwise Decimal(0) would come back as "0", which is true."""
     with contextlib.suppress(Exception):  # an array, for one, refuses to be compared
         if value == recorded:
             return ()
@@ -74,7 +74,7 @@ def exact_leaves(value: Any, recorded: Any) -> tuple[ExactLeaf, ...]:
 
 
 def class_leaves(value: Any, path: tuple[str | int, ...] = ()) -> Iterator[ExactLeaf]:
-    """The class of each object, innermost first. JSON does not tell a subclass from its base, or two alike apart."""
+    """Yield the class of each object, innermost first, since JSON does not tell a subclass from its base."""
     if isinstance(value, list | tuple | dict):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from class_leaves(item, (*path, str(key) if isinstance(value, dict) else key))
@@ -85,7 +85,7 @@ def class_leaves(value: Any, path: tuple[str | int, ...] = ()) -> Iterator[Exact
 
 
 def restored(recorded: Any, exact: Sequence[ExactLeaf], classes: Iterable[type] = ()) -> Any:
-    """A recorded class is looked for among `classes`, and never imported."""
+    """Rebuild a result from its record. A recorded class is looked for among `classes`, and never imported."""
     by_name = {f".{kind.__qualname__}": kind for kind in classes}
     root = [json.loads(json.dumps(recorded), object_hook=JsonObject)]
     for kind, path in exact:
@@ -116,7 +116,7 @@ def _exact(value: Any, path: tuple[str | int, ...]) -> Iterator[ExactLeaf]:
 
 
 def _public_state(value: Any) -> Any:
-    """An object that does not describe itself would otherwise read as its address."""
+    """Describe an object by its text or, where that would be only its address, by its public attributes."""
     kind: Any = type(value)
     if kind.__str__ is object.__str__ and kind.__repr__ is object.__repr__ and getattr(value, "__dict__", None):
         return {name: item for name, item in vars(value).items() if not name.startswith("_")}

@@ -105,34 +105,34 @@ class Rule(ABC):
 
     @abstractmethod
     def describe(self) -> str:
-        """The rule as the model reads it, after the tool's name. The text is cached."""
+        """Return the rule as the model reads it, after the tool's name. The text is cached."""
 
     @abstractmethod
     async def check(self, call: Proposal) -> Ruling:
-        """None lets the call pass. A rule that raises refuses."""
+        """Judge a call. None lets it pass, and an exception refuses it."""
 
     def arguments(self) -> tuple[str, ...]:
-        """The arguments that the guarded tool must have."""
+        """Name the arguments that the guarded tool must have."""
         return ()
 
     def links(self) -> tuple[Link, ...]:
         return ()
 
     def prerequisites(self) -> list[tuple[str, ...]]:
-        """One tool of each group has to run first."""
+        """Return groups of tools. One tool of each group has to run first."""
         any_of = tuple(link.tool for link in self.links() if link.kind == "after_any")
         return [(link.tool,) for link in self.links() if link.kind == "after"] + ([any_of] if any_of else [])
 
     def targets(self) -> tuple[Link, ...] | None:
-        """In a Talent's list of rules: the tools to guard, if they are not simply the Talent's own."""
+        """Name the tools to guard, for a rule in a Talent's list. None stands for the Talent's own."""
         return None
 
     def standing_duty(self) -> Duty | None:
-        """In a Talent's list of rules: a duty that every request owes while the Talent is active."""
+        """Return the duty that every request owes while a Talent with this rule in its list is active."""
         return None
 
     def across(self, talent: str) -> "Rule":
-        """The rule as it applies when it is declared for a whole Talent."""
+        """Return the rule as it applies when it is declared for a whole Talent."""
         return self
 
 
@@ -141,7 +141,7 @@ class SpeechRule(Rule):
 
     @abstractmethod
     def check_text(self, text: str, ctx: Context[Any]) -> Refuse | None:
-        """None lets the text pass. It may get part of a reply that is still streaming."""
+        """Judge a text, which may be part of a reply that is still streaming. None lets it pass."""
 
     async def check(self, call: Proposal) -> Ruling:
         return Refuse(f"{self.name} is about what is said, so it belongs in a Talent's list of rules.")

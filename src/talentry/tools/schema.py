@@ -35,7 +35,7 @@ def json_schema(adapter: TypeAdapter[Any]) -> dict[str, Any]:
 
 
 def dereferenced(schema: dict[str, Any], root: dict[str, Any]) -> dict[str, Any]:
-    """`schema` with a top-level reference into the root's `$defs` followed."""
+    """Follow a top-level reference into the root's `$defs`."""
     target = root.get("$defs", {}).get(str(schema.get("$ref", "")).removeprefix("#/$defs/"))
     if not isinstance(target, dict):
         return schema
@@ -43,7 +43,7 @@ def dereferenced(schema: dict[str, Any], root: dict[str, Any]) -> dict[str, Any]
 
 
 def listed(problems: list[tuple[Any, str]]) -> str:
-    """Pairs of a path and a message, as one sentence of bounded length."""
+    """Join pairs of a path and a message into one sentence of bounded length."""
     shown = [
         shortened(f"{'.'.join(map(str, path))}: {message}" if path else message, 300)
         for path, message in problems[:_MAX_PROBLEMS]

@@ -36,20 +36,20 @@ class Signature(Protocol):
         """What the handler assumes for arguments that `validate` leaves out."""
 
     def lost_in_json(self, value: Any, recorded: Any) -> tuple[ExactLeaf, ...]:
-        """What has to be recorded beside a result, as its declared type will not bring it back."""
+        """Return what has to be recorded beside a result, as its declared type will not bring it back."""
 
     @property
     def parameters(self) -> dict[str, Any]: ...
 
     def validate(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        """Fresh, typed values for the handler. Raises InvalidArguments."""
+        """Return fresh, typed values for the handler, or raise InvalidArguments."""
 
     def load_result(self, result: Any, exact: Sequence[ExactLeaf]) -> Any:
-        """A recorded result in the declared return type."""
+        """Return a recorded result in the declared return type."""
 
 
 class FunctionSignature:
-    """It holds no reference to the function, so that it can be cached for as long as that lives."""
+    """A function's signature. It does not refer to the function, so it can be cached for as long as that lives."""
 
     defaults: Mapping[str, Any] = {}
 
@@ -126,7 +126,7 @@ class FunctionSignature:
     def _result_adapter(self) -> TypeAdapter[Any] | None:
         try:
             return None if self._returns is Any else TypeAdapter(self._returns)
-        except PydanticUserError:  # a plain class, which comes back as a Record of its attributes
+        except PydanticUserError:  # a plain class, which comes back as a JsonObject of its attributes
             return None
 
 
@@ -180,7 +180,7 @@ def _with_subclasses(classes: Iterable[type]) -> list[type]:
 
 
 def source_of(function: Callable[..., Any]) -> Any:
-    """The function whose hints and docstring describe a partial, a wrapper or a callable object."""
+    """Find the function whose hints and docstring describe a partial, a wrapper or a callable object."""
     while isinstance(function, functools.partial):
         function = function.func
     function = inspect.unwrap(function)
@@ -188,7 +188,7 @@ def source_of(function: Callable[..., Any]) -> Any:
 
 
 def names_in_scope(function: Callable[..., Any]) -> dict[str, Any]:
-    """Local names that postponed annotations mention. They are gone once the defining frame returns."""
+    """Capture the local names that postponed annotations mention, before the defining frame returns."""
     source = source_of(function)
     postponed = " ".join(hint for hint in _annotations(source).values() if isinstance(hint, str))
     wanted = set(re.findall(r"\w+", postponed))

@@ -47,10 +47,10 @@ class Delegate(Protocol):
     """The agent behind a tool, as far as rules need to know it."""
 
     def declared_tools(self) -> "tuple[list[Tool], bool]":
-        """Those that are known without a request, and whether there can be no others."""
+        """Return its tools that are known without a request, and whether there can be no others."""
 
     def speech_rules(self) -> list[SpeechRule]:
-        """Those of its own Talents."""
+        """Return the rules of its own Talents on what is said."""
 
 
 class ToolOwner(NamedTuple):
@@ -142,7 +142,7 @@ class Tool(Generic[P, R]):
         handler: Callable[..., Any],
         **options: Unpack[ToolOptions],
     ) -> Self:
-        """A tool described by JSON Schema from elsewhere. It calls `handler(**arguments)`."""
+        """Make a tool that is described by JSON Schema from elsewhere. It calls `handler(**arguments)`."""
         check_keywords(options, ToolOptions, "A tool")
         return cls.from_signature(name, SchemaSignature(name, description, parameters), handler, **options)
 
@@ -181,11 +181,11 @@ class Tool(Generic[P, R]):
         return specs[key]
 
     def with_rules(self, *rules: Rule) -> Self:
-        """A copy with more rules."""
+        """Return a copy with more rules."""
         return self._copy(rules=self.rules + checked_rules(rules, self.name))
 
     def owned_by(self, talent: ToolOwner) -> Self:
-        """A copy that carries the name and description of the Talent that offers it."""
+        """Return a copy that carries the name and description of the Talent that offers it."""
         last: Self | None = vars(self).get("_owned")
         if last is None or last.talent != talent:
             last = vars(self)["_owned"] = self._copy(talent=talent)

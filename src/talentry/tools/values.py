@@ -23,7 +23,7 @@ class InvalidArguments(ValueError):
 
 
 def canonical(value: Any, depth: int = 0) -> Any:
-    """A validated argument as JSON in one spelling, so that 10, 10.0 and Decimal("10.00") are one key."""
+    """Convert a validated argument to JSON in one spelling, so that 10, 10.0 and Decimal("10.00") are one key."""
     if depth > MAX_NESTING:
         raise InvalidArguments(f"values may be nested at most {MAX_NESTING} deep")
     match value:
@@ -64,7 +64,7 @@ def _number(value: float | Decimal) -> int | float | str:
 
 
 def amount_in(value: Any) -> Decimal | None:
-    """A number of 0 or more, exactly as it was written."""
+    """Read a number of 0 or more, exactly as it was written. Anything else gives None."""
     try:
         amount = Decimal(str(value))
     except ArithmeticError:

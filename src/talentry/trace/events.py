@@ -314,5 +314,5 @@ _encode = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def as_text(value: Any) -> str:
-    """A JSON value as a model or a person reads it."""
+    """Format a JSON value as a model or a person reads it."""
     return encodable(value if isinstance(value, str) else _encode(value))

@@ -19,13 +19,13 @@ class Line(NamedTuple):
 
 
 def call_text(tool: str, arguments: dict[str, Any]) -> str:
-    """A call in full, on one line that is safe to print."""
+    """Format a call in full, on one line that is safe to print."""
     listed = ", ".join(f"{name}={value!r}" for name, value in arguments.items())
     return printable(f"{tool}({listed})").replace("\n", "\\n")
 
 
 def lines_of(event: ev.Event) -> list[Line]:
-    """Each on one line, so that no text can pass itself off as another event."""
+    """Format an event as lines with no line break inside, so that no text can pass itself off as another event."""
     nested = "│ " if event.parent_id else ""
     return [
         line._replace(text=nested + printable(shortened(" ".join(line.text.split()), _WIDTH))) for line in _lines(event)

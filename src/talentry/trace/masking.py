@@ -97,7 +97,7 @@ class Masker:
         return scrubbed
 
     def reason(self, tool: str, text: str) -> str:
-        """Why a call waits, which a model may have written."""
+        """Mask the reason why a call waits, which a model may have written."""
         hidden = tool in self._tools or (tool in self._quoting and self._since is not None)
         return MASK if hidden else str(self._scrub(text))
 
@@ -164,7 +164,7 @@ def _emptied(part: Any) -> Any:
 
 
 def _keys(word: str) -> list[str]:
-    """The spellings under which a word is remembered and looked up."""
+    """Return the spellings under which a word is remembered and looked up."""
     if _IS_UNSPACED.match(word):
         return [word[at : at + 2] for at in range(len(word) - 1)]
     groups = re.split(r"[-., ]", word.casefold())

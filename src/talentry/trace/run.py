@@ -48,7 +48,7 @@ class Run(Generic[Output]):
     plan: tuple[Step, ...] = field(repr=False)
 
     def to_json(self, *, indent: int | None = None) -> str:
-        """The run and its trace, with sensitive values masked."""
+        """Export the run and its trace, with sensitive values masked."""
         masker = self.trace.masker()
         last = masker.mask(next(event for event in reversed(self.trace) if event.run_id == self.id))
         ending = last if isinstance(last, RunEnded) else RunEnded(self.status)

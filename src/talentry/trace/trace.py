@@ -37,11 +37,11 @@ class Trace(Sequence[Event]):
         return len(self._events)
 
     def of(self, kind: type[E]) -> list[E]:
-        """The events of one type, in order."""
+        """Return the events of one type, in order."""
         return [event for event in self._events if isinstance(event, kind)]
 
     def in_session(self, kind: type[E]) -> list[E]:
-        """The same, with those of the session's other runs."""
+        """Return the events of one type from all of the session's runs."""
         return [event for event in self._session_events if isinstance(event, kind)]
 
     def masker(self) -> "Masker":

@@ -80,7 +80,7 @@ class TalentServer:
         await asyncio.gather(*self._under_way, return_exceptions=True)
 
     def http_app(self, *, auth: Auth | None = None, host: str = "127.0.0.1", path: str = "/mcp") -> Starlette:
-        """An ASGI app for streamable HTTP. Without `auth`, it answers this machine alone."""
+        """Make an ASGI app for streamable HTTP. Without `auth`, it answers this machine alone."""
         if auth is None and host not in LOOPBACK:
             raise DefinitionError(f"Serving on {host} needs authentication, or anyone could call the tools.")
         tokens = None if auth is None else TokenVerifier(auth)
@@ -97,7 +97,7 @@ class TalentServer:
         return app
 
     def protocol(self, authenticated: bool = False) -> Server[Any]:
-        """The SDK's server object, which its `Client` takes to connect in this process."""
+        """Make the SDK's server object, which its `Client` takes to connect in this process."""
 
         def caller_of(request: _RequestContext) -> MCPCaller:
             http: Any = request.request
