@@ -1,8 +1,7 @@
 """Anthropic's Messages API."""
 
-import functools
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
 from msgspec.json import encode
@@ -10,7 +9,7 @@ from msgspec.json import encode
 from talentry.messages import Media, Message, Reasoning, Text, ToolCall, ToolResult, ToolSpec
 from talentry.providers.dialects import schemas
 from talentry.providers.dialects.anthropic_reply import MessagesReader
-from talentry.providers.dialects.base import HttpDialect, RequestAttempt, issuer_data
+from talentry.providers.dialects.base import HttpDialect, RequestAttempt, issuer_data, message_writer
 from talentry.providers.dialects.media import as_base64, content, unsupported
 from talentry.providers.dialects.signatures import Prefix
 from talentry.providers.names import wire_key, wire_name
@@ -55,7 +54,7 @@ class AnthropicMessages(HttpDialect):
         if (schema := attempt.schema(beside_tools=True)) and (schema := schemas.closed(schema)):
             body.setdefault("output_config", {})["format"] = {"type": "json_schema", "schema": schema}
         issuer = target.issuer if attempt.tries("signatures") else None
-        prefix = Prefix(system, bytes(tools), _writer(issuer), _writer(None))
+        prefix = Prefix(system, bytes(tools), message_writer(_items, issuer), message_writer(_items, None))
         body["messages"] = Array(list(_turns(attempt.messages, prefix)))
         path = f"{target.endpoint.path.removesuffix('/v1')}/v1/messages"
         return path, body, MessagesReader(target, attempt.on_delta, prefix.checksum)
@@ -96,9 +95,8 @@ def _encode_tool(spec: ToolSpec) -> bytes:
     return encode({"name": wire_name(spec.name), "description": spec.description, "input_schema": schema})
 
 
-@functools.cache
-def _writer(issuer: str | None) -> Callable[[Message], bytes]:
-    return lambda message: b",".join(map(encode, [*_blocks(message, issuer)] or [_block("(empty)")]))
+def _items(message: Message, issuer: str | None) -> list[dict[str, Any]]:
+    return [*_blocks(message, issuer)] or [_block("(empty)")]
 
 
 def _blocks(message: Message, issuer: str | None) -> Iterator[dict[str, Any]]:

@@ -1,12 +1,14 @@
 """The base of all dialects: sends a request, reads its reply, and retries without features that a server rejects."""
 
+import functools
 import logging
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import msgspec
 from msgspec import Struct
 
 from talentry.errors import BadRequestError, OutageError
@@ -14,6 +16,7 @@ from talentry.messages import Message, Reasoning, Reply, Text, ToolCall, ToolSpe
 from talentry.providers.dialects import media
 from talentry.providers.dialects.conversation import in_order
 from talentry.providers.dialects.reader import ReplyReader
+from talentry.providers.dialects.signatures import Writer
 from talentry.providers.model import OnDelta, Request, discard
 from talentry.providers.names import wire_name
 from talentry.providers.registry import Provider
@@ -176,6 +179,12 @@ class HttpDialect(ABC):
 def _encoded_tools(offered: RequestTools, encode: Callable[[ToolSpec], bytes]) -> Array:
     offered.by_name  # noqa: B018 - read for its error, if two names collide
     return Array([b",".join(tool.spec.once(encode) for tool in offered)])
+
+
+@functools.cache
+def message_writer(items_of: Callable[[Message, str | None], Iterable[Any]], issuer: str | None) -> Writer:
+    """Return an encoder of a message's wire items. It is cached, since a message keeps one encoding per writer."""
+    return lambda message: b",".join(map(msgspec.json.encode, items_of(message, issuer)))
 
 
 def issuer_data(part: Text | Reasoning | ToolCall, issuer: str | None) -> dict[str, Any]:

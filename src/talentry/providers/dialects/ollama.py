@@ -1,8 +1,6 @@
 """Ollama's native chat API."""
 
-import functools
 import re
-from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -11,7 +9,7 @@ from msgspec.json import encode
 
 from talentry.messages import Media, Message, Reasoning, ToolSpec, Usage
 from talentry.providers.dialects import schemas
-from talentry.providers.dialects.base import HttpDialect, RequestAttempt, issuer_data
+from talentry.providers.dialects.base import HttpDialect, RequestAttempt, issuer_data, message_writer
 from talentry.providers.dialects.media import as_base64, content, split_media, unsupported
 from talentry.providers.dialects.reader import ABSENT, ReplyReader, raw_text
 from talentry.providers.names import wire_name
@@ -26,7 +24,7 @@ class Ollama(HttpDialect):
     def prepare(self, attempt: RequestAttempt) -> tuple[str, dict[str, Any], ReplyReader]:
         target, tools = self.target, attempt.request.tools
         system = [Message.system(attempt.system)] if attempt.system else []
-        writer = _writer(target.issuer)
+        writer = message_writer(_items, target.issuer)
         body = {
             "model": target.model,
             "messages": Array([message.once(writer) for message in (*system, *split_media(attempt.messages))]),
@@ -51,12 +49,7 @@ def _encode_tool(spec: ToolSpec) -> bytes:
     return encode({"type": "function", "function": ToolSpec(wire_name(spec.name), spec.description, schema)})
 
 
-@functools.cache
-def _writer(issuer: str) -> Callable[[Message], bytes]:
-    return lambda message: b",".join(map(encode, _on_the_wire(message, issuer)))
-
-
-def _on_the_wire(message: Message, issuer: str) -> list[dict[str, Any]]:
+def _items(message: Message, issuer: str | None) -> list[dict[str, Any]]:
     if message.role == "tool":
         return [
             {

@@ -1,14 +1,13 @@
 """OpenAI's Responses API, without state on the server: reasoning travels encrypted in the conversation."""
 
-import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
 from msgspec.json import encode
 
 from talentry.messages import Media, Message, Reasoning, Text, ToolCall, ToolResult, ToolSpec
 from talentry.providers.dialects import schemas
-from talentry.providers.dialects.base import HttpDialect, RequestAttempt, issuer_data
+from talentry.providers.dialects.base import HttpDialect, RequestAttempt, issuer_data, message_writer
 from talentry.providers.dialects.media import as_url, content, unsupported
 from talentry.providers.dialects.openai_chat import api_root, named_schema
 from talentry.providers.dialects.openai_responses_reply import ResponsesReader
@@ -46,7 +45,7 @@ class OpenAIResponses(HttpDialect):
             }
         if attempt.system:
             body["instructions"] = Message.system(attempt.system).text
-        writer = _writer(target.issuer if attempt.tries("signatures") else None)
+        writer = message_writer(_items, target.issuer if attempt.tries("signatures") else None)
         body["input"] = Array([items for message in attempt.messages if (items := message.once(writer))])
         if tools:
             body["tools"] = attempt.tools(_encode_tool)
@@ -61,11 +60,6 @@ def _encode_tool(spec: ToolSpec) -> bytes:
     # Strict is this API's default, and would make every optional parameter required.
     named = {"type": "function", "name": wire_name(spec.name), "description": spec.description}
     return encode({**named, "parameters": schemas.parameters(spec.parameters), "strict": False})
-
-
-@functools.cache
-def _writer(issuer: str | None) -> Callable[[Message], bytes]:
-    return lambda message: b",".join(map(encode, _items(message, issuer)))
 
 
 def _items(message: Message, issuer: str | None) -> Iterator[dict[str, Any]]:
