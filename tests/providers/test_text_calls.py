@@ -454,6 +454,7 @@ def test_the_stream_shows_exactly_the_answer(text, in_react, data):
 def test_think_blocks_split_the_same_however_the_stream_is_cut(text, data):
     def split(pieces):
         splitter = ThinkSplitter()
-        return ["".join(side) for side in zip(*map(splitter.feed, pieces), splitter.finish(), strict=True)]
+        sides = zip(("", ""), *map(splitter.feed, pieces), strict=True)
+        return ["".join(side) for side in sides], splitter._held
 
     assert split(cut(text, data)) == split([text])

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 from urllib.parse import unquote, urldefrag, urljoin, urlsplit
@@ -31,7 +31,7 @@ class Spec:
         self,
         source: Location | Mapping[str, Any],
         references: Sequence[Location],
-        download: Callable[[str, int], Awaitable[bytes]],
+        download: Callable[[str, int], Coroutine[Any, Any, bytes]],
     ) -> None:
         self._allowed = [_uri(place).rstrip("/") for place in references]
         self._download = download
@@ -80,10 +80,7 @@ class Spec:
         return not climbs and any(uri == place or uri.startswith(f"{place}/") for place in self._allowed)
 
     def _read(self, uri: str) -> Any:
-        async def downloaded() -> bytes:
-            return await self._download(uri, MAX_SPEC_BYTES + 1)
-
-        data = asyncio.run(downloaded()) if is_url(uri) else _file_content(_path(uri))
+        data = asyncio.run(self._download(uri, MAX_SPEC_BYTES + 1)) if is_url(uri) else _file_content(_path(uri))
         if len(data) > MAX_SPEC_BYTES:
             raise DefinitionError(f"{_label(uri)} is larger than {MAX_SPEC_BYTES // 2**20} MB.")
         return parsed(data, _label(uri))

@@ -30,9 +30,7 @@ _MAX_DEPTH = 4
 _MAX_CALLS = 5
 
 
-def react_grammar(
-    tools: Sequence[Tool], tool_choice: str | None = None, thought: bool = True, followed: Collection[str] = ()
-) -> str:
+def react_grammar(tools: Sequence[Tool], tool_choice: str | None, thought: bool, followed: Collection[str]) -> str:
     """Return the grammar of one ReAct step. It forbids no valid call, and leaves what it cannot say to validation.
 
     Args:

@@ -41,6 +41,3 @@ class ThinkSplitter:
         text = text.lstrip()
         self._answering = bool(text)
         return thought, text
-
-    def finish(self) -> tuple[str, str]:
-        return (self._held, "") if self._closer else ("", self._held)
