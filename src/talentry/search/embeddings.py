@@ -3,7 +3,7 @@
 import functools
 import threading
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from talentry import hub
 from talentry._support import import_extra
@@ -18,11 +18,18 @@ _MAX_CHARS = 4_000
 _load_lock = threading.Lock()
 
 
+@functools.lru_cache(maxsize=8192)
 def embed(text: str) -> "NDArray[np.float32]":
     """Return the text's embedding as a unit vector. Blocks, and downloads the model on first use."""
     with _load_lock:
-        encoder = _encoder()
-    return encoder.embed(text)
+        tokenizer, session = _load()
+    import numpy as np
+
+    *tokens, end = tokenizer.encode(text[:_MAX_CHARS]).ids
+    ids = np.array([[*tokens[: _MAX_TOKENS - 1], end]], dtype=np.int64)
+    inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+    mean: NDArray[np.float32] = session.run(None, inputs)[0][0].mean(axis=0)
+    return mean / np.linalg.norm(mean)
 
 
 def similarities(query: str, texts: Sequence[str]) -> list[float]:
@@ -31,32 +38,17 @@ def similarities(query: str, texts: Sequence[str]) -> list[float]:
     return [float(wanted @ embed(text)) for text in texts]
 
 
-class _Encoder:
-    def __init__(self) -> None:
-        runtime = import_extra("onnxruntime", "semantic")
-        runtime.disable_telemetry_events()
-        tokenizers = import_extra("tokenizers", "semantic")
-        tokenizer = tokenizers.Tokenizer.from_file(str(hub.download(REPO, "tokenizer.json")))
-        tokenizer.padding = None
-        tokenizer.truncation = None
-        self._tokenizer = tokenizer.compile()
-        options = runtime.SessionOptions()
-        options.intra_op_num_threads = 1
-        options.log_severity_level = 3
-        model = str(hub.download(REPO, "onnx/model.onnx"))
-        self._session = runtime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-        self.embed = functools.lru_cache(maxsize=8192)(self._embed)
-
-    def _embed(self, text: str) -> "NDArray[np.float32]":
-        import numpy as np
-
-        *tokens, end = self._tokenizer.encode(text[:_MAX_CHARS]).ids
-        ids = np.array([[*tokens[: _MAX_TOKENS - 1], end]], dtype=np.int64)
-        inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
-        mean: NDArray[np.float32] = self._session.run(None, inputs)[0][0].mean(axis=0)
-        return mean / np.linalg.norm(mean)
-
-
 @functools.cache
-def _encoder() -> _Encoder:
-    return _Encoder()
+def _load() -> tuple[Any, Any]:
+    """Return the tokenizer and the model's inference session."""
+    runtime = import_extra("onnxruntime", "semantic")
+    runtime.disable_telemetry_events()
+    tokenizers = import_extra("tokenizers", "semantic")
+    tokenizer = tokenizers.Tokenizer.from_file(str(hub.download(REPO, "tokenizer.json")))
+    tokenizer.padding = None
+    tokenizer.truncation = None
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 3
+    model = str(hub.download(REPO, "onnx/model.onnx"))
+    return tokenizer.compile(), runtime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
