@@ -47,25 +47,22 @@ class _LinkManager:
         self.changes = 0
         self.mode = mode
         self._open = functools.partial(ClientLink, config, connect_timeout=connect_timeout, on_change=self._changed)
-        self._links: list[ClientLink] = []
-        self._pid = os.getpid()
+        self._link: ClientLink | None = None
 
     def link(self) -> ClientLink:
-        if self._pid != os.getpid():  # links inherited through a fork belong to the parent
-            self._links, self._pid = [], os.getpid()
-        if not (self._links and self._links[-1].is_usable):
-            self._links = [link for link in self._links if not link.task.done()]
-            self._links.append(link := self._open(self.mode))
-            _open_links(self._pid).add(link)
-            link.task.add_done_callback(lambda _: _open_links(self._pid).discard(link))
+        links = _open_links(os.getpid())
+        if self._link not in links or not self._link.is_usable:
+            self._link = link = self._open(self.mode)
+            links[link] = self
+            link.task.add_done_callback(lambda _: links.pop(link))
             self._changed()
-        return self._links[-1]
+        return self._link
 
     async def close(self) -> None:
-        await _close_all([link for link in self._links if link in _open_links(os.getpid())])
+        await _close_all([link for link, owner in _open_links(os.getpid()).items() if owner is self])
 
     def abandon(self) -> None:
-        if self._links:
+        if self._link:
             in_background(self.close())
 
     def _changed(self) -> None:
@@ -155,8 +152,9 @@ async def _close_all(links: list[ClientLink]) -> None:
 
 
 @functools.cache
-def _open_links(pid: int) -> set[ClientLink]:
-    return set()
+def _open_links(pid: int) -> dict[ClientLink, _LinkManager]:
+    """Return a process's open links, each with its owner. Links inherited through a fork belong to the parent."""
+    return {}
 
 
 @atexit.register
