@@ -3,7 +3,7 @@
 import re
 
 from talentry.messages import ToolCall
-from talentry.providers.arguments import MAX_CALL_CHARS, read_call
+from talentry.providers.arguments import read_call
 from talentry.providers.request_tools import RequestTools
 from talentry.providers.text import marks
 from talentry.providers.text.call_syntax import (
@@ -13,6 +13,7 @@ from talentry.providers.text.call_syntax import (
     NAME_MEMBER,
     PYTHON_CALL,
     calls_in,
+    check_size,
     json_calls,
     python_calls,
 )
@@ -39,7 +40,7 @@ def read(cursor: TextCursor, offered: RequestTools) -> list[ToolCall]:
     if python := _PYTHON.match(text, start):
         if not offered.find(python[1]):
             return []
-        _check_size(cursor)
+        check_size(text, start)
         try:
             calls = python_calls(cursor)
         except ValueError:
@@ -47,7 +48,7 @@ def read(cursor: TextCursor, offered: RequestTools) -> list[ToolCall]:
                 raise
             return []  # a signature, as in: search(query) finds articles
     elif (named := _NAMED.match(text, start)) and offered.find(named[1]):
-        _check_size(cursor)
+        check_size(text, start)
         calls = _named(cursor)
     elif not (_OBJECT.match(text, start) and (calls := _json(cursor, offered))):
         return []
@@ -72,7 +73,7 @@ def _json(cursor: TextCursor, offered: RequestTools) -> list[ToolCall]:
     named = next((m for m in NAME_MEMBER.finditer(text, start) if offered.find(m[1]) or m[1] == FINAL_ANSWER), None)
     if named is None:
         return []
-    _check_size(cursor)
+    check_size(text, start)
     first = TextCursor(text, start)
     try:
         value = first.value()
@@ -85,8 +86,3 @@ def _json(cursor: TextCursor, offered: RequestTools) -> list[ToolCall]:
     except Unreadable:
         return []  # JSON of another shape
     return json_calls(cursor) if is_meant and ARGUMENTS_MEMBER.search(text, start, first.at) else []
-
-
-def _check_size(cursor: TextCursor) -> None:
-    if len(cursor.text) - cursor.at > MAX_CALL_CHARS:
-        raise Unreadable(f"it is longer than {MAX_CALL_CHARS} characters")

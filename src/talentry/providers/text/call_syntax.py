@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from talentry.messages import ToolCall
-from talentry.providers.arguments import read_call
+from talentry.providers.arguments import MAX_CALL_CHARS, read_call
 from talentry.providers.request_tools import RequestTools
 from talentry.providers.text.literals import TextCursor, Unreadable
 
@@ -19,6 +19,11 @@ ARGUMENTS_MEMBER = re.compile(rf"{_QUOTE}(?:{'|'.join(ARGUMENT_KEYS)}){_QUOTE}\s
 _DECORATION = {"type", "id", "index", "tool_call_id", "thought"}
 _FENCE = re.compile(r"(`{3})[a-z_]{0,20}+|(`)")
 _NEXT = re.compile(r"[,;]")
+
+
+def check_size(text: str, start: int) -> None:
+    if len(text) - start > MAX_CALL_CHARS:
+        raise Unreadable(f"it is longer than {MAX_CALL_CHARS} characters")
 
 
 def fenced_value(cursor: TextCursor) -> Any:

@@ -5,10 +5,9 @@ from collections.abc import Callable
 
 from talentry._support import encodable
 from talentry.messages import ToolCall
-from talentry.providers.arguments import MAX_CALL_CHARS
 from talentry.providers.request_tools import RequestTools
 from talentry.providers.text import bare, marks, misplaced, react
-from talentry.providers.text.call_syntax import MAX_CALLS, final_answer
+from talentry.providers.text.call_syntax import MAX_CALLS, check_size, final_answer
 from talentry.providers.text.formats import FORMATS, TURN_OPENER
 from talentry.providers.text.literals import TextCursor, Unreadable
 from talentry.providers.text.outcome import BOTH, ENCLOSED, INVENTED, MISPLACED, NO_STEP, UNREADABLE, Parsed
@@ -162,8 +161,7 @@ class Scan:
     def _read(self, mark: re.Match[str], read: Callable[[TextCursor], list[ToolCall] | None]) -> None:
         cursor = TextCursor(self._text, mark.end())
         try:
-            if len(self._text) - mark.start() > MAX_CALL_CHARS:
-                raise Unreadable(f"it is longer than {MAX_CALL_CHARS} characters")
+            check_size(self._text, mark.start())
             if self._costly > _MAX_COSTLY_STEPS or self._attempts > 2 * MAX_CALLS:
                 raise Unreadable(_TOO_MUCH)
             calls = read(cursor)
