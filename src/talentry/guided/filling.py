@@ -4,7 +4,8 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from talentry.messages import Message, Usage
+from talentry.errors import ModelError
+from talentry.messages import Message, Reply, ToolCall
 from talentry.providers.model import Model, Request
 from talentry.tools.tool import Tool
 
@@ -17,10 +18,10 @@ _WORKED = (
 _SPARE_TOKENS = 32
 
 
-async def fill(
+async def fill_call(
     model: Model, tool: Tool, text: str, offers: Mapping[str, list[Any]], options: Mapping[str, Any]
-) -> tuple[dict[str, Any] | None, Usage]:
-    """None if the reply strays from the offers, as it can on a server that ignores the schema."""
+) -> Reply:
+    """Return a reply that calls the tool. Raise ModelError if the model writes a value that is no candidate."""
     schema = {
         "type": "object",
         "properties": {name: {"enum": values} for name, values in offers.items()},
@@ -34,9 +35,12 @@ async def fill(
     try:
         written = json.loads(reply.text)
     except ValueError:
-        return None, reply.usage
-    fits = isinstance(written, dict) and all(written.get(name) in values for name, values in offers.items())
-    return {name: written[name] for name in offers} if fits else None, reply.usage
+        written = None
+    if not (isinstance(written, dict) and all(written.get(name) in values for name, values in offers.items())):
+        raise ModelError("Guided mode needs a server that enforces response_format, and this one did not.")
+    # Nothing here understands the request well enough to change anything unwatched.
+    call = ToolCall(tool.name, {name: written[name] for name in offers}, confirm=not tool.read_only)
+    return Reply(Message.assistant("", call), reply.usage)
 
 
 def _question(signature: str, text: str) -> Message:

@@ -7,13 +7,12 @@ from msgspec import structs
 
 from talentry._support import in_daemon_thread
 from talentry.enforcement.builtin_tools import OPEN_TALENT, ask_user
-from talentry.errors import ModelError
 from talentry.guided import answers, english
 from talentry.guided.dialogue import Dialogue, Exchange, read_dialogue
-from talentry.guided.filling import fill
+from talentry.guided.filling import fill_call
 from talentry.guided.goals import Goal, plan
 from talentry.guided.slots import Slot, slots_of
-from talentry.messages import Message, Reply, ToolCall
+from talentry.messages import Message, Reply
 from talentry.providers.model import Model, OnDelta, Request
 from talentry.tools.tool import Tool
 from talentry.trace.events import RECALL_TOOL
@@ -65,18 +64,12 @@ class GuidedModel:
                 return answers.question(goal.tool, missing)
             exchange = next(made, None)
             if exchange is None:
-                return await self._call(tool, goal, {name: v for name, v in offers.items() if v}, request)
+                found = {name: values for name, values in offers.items() if values}
+                return await fill_call(self._model, tool, goal.text, found, request.options)
             done.append(exchange)
             if not exchange.result.ok:
                 break
         return answers.report(done[-1].result)
-
-    async def _call(self, tool: Tool, goal: Goal, offers: dict[str, list[Any]], request: Request) -> Reply:
-        arguments, usage = await fill(self._model, tool, goal.text, offers, request.options)
-        if arguments is None:
-            raise ModelError("Guided mode needs a server that enforces response_format, and this one did not.")
-        # Nothing here understands the request well enough to change anything unwatched.
-        return Reply(Message.assistant("", ToolCall(tool.name, arguments, confirm=not tool.read_only)), usage)
 
 
 def steps_to(goal: Tool, tools: Sequence[Tool]) -> list[Tool]:
