@@ -27,28 +27,28 @@ class NativeMode:
 
     async def send(self, request: Request, sent: Request, on_delta: OnDelta | None, *, in_react: bool) -> Reply:
         """Send `sent`, the wire form of `request`, and parse the reply against the tools of `request`."""
-        offered, wanted = RequestTools.of(request.tools), request.options.get("tool_choice")
+        tools, wanted = RequestTools.of(request.tools), request.options.get("tool_choice")
         stream = None
         if on_delta and on_delta is not discard:
             # Text is held back when it is likely to be reasoning or a call, and not the answer.
             hold = self._thinks_untagged or wanted not in (None, "auto", "none")
-            stream = StreamFilter(on_delta, offered, in_react=in_react, hold=hold)
+            stream = StreamFilter(on_delta, tools, in_react=in_react, hold=hold)
         try:
             raw = await self._dialect.reply(sent, stream or on_delta)
         except RejectedCallError as error:
             if request.single:
                 raise
             return Reply(Message.assistant(), problem=f"Your tool call was rejected. Correct it. {error}")
-        parsed = parse(text := raw.text, offered, in_react=in_react)
+        parsed = parse(text := raw.text, tools, in_react=in_react)
         if text or not raw.tool_calls:
             self._thinks_untagged = parsed.opened_by_template
-        reply = choice.enforce(wanted, _assembled(raw, parsed, offered, request.options.get("max_tokens"), in_react))
+        reply = choice.enforce(wanted, _assembled(raw, parsed, tools, request.options.get("max_tokens"), in_react))
         if stream and not reply.problem:
             stream.finish(reply.text)
         return reply
 
 
-def _assembled(raw: Reply, parsed: Parsed, offered: RequestTools, max_tokens: int | None, in_react: bool) -> Reply:
+def _assembled(raw: Reply, parsed: Parsed, tools: RequestTools, max_tokens: int | None, in_react: bool) -> Reply:
     native, text = raw.tool_calls, raw.text
     if native and text:
         # Calls in the text beside these are a server's echo of them.
@@ -61,7 +61,7 @@ def _assembled(raw: Reply, parsed: Parsed, offered: RequestTools, max_tokens: in
         rewritten += [Reasoning(parsed.reasoning)] if parsed.reasoning.strip() else []
         rewritten += [Reasoning(parsed.thought, THOUGHT)] if parsed.thought else []
         parts = (*rewritten, *([Text(parsed.text)] if parsed.text else []), *(native or parsed.calls))
-    parts = tuple(repaired(part, offered) if isinstance(part, ToolCall) else part for part in parts)
+    parts = tuple(repaired(part, tools) if isinstance(part, ToolCall) else part for part in parts)
 
     has_calls = bool(native or parsed.calls)
     # Some servers report a reply with calls as finished, although it ran into the limit.

@@ -16,8 +16,8 @@ _TYPE_NAMES = {bool: "boolean", int: "integer", float: "number", str: "string", 
 _EVERY_TYPE = frozenset({*_TYPE_NAMES.values(), "null"})
 
 
-def repaired(call: ToolCall, offered: RequestTools) -> ToolCall:
-    if (tool := offered.find(call.name)) is None:
+def repaired(call: ToolCall, tools: RequestTools) -> ToolCall:
+    if (tool := tools.find(call.name)) is None:
         return call
     if call.problem:
         return replace(call, name=tool.name)

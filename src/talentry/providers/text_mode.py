@@ -49,7 +49,7 @@ class TextMode:
             messages = [m.once(_as_text) if m.tool_calls or m.results else m for m in messages]
             return await self._reader.reply(replace(request, system=system, messages=_alternating(messages)), on_delta)
 
-        offered = RequestTools.of(request.tools)
+        tools = RequestTools.of(request.tools)
         effort = request.options.get("reasoning_effort")
         thought, tool_choice = effort != "none", choice.with_answer_forced(request).options.get("tool_choice")
         several = not thought and request.options.get("parallel_tool_calls") is not False
@@ -57,11 +57,11 @@ class TextMode:
         # The grammar has no room for a think block.
         constrained = effort in (None, "none") and (await capabilities_of(self._dialect)).grammar
         # After a read, a small model that may go on invents the result.
-        followed = frozenset(tool.name for tool in offered if not tool.read_only) if several and constrained else ()
-        grammar = offered.once(react_grammar, tool_choice, thought, followed) if constrained else None
+        followed = frozenset(tool.name for tool in tools if not tool.read_only) if several and constrained else ()
+        grammar = tools.once(react_grammar, tool_choice, thought, followed) if constrained else None
         as_text = Request(
             messages=_alternating([message.once(_as_text) for message in messages]),
-            system=offered.once(_with_protocol, system, lines),
+            system=tools.once(_with_protocol, system, lines),
             options=request.options,
             grammar=grammar and grammar + answer_rule(request.schema),
         )
@@ -107,9 +107,9 @@ def _key(call: ToolCall) -> tuple[str, str]:
     return call.name, fingerprint(call.arguments)
 
 
-def _with_protocol(offered: RequestTools, system: str, lines: str) -> str:
-    tools = "\n".join(tool.spec.once(_describe) for tool in offered)
-    protocol = _PROTOCOL.format(tools=tools, lines=lines)
+def _with_protocol(tools: RequestTools, system: str, lines: str) -> str:
+    descriptions = "\n".join(tool.spec.once(_describe) for tool in tools)
+    protocol = _PROTOCOL.format(tools=descriptions, lines=lines)
     return f"{system}\n\n{protocol}".lstrip()
 
 

@@ -16,10 +16,10 @@ from talentry.gateways.openapi.client import READS, APIClient, is_same_host
 from talentry.gateways.openapi.credentials import Credentials, Token
 from talentry.gateways.openapi.encoding import request_for
 from talentry.gateways.openapi.operations import Operation, OperationReader, Route, routes_in
-from talentry.gateways.openapi.routing import matching, rival
+from talentry.gateways.openapi.routing import conflicting_route, matching
 from talentry.gateways.openapi.schemas import Schemas
 from talentry.gateways.openapi.servers import checked_url, server_of
-from talentry.gateways.openapi.spec import Location, Spec, Unusable, is_url
+from talentry.gateways.openapi.spec import InvalidOperation, Location, Spec, is_url
 from talentry.search.lexical import Document
 from talentry.tools.collect import ToolSource
 from talentry.tools.names import suggestion
@@ -126,7 +126,7 @@ class OpenAPIGateway(ToolGateway):
         for route in (route for route in routes if route.name in allowed):
             try:
                 operation = reader.read(route)
-            except Unusable as error:
+            except InvalidOperation as error:
                 self.skipped[route.name] = str(error)
             except DefinitionError:  # a document that it refers to cannot be read
                 raise
@@ -141,7 +141,7 @@ class OpenAPIGateway(ToolGateway):
             if server is None:
                 raise ToolError(f"The spec does not say where the service is. {self.name} needs a base_url.")
             request = request_for(operation, arguments, self._slashes_in_paths)
-            if other := rival(operation.route, request.path, self._routes):
+            if other := conflicting_route(operation.route, request.path, self._routes):
                 raise ToolError(f"With these arguments the path is that of another operation, {other.line}.")
             return await self._client.call(server, request)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from talentry.gateways.openapi.schemas import Schemas, is_binary
-from talentry.gateways.openapi.spec import Spec, Unusable
+from talentry.gateways.openapi.spec import InvalidOperation, Spec
 
 METHODS = ("get", "head", "options", "post", "put", "patch", "delete", "trace")
 PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
@@ -79,7 +79,7 @@ def routes_in(spec: Spec, skipped: dict[str, str]) -> Iterator[Route]:
     for path, listed in (spec.root.get("paths") or {}).items():
         try:
             item = {} if path.startswith("x-") else spec.followed(listed) or {}
-        except Unusable as error:
+        except InvalidOperation as error:
             skipped[path] = str(error)
             continue
         for method, details in item.items():
@@ -106,7 +106,7 @@ class OperationReader:
         implied = [{"name": name, "in": "path", "type": "string"} for name in PLACEHOLDER.findall(route.path)]
         given = [*implied, *map(self._spec.followed, route.details["parameters"])]
         if not all(isinstance(one, dict) and one.keys() >= {"name", "in"} for one in given):
-            raise Unusable("a parameter lacks `name` or `in`")
+            raise InvalidOperation("a parameter lacks `name` or `in`")
         declared = list({(one["in"], one["name"]): one for one in given}.values())
         for one in declared:
             if one["in"] not in ("body", "formData") and not self._is_reserved(one["in"], str(one["name"])):

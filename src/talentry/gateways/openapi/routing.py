@@ -24,7 +24,7 @@ def matching(routes: Sequence[Route], patterns: Iterable[str], option: str) -> s
     return found
 
 
-def rival(route: Route, path: str, routes: Iterable[Route]) -> Route | None:
+def conflicting_route(route: Route, path: str, routes: Iterable[Route]) -> Route | None:
     """Return another route that `path` would reach, as /users/export for /users/{id}. It may have other rules."""
     steps = unquote(path).strip("/").casefold().split("/")
     for other in routes:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from talentry.gateways.openapi.spec import Spec, Unusable
+from talentry.gateways.openapi.spec import InvalidOperation, Spec
 from talentry.tools.foreign import MAX_SCHEMA_NESTING, standard, with_inner
 
 _DEFINITIONS = "#/$defs/"
@@ -30,7 +30,7 @@ class Schemas:
         self._checked: set[str] = set()
 
     def converted(self, schema: Any) -> dict[str, Any]:
-        """Convert a schema and all that it refers to. Raise Unusable if a reference cannot be resolved."""
+        """Convert a schema and all that it refers to. Raise InvalidOperation if a reference cannot be resolved."""
         uses: list[str] = []
         result = self._convert(schema, uses, 0)
         self._checked.update(self._reachable(uses, self._checked))
@@ -76,7 +76,7 @@ class Schemas:
         if not isinstance(schema, dict):
             return {"not": {}} if schema is False else {}
         if depth > MAX_SCHEMA_NESTING:
-            raise Unusable(f"a schema is nested more than {MAX_SCHEMA_NESTING} deep")
+            raise InvalidOperation(f"a schema is nested more than {MAX_SCHEMA_NESTING} deep")
         if _is_file(schema):
             return _FILE | {"description": f"{schema.get('description', '')} {_FILE['description']}".strip()}
         kept = {word: value for word, value in schema.items() if _is_kept(word)}

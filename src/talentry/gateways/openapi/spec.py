@@ -16,7 +16,7 @@ MAX_SPEC_BYTES = 128 * 2**20
 _MAX_DOCUMENTS = 10_000
 
 
-class Unusable(DefinitionError):
+class InvalidOperation(DefinitionError):
     """One operation cannot be made a tool. The others may be fine."""
 
 
@@ -49,7 +49,7 @@ class Spec:
         seen = set()
         while isinstance(node, dict) and isinstance(reference := node.get("$ref"), str):
             if reference in seen:
-                raise Unusable(f"{reference} refers only to itself")
+                raise InvalidOperation(f"{reference} refers only to itself")
             seen.add(reference)
             node = {**self.target(reference), **{key: value for key, value in node.items() if key != "$ref"}}
         return node
@@ -61,13 +61,15 @@ class Spec:
             for step in unquote(pointer).split("/")[1:] if pointer[:1] in "/" else [pointer]:
                 node = node[int(step) if isinstance(node, list) else step.replace("~1", "/").replace("~0", "~")]
         except (LookupError, TypeError, ValueError):
-            raise Unusable(f"{reference} refers to nothing") from None
+            raise InvalidOperation(f"{reference} refers to nothing") from None
         return node
 
     def _document(self, uri: str) -> Any:
         if uri not in self._documents:
             if not self._may_read(uri):
-                raise Unusable(f"it refers to {_label(uri)}, which is not read unless references= names its place")
+                raise InvalidOperation(
+                    f"it refers to {_label(uri)}, which is not read unless references= names its place"
+                )
             if len(self._documents) > _MAX_DOCUMENTS:
                 raise DefinitionError(f"{self.label} refers to more than {_MAX_DOCUMENTS} documents.")
             self._documents[uri] = _with_absolute_references(self._read(uri), uri)

@@ -176,9 +176,9 @@ class HttpDialect(ABC):
         )
 
 
-def _encoded_tools(offered: RequestTools, encode: Callable[[ToolSpec], bytes]) -> Array:
-    offered.by_name  # noqa: B018 - read for its error, if two names collide
-    return Array([b",".join(tool.spec.once(encode) for tool in offered)])
+def _encoded_tools(tools: RequestTools, encode: Callable[[ToolSpec], bytes]) -> Array:
+    tools.by_name  # noqa: B018 - read for its error, if two names collide
+    return Array([b",".join(tool.spec.once(encode) for tool in tools)])
 
 
 @functools.cache

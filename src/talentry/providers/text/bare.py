@@ -26,19 +26,19 @@ _NAMED = re.compile(r"(?:call:)?([\w.-]{1,200}+)(?:\r?\n|\[ARGS\])?(?=\{)")
 _SAME_LINE = re.compile(r"[ \t]*+[^\s<]")
 
 
-def is_call(text: str, offered: RequestTools) -> bool:
+def is_call(text: str, tools: RequestTools) -> bool:
     """Return whether fenced text is a JSON call, even a broken one. Fenced Python is likely code for the user."""
     try:
-        return text.startswith(("{", "[")) and bool(read(TextCursor(text), offered))
+        return text.startswith(("{", "[")) and bool(read(TextCursor(text), tools))
     except ValueError:
         return True
 
 
-def read(cursor: TextCursor, offered: RequestTools) -> list[ToolCall]:
+def read(cursor: TextCursor, tools: RequestTools) -> list[ToolCall]:
     """Parse the reply as calls. Return none if it is something else, such as data; raise ValueError if broken."""
     text, start = cursor.text, cursor.at
     if python := _PYTHON.match(text, start):
-        if not offered.find(python[1]):
+        if not tools.find(python[1]):
             return []
         check_size(text, start)
         try:
@@ -47,10 +47,10 @@ def read(cursor: TextCursor, offered: RequestTools) -> list[ToolCall]:
             if text.startswith("[", start) or "=" in text[python.end() : python.end() + 50]:
                 raise
             return []  # a signature, as in: search(query) finds articles
-    elif (named := _NAMED.match(text, start)) and offered.find(named[1]):
+    elif (named := _NAMED.match(text, start)) and tools.find(named[1]):
         check_size(text, start)
         calls = _named(cursor)
-    elif not (_OBJECT.match(text, start) and (calls := _json(cursor, offered))):
+    elif not (_OBJECT.match(text, start) and (calls := _json(cursor, tools))):
         return []
     if cursor.at_end() or (
         (mark := marks.MARK.match(text, cursor.ahead())) and mark.lastgroup not in ("quoted", "block")
@@ -68,9 +68,9 @@ def _named(cursor: TextCursor) -> list[ToolCall]:
     return calls
 
 
-def _json(cursor: TextCursor, offered: RequestTools) -> list[ToolCall]:
+def _json(cursor: TextCursor, tools: RequestTools) -> list[ToolCall]:
     text, start = cursor.text, cursor.at
-    named = next((m for m in NAME_MEMBER.finditer(text, start) if offered.find(m[1]) or m[1] == FINAL_ANSWER), None)
+    named = next((m for m in NAME_MEMBER.finditer(text, start) if tools.find(m[1]) or m[1] == FINAL_ANSWER), None)
     if named is None:
         return []
     check_size(text, start)
@@ -82,7 +82,7 @@ def _json(cursor: TextCursor, offered: RequestTools) -> list[ToolCall]:
             raise
         return []
     try:
-        is_meant = any(offered.find(call.name) or call.name == FINAL_ANSWER for call in calls_in(value))
+        is_meant = any(tools.find(call.name) or call.name == FINAL_ANSWER for call in calls_in(value))
     except Unreadable:
         return []  # JSON of another shape
     return json_calls(cursor) if is_meant and ARGUMENTS_MEMBER.search(text, start, first.at) else []

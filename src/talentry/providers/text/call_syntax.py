@@ -79,10 +79,10 @@ def python_arguments(cursor: TextCursor) -> Any:
     return arguments
 
 
-def final_answer(call: ToolCall, offered: RequestTools) -> str | None:
+def final_answer(call: ToolCall, tools: RequestTools) -> str | None:
     """Return the answer if the call is a `Final Answer` action, which LangChain's prompts taught models to write."""
     answer = call.arguments.get("answer")
-    return answer if call.name == FINAL_ANSWER and isinstance(answer, str) and not offered.find(call.name) else None
+    return answer if call.name == FINAL_ANSWER and isinstance(answer, str) and not tools.find(call.name) else None
 
 
 def _call(value: Any) -> ToolCall:

@@ -32,43 +32,43 @@ _KIMI_JSON = re.compile(r"<\|open\|>json[^<]{0,100}+<\|sep\|>")
 _KIMI_END = re.compile(r"(?:<\|close\|>json<\|sep\|>\s*+)?<\|close\|>call<\|sep\|>")
 
 
-def function(cursor: TextCursor, offered: RequestTools) -> list[ToolCall]:
+def function(cursor: TextCursor, tools: RequestTools) -> list[ToolCall]:
     """Parse a `<function>` element: Qwen's parameters, each on lines of its own, or Llama 3.1's JSON."""
     name = (cursor.take(_NAME_BEFORE_JSON) or cursor.expect(_TAG_NAME, "a tool's name"))["key"]
     if cursor.sees("{"):
         call = read_call(name, cursor.value())
         cursor.take(_AFTER_JSON)
         return [call]
-    return [_call(name, cursor, offered, _PARAMETER, _PARAMETER_END, _FUNCTION_END, padded=True)]
+    return [_call(name, cursor, tools, _PARAMETER, _PARAMETER_END, _FUNCTION_END, padded=True)]
 
 
-def invoke(cursor: TextCursor, offered: RequestTools) -> list[ToolCall]:
+def invoke(cursor: TextCursor, tools: RequestTools) -> list[ToolCall]:
     tag = cursor.expect(_TAG_NAME, "a tool's name")
     if tag["empty"]:
         return [read_call(tag["key"], None)]
-    return [_call(tag["key"], cursor, offered, _PARAMETER, _PARAMETER_END, _FUNCTION_END)]
+    return [_call(tag["key"], cursor, tools, _PARAMETER, _PARAMETER_END, _FUNCTION_END)]
 
 
-def glm(name: str, cursor: TextCursor, offered: RequestTools) -> ToolCall:
-    return _call(name, cursor, offered, _GLM_KEY, _GLM_VALUE_END, _GLM_END)
+def glm(name: str, cursor: TextCursor, tools: RequestTools) -> ToolCall:
+    return _call(name, cursor, tools, _GLM_KEY, _GLM_VALUE_END, _GLM_END)
 
 
-def kimi_k3(cursor: TextCursor, offered: RequestTools) -> list[ToolCall]:
+def kimi_k3(cursor: TextCursor, tools: RequestTools) -> list[ToolCall]:
     name = cursor.expect(_KIMI_NAME, "a tool's name")["key"]
     cursor.take(_KIMI_JSON)
-    return [_call(name, cursor, offered, _KIMI_ARGUMENT, _KIMI_ARGUMENT_END, _KIMI_END)]
+    return [_call(name, cursor, tools, _KIMI_ARGUMENT, _KIMI_ARGUMENT_END, _KIMI_END)]
 
 
 def _call(
     name: str,
     cursor: TextCursor,
-    offered: RequestTools,
+    tools: RequestTools,
     opener: re.Pattern[str],
     closer: re.Pattern[str],
     end: re.Pattern[str],
     padded: bool = False,
 ) -> ToolCall:
-    tool = offered.find(name.strip())
+    tool = tools.find(name.strip())
     arguments: dict[str, Any] = cursor.value() if cursor.sees("{") else {}
     while element := cursor.take(opener):
         key, text = element["key"].strip(), cursor.until(closer)

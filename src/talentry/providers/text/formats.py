@@ -24,28 +24,28 @@ _OTHER_CLOSER = re.compile(rf"</{_OTHER_TAGS}>")
 _MISTRAL_ID = re.compile(r"\[CALL_ID\]\w{0,64}")
 
 
-def _json_or_python(cursor: TextCursor, offered: RequestTools) -> list[ToolCall]:
+def _json_or_python(cursor: TextCursor, tools: RequestTools) -> list[ToolCall]:
     return python_calls(cursor) if _PYTHON.match(cursor.text, cursor.ahead()) else json_calls(cursor)
 
 
-def _tool_call_tag(cursor: TextCursor, offered: RequestTools) -> list[ToolCall]:
+def _tool_call_tag(cursor: TextCursor, tools: RequestTools) -> list[ToolCall]:
     """Parse what follows <tool_call>, which Hermes, Qwen's XML and GLM all use."""
     if cursor.sees("<function", "<invoke", "<tool_call>"):
         return []  # that tag opens the call
     if cursor.sees("{", "[", "`") or _PYTHON.match(cursor.text, cursor.ahead()):
-        return _json_or_python(cursor, offered)
+        return _json_or_python(cursor, tools)
     name = _name(cursor)
-    return [read_call(name, cursor.value()) if cursor.sees("{") else elements.glm(name, cursor, offered)]
+    return [read_call(name, cursor.value()) if cursor.sees("{") else elements.glm(name, cursor, tools)]
 
 
-def _other_tag(cursor: TextCursor, offered: RequestTools) -> list[ToolCall]:
+def _other_tag(cursor: TextCursor, tools: RequestTools) -> list[ToolCall]:
     """Parse Qwen2.5-Coder's variants of <tool_call>. They are common words, so they count only before a call's JSON."""
     calls = json_calls(cursor)
     cursor.take(_OTHER_CLOSER)
     return calls
 
 
-def _mistral(cursor: TextCursor, offered: RequestTools) -> list[ToolCall]:
+def _mistral(cursor: TextCursor, tools: RequestTools) -> list[ToolCall]:
     if cursor.sees("[", "{"):
         return json_calls(cursor)
     name = _name(cursor)
@@ -54,7 +54,7 @@ def _mistral(cursor: TextCursor, offered: RequestTools) -> list[ToolCall]:
     return [read_call(name, cursor.value())]
 
 
-def _separated(cursor: TextCursor, offered: RequestTools) -> list[ToolCall]:
+def _separated(cursor: TextCursor, tools: RequestTools) -> list[ToolCall]:
     """Parse a call with a separator token. DeepSeek V3 puts the name after it; V3.1 and Kimi K2 put it before."""
     name = _name(cursor)
     cursor.expect(_SEPARATOR, "a separator")
@@ -63,14 +63,14 @@ def _separated(cursor: TextCursor, offered: RequestTools) -> list[ToolCall]:
     return [read_call(name, fenced_value(cursor))]
 
 
-def _gemma(cursor: TextCursor, offered: RequestTools) -> list[ToolCall]:
+def _gemma(cursor: TextCursor, tools: RequestTools) -> list[ToolCall]:
     if not (cursor.skip("call:") or cursor.skip("call ")) or _PYTHON.match(cursor.text, cursor.ahead()):
-        return _json_or_python(cursor, offered)
+        return _json_or_python(cursor, tools)
     return [read_call(_name(cursor), cursor.value())]
 
 
-def _tool_code(cursor: TextCursor, offered: RequestTools) -> list[ToolCall]:
-    calls = _json_or_python(cursor, offered)
+def _tool_code(cursor: TextCursor, tools: RequestTools) -> list[ToolCall]:
+    calls = _json_or_python(cursor, tools)
     cursor.skip("```")
     return calls
 

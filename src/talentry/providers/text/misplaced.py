@@ -39,19 +39,19 @@ def encloses_call(gaps: Sequence[str]) -> bool:
     return False
 
 
-def holds_call(text: str, offered: RequestTools, *, labelled: bool) -> bool:
+def holds_call(text: str, tools: RequestTools, *, labelled: bool) -> bool:
     """Return whether the text seems to hold a call. In a `labelled` answer, JSON counts only if it comes first."""
     if "{" not in text and ":" not in text:
         return False
     prose = _SET_APART.sub("", text)
-    if any(action[1] is None or offered.find(action[1]) for action in _ACTION.finditer(prose)):
+    if any(action[1] is None or tools.find(action[1]) for action in _ACTION.finditer(prose)):
         return True
     fenced = _LAST_FENCE.match(text) if labelled else _LAST_FENCE.search(text)
     candidates = [prose, *([fenced[1]] if fenced else [])]
-    return any(_has_call_object(candidate.strip(), offered, labelled) for candidate in candidates)
+    return any(_has_call_object(candidate.strip(), tools, labelled) for candidate in candidates)
 
 
-def _has_call_object(text: str, offered: RequestTools, labelled: bool) -> bool:
+def _has_call_object(text: str, tools: RequestTools, labelled: bool) -> bool:
     cursor = TextCursor(text)
     for _ in range(1 if labelled else _MAX_OBJECTS):
         start = text.find("{", cursor.at)
@@ -62,13 +62,13 @@ def _has_call_object(text: str, offered: RequestTools, labelled: bool) -> bool:
             cursor.value()
         except ValueError:
             # It is broken, so there is no telling where it ends.
-            return _is_call(text[start:], offered, needs_both=True)
-        if _LINE_ENDS.match(text, cursor.at) and _is_call(text[start : cursor.at], offered, needs_both=labelled):
+            return _is_call(text[start:], tools, needs_both=True)
+        if _LINE_ENDS.match(text, cursor.at) and _is_call(text[start : cursor.at], tools, needs_both=labelled):
             return True
     return False
 
 
-def _is_call(written: str, offered: RequestTools, needs_both: bool) -> bool:
+def _is_call(written: str, tools: RequestTools, needs_both: bool) -> bool:
     names = NAME_MEMBER.findall(written)
-    signs = any(map(offered.find, names)), bool(names and ARGUMENTS_MEMBER.search(written))
+    signs = any(map(tools.find, names)), bool(names and ARGUMENTS_MEMBER.search(written))
     return all(signs) if needs_both else any(signs)

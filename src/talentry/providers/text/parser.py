@@ -11,7 +11,7 @@ from talentry.providers.text.outcome import INVENTED, UNREADABLE, Parsed
 from talentry.providers.text.scan import Scan
 
 
-def parse(text: str, offered: RequestTools, *, in_react: bool = False) -> Parsed:
+def parse(text: str, tools: RequestTools, *, in_react: bool = False) -> Parsed:
     """Parse a reply's text. ReAct labels count if the model was asked for them (`in_react`) or opens with one.
 
     With no tools on offer, only reasoning is taken out.
@@ -19,11 +19,11 @@ def parse(text: str, offered: RequestTools, *, in_react: bool = False) -> Parsed
     if not (text := text.lstrip()):
         return Parsed()
     if (segments := harmony.segments(text)) is None:
-        return Scan(text, offered, in_react).run()
+        return Scan(text, tools, in_react).run()
     outer = _from_harmony(segments)
     if outer.calls or outer.problem:
         return outer
-    inner = Scan(outer.text, offered, in_react).run()
+    inner = Scan(outer.text, tools, in_react).run()
     inner.reasoning = outer.reasoning + inner.reasoning
     return inner
 

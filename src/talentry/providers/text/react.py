@@ -44,7 +44,7 @@ def before_observation(text: str) -> str:
     return text[: invented.start()].rstrip() if invented else text
 
 
-def read_action(cursor: TextCursor, offered: RequestTools, *, in_step: bool) -> list[ToolCall] | None:
+def read_action(cursor: TextCursor, tools: RequestTools, *, in_step: bool) -> list[ToolCall] | None:
     """Parse the calls after `Action:`. Return None if it is only prose, as in "Action: restart the router".
 
     Unless the reply is known to be a ReAct step, so is a tool's name alone: a report may end in "Action: escalate".
@@ -55,7 +55,7 @@ def read_action(cursor: TextCursor, offered: RequestTools, *, in_step: bool) -> 
         return _ended(cursor, python_calls(cursor))
     if cursor.take(_NOTHING) or not (named := cursor.take(_NAME)):
         return None
-    name, tool = named[1], offered.find(named[1])
+    name, tool = named[1], tools.find(named[1])
     if _skip_input_label(cursor):
         return _ended(cursor, [read_call(name, _input(cursor, bool(tool and not tool.parameters.get("properties"))))])
     if tool and cursor.skip("("):

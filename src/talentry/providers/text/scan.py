@@ -24,9 +24,9 @@ _TOO_MUCH = "there is too much markup in the reply"
 
 
 class Scan:
-    def __init__(self, text: str, offered: RequestTools, in_react: bool) -> None:
+    def __init__(self, text: str, tools: RequestTools, in_react: bool) -> None:
         self._text = text
-        self._offered = offered
+        self._tools = tools
         self._in_react = in_react
         self._reasoning: list[str] = []
         self._opened_by_template = False
@@ -45,7 +45,7 @@ class Scan:
                 self._end_unopened_reasoning(mark)
             elif mark.lastgroup == "end":
                 self._end(mark)
-            elif self._offered and not self._stopped:
+            elif self._tools and not self._stopped:
                 self._label(mark) if mark.lastgroup == "label" else self._markup(mark)
         self._cut(len(self._text), len(self._text))
         return self._outcome()
@@ -66,7 +66,7 @@ class Scan:
 
     def _read_start(self) -> None:
         """Parse the start of the reply, where a call needs no markup."""
-        if not self._offered:
+        if not self._tools:
             return
         if self._costly > _MAX_COSTLY_STEPS:
             self._fail(Unreadable(_TOO_MUCH), self._start)
@@ -75,7 +75,7 @@ class Scan:
         if self._text.startswith("```", self._start):
             inside = marks.unfenced(self._text[self._start :]) or ""
             opening = marks.MARK.match(inside)
-            if (opening and opening.lastgroup in ("label", "call", "section")) or bare.is_call(inside, self._offered):
+            if (opening and opening.lastgroup in ("label", "call", "section")) or bare.is_call(inside, self._tools):
                 self._text = inside
                 self._restart(0)
         # A label counts only at the start of a line, and a think tag may be before it on that line.
@@ -84,7 +84,7 @@ class Scan:
             self._restart(0)
         cursor = TextCursor(self._text, self._start)
         try:
-            calls = bare.read(cursor, self._offered)
+            calls = bare.read(cursor, self._tools)
         except ValueError as error:
             self._fail(error, self._start)
         else:
@@ -127,7 +127,7 @@ class Scan:
         meaning, opens = react.meaning(mark), mark.start() == self._start
         counts = self._in_react or self._labelled or opens or bool(self._calls)
         if meaning == "action":
-            self._read(mark, lambda cursor: react.read_action(cursor, self._offered, in_step=counts))
+            self._read(mark, lambda cursor: react.read_action(cursor, self._tools, in_step=counts))
         elif self._section == "answer":
             return
         elif meaning == "observation" or (self._calls and meaning.endswith("answer")):
@@ -146,7 +146,7 @@ class Scan:
     def _markup(self, mark: re.Match[str]) -> None:
         if mark.lastgroup == "call":
             read = next(read for opener, read in _READERS if opener.match(self._text, mark.start()))
-            self._read(mark, lambda cursor: read(cursor, self._offered))
+            self._read(mark, lambda cursor: read(cursor, self._tools))
         elif mark.lastgroup == "result":
             self._observed = True
             if self._calls:
@@ -194,7 +194,7 @@ class Scan:
         self._wrapper_end, self._announced = TextCursor(self._text, mark.end()).ahead(), True
 
     def _accept(self, calls: list[ToolCall], start: int, end: int) -> None:
-        if len(calls) == 1 and (answer := final_answer(calls[0], self._offered)) is not None and not self._calls:
+        if len(calls) == 1 and (answer := final_answer(calls[0], self._tools)) is not None and not self._calls:
             self._cut(start, end, "answer")
             self._sections["answer"].append(answer)
             return
@@ -237,7 +237,7 @@ class Scan:
         if self._labelled and not labelled:
             return NO_STEP
         said = (answer if labelled else prose).strip()
-        return MISPLACED if self._in_react and misplaced.holds_call(said, self._offered, labelled=labelled) else None
+        return MISPLACED if self._in_react and misplaced.holds_call(said, self._tools, labelled=labelled) else None
 
 
 def _is_example(mark: re.Match[str], end: int) -> bool:

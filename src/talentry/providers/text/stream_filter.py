@@ -34,9 +34,9 @@ _FENCE = re.compile(r"```\w*+\s*+")
 
 
 class StreamFilter:
-    def __init__(self, on_delta: OnDelta, offered: RequestTools, *, in_react: bool = False, hold: bool = False) -> None:
+    def __init__(self, on_delta: OnDelta, tools: RequestTools, *, in_react: bool = False, hold: bool = False) -> None:
         self._on_delta = on_delta
-        self._offered = offered
+        self._tools = tools
         self._splitter = ThinkSplitter()
         self._state: Literal["start", "label", "pass", "hold"] = "hold" if hold else "label" if in_react else "start"
         self._in_react = in_react
@@ -75,13 +75,13 @@ class StreamFilter:
 
     def _opening(self, text: str) -> str:
         """Choose the state from the first text of the reply, where a call needs no markup."""
-        fence = _FENCE.match(text) if self._offered else None
+        fence = _FENCE.match(text) if self._tools else None
         inside = text[fence.end() :] if fence else text
-        words = self._offered.once(_call_openings)
-        unsure = self._offered and (text[0] in "[`" or _may_be_label(text))
-        if self._offered and react.LABEL.match(text):
+        words = self._tools.once(_call_openings)
+        unsure = self._tools and (text[0] in "[`" or _may_be_label(text))
+        if self._tools and react.LABEL.match(text):
             self._state = "label"
-        elif text.startswith(words) or (self._offered and _BARE_CALL.match(inside)) or (fence and MARK.match(inside)):
+        elif text.startswith(words) or (self._tools and _BARE_CALL.match(inside)) or (fence and MARK.match(inside)):
             self._state = "hold"
         elif any(word.startswith(text) for word in words) or (unsure and len(text) < 5 * _LONGEST_MARK):
             self._held = text
@@ -123,7 +123,7 @@ class StreamFilter:
         starts = (found.end() if found[0] == "\n" else found.start() for found in _NOTABLE.finditer(text))
         for at in (0, *starts):
             rest = text[at : at + _LONGEST_MARK]
-            on_new_line = bool(self._offered) and (text[at - 1] == "\n" if at else self._line_start)
+            on_new_line = bool(self._tools) and (text[at - 1] == "\n" if at else self._line_start)
             if rest.startswith(_OPENINGS) or (on_new_line and react.LABEL.match(rest)):
                 self._state = "hold"
                 return at
@@ -143,8 +143,8 @@ class StreamFilter:
         return self._on_delta(TextDelta(text))
 
 
-def _call_openings(offered: RequestTools) -> tuple[str, ...]:
-    names = (*offered.by_name, "print") if offered else ()
+def _call_openings(tools: RequestTools) -> tuple[str, ...]:
+    names = (*tools.by_name, "print") if tools else ()
     return (*_UNMARKED_OPENINGS, *(name + sign for name in names for sign in "({[\n"))
 
 
