@@ -191,4 +191,4 @@ async def test_the_benchmark_notices_a_wrong_write_and_an_invalid_call():
 def test_an_id_is_found_by_any_pattern_that_a_schema_may_have(pattern):
     schema = {"type": "object", "properties": {"seat": {"type": "string", "pattern": pattern}}}
     (slot,) = slots_of(Tool.from_schema("reserve", "", schema, print))
-    assert slot.offered_by("seat a-12, not 7") == ["A-12"]
+    assert slot.candidates_in("seat a-12, not 7") == ["A-12"]

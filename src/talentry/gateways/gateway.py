@@ -1,4 +1,4 @@
-"""The Talent in front of a catalogue of tools."""
+"""ToolGateway: a Talent with a searchable catalogue of tools."""
 
 import asyncio
 import difflib
@@ -24,11 +24,11 @@ from talentry.tools.collect import ToolSource, collect_tools, tool_methods
 from talentry.tools.tool import Tool
 
 logger = logging.getLogger("talentry")
-_NEAR_MISS = 0.85
+_TYPO_SIMILARITY = 0.85
 
 
 class GatewayOptions(TypedDict, total=False):
-    """What every gateway takes. A subclass may set each as a class attribute or a method instead."""
+    """The options of every gateway. A subclass may set each as a class attribute or a method instead."""
 
     name: str
     description: str
@@ -62,7 +62,7 @@ class ToolGateway(Talent):
             raise DefinitionError(f"{self.name}: visible cannot be async. Look things up in on_attach, into attrs.")
         self._catalog = ToolCatalog(Index(self.document_for, semantic=self.semantic))
         self._disclose = functools.lru_cache(maxsize=16)(disclose)
-        self._in_rules: dict[str, Tool] = {}
+        self._rule_tools: dict[str, Tool] = {}
         self._loaded = False
         self._loading: tuple[asyncio.AbstractEventLoop, asyncio.Lock] | None = None
         self.add(tool_methods(self), tools)
@@ -73,7 +73,7 @@ class ToolGateway(Talent):
 
     @property
     def catalog(self) -> list[Tool]:
-        """Every tool, whoever may use it."""
+        """All tools, including those that `visible` hides."""
         return list(self._catalog.snapshot().values())
 
     def add(self, *tools: ToolSource) -> None:
@@ -86,28 +86,28 @@ class ToolGateway(Talent):
         self.update(remove=gone)
 
     def update(self, *, add: ToolSource = (), remove: str | Iterable[str] = ()) -> None:
-        """Both in one step, so that a tool can be replaced. A name that is not there is passed over."""
+        """Add and remove tools in one step, so that a tool can be replaced. Unknown names in `remove` are ignored."""
         self._catalog.change(collect_tools(add), names(remove))
 
     async def search(self, query: str, limit: int = 5, *, attrs: Mapping[str, Any] | None = None) -> list[Tool]:
-        """The best matches first: among all tools, or among those that are visible with these attrs."""
+        """Return the best matches first, among all tools or among those that are visible with `attrs`."""
         await self.load()
         return [tool for _, tool in await self.usable_tools(attrs).search(query, limit)]
 
     def usable_tools(self, attrs: Mapping[str, Any] | None, is_listed: bool = False) -> UsableTools:
-        """The tools that are visible with these attrs, or with None all."""
-        return UsableTools(self._catalog, bool if attrs is None else self._filter(attrs), is_listed)
+        """Return the tools that are visible with `attrs`, or all tools if it is None."""
+        return UsableTools(self._catalog, bool if attrs is None else self._visibility_filter(attrs), is_listed)
 
     def visible(self, tool: Tool, attrs: Mapping[str, Any]) -> bool:
-        """Whether a run with these attrs may find and call the tool. If it raises, the run may not."""
+        """Return whether a run with these attrs may find and call the tool. If it raises, the run may not."""
         return True
 
     async def fetch_tools(self) -> ToolSource:
-        """For a subclass whose tools come from elsewhere. It runs on first use, and again only if it raised."""
+        """Return tools from elsewhere, in a subclass. It runs on first use, and again only if it raised."""
         return ()
 
     async def load(self) -> None:
-        """Done on first use. Call it earlier to meet errors at start-up."""
+        """Fetch the tools and check the rules' names. It runs on first use; call it earlier for errors at start-up."""
         if self._loaded:
             return
         loop = asyncio.get_running_loop()
@@ -130,23 +130,23 @@ class ToolGateway(Talent):
         return self.usable_tools(prompt.attrs, is_listed=(await self._disclosure(prompt)).stage == "full")
 
     def declared_tools(self) -> list[Tool]:
-        """Only those that its rules name, even once they are removed: a turn must not pay for the rest."""
+        """Return only the tools that its rules name, even removed ones, so that a turn does not pay for the rest."""
         procedure, find = RuleSet([self]), self._catalog.get
         guarded = [procedure.guarded(tool, self) for _, link in procedure.targets if (tool := find(link.tool))]
-        self._in_rules |= {tool.name: tool for _, link in procedure.mentions(guarded) if (tool := find(link.tool))}
-        return list(self._in_rules.values())
+        self._rule_tools |= {tool.name: tool for _, link in procedure.mentions(guarded) if (tool := find(link.tool))}
+        return list(self._rule_tools.values())
 
     def document_for(self, tool: Tool) -> Document:
-        """What a search reads of the tool."""
+        """Return the text to index for the tool."""
         schema = tool.parameters
         return document_of(tool, schema, schema.get("$defs") or schema.get("definitions") or {})
 
     def check_rule_names(self) -> None:
-        """A rule under a misspelt name would guard nothing. Any other name may be that of a tool still to come."""
+        """Raise if a rule misspells a tool's name, and so guards nothing. Other unknown names may be added later."""
         for _, link in RuleSet([self]).targets:
             if not link.exists and not self._catalog.get(link.tool):
-                known = {_letters(name): name for name in self._catalog.snapshot()}
-                for near in difflib.get_close_matches(_letters(link.tool), known, 1, _NEAR_MISS):
+                known = {_normalized(name): name for name in self._catalog.snapshot()}
+                for near in difflib.get_close_matches(_normalized(link.tool), known, 1, _TYPO_SIMILARITY):
                     raise DefinitionError(
                         f"A rule of {self.name} names {link.tool}, which is no tool. Did you mean {known[near]}?"
                     )
@@ -156,9 +156,9 @@ class ToolGateway(Talent):
         tools = self._catalog.snapshot()
         if 2 * len(tools) > self.budget:  # not even their names would fit
             return SEARCH_ONLY
-        return self._disclose(tuple(filter(self._filter(prompt.attrs), tools.values())), self.budget)
+        return self._disclose(tuple(filter(self._visibility_filter(prompt.attrs), tools.values())), self.budget)
 
-    def _filter(self, attrs: Mapping[str, Any]) -> Callable[[Tool], bool]:
+    def _visibility_filter(self, attrs: Mapping[str, Any]) -> Callable[[Tool], bool]:
         if getattr(self.visible, "__func__", None) is ToolGateway.visible:
             return bool
 
@@ -173,5 +173,5 @@ class ToolGateway(Talent):
         return may_use
 
 
-def _letters(name: str) -> str:
+def _normalized(name: str) -> str:
     return re.sub(r"[\W_]", "", name).casefold()

@@ -1,4 +1,4 @@
-"""A Model wrapper that leads models too small to choose tools."""
+"""Guided mode: a Model wrapper that chooses tools for models too small to do so."""
 
 from talentry.guided.model import GuidedModel
 

@@ -1,4 +1,4 @@
-"""What guided mode says. A tiny model misreports results, so they are quoted and never retold."""
+"""The texts of guided mode's answers. A tiny model misreports results, so they are quoted and never retold."""
 
 import json
 import re
@@ -15,24 +15,24 @@ QUESTION = re.compile(r"Please tell me the (?P<labels>[^.\n]+) for ")
 
 def question(tool: Tool, missing: Sequence[Slot]) -> str:
     if unfillable := [slot.label for slot in missing if slot.kind == "other"]:
-        return f'"{_spoken(tool.name)}" needs {" and ".join(unfillable)}, which takes a larger model to fill in.'
+        return f'"{_as_words(tool.name)}" needs {" and ".join(unfillable)}, which takes a larger model to fill in.'
     labels = [
         slot.label + (f" ({' or '.join(map(str, slot.schema['enum']))})" if slot.kind == "choice" else "")
         for slot in missing
     ]
-    return f'Please tell me the {" and the ".join(labels)} for "{_spoken(tool.name)}". What should I use?'
+    return f'Please tell me the {" and the ".join(labels)} for "{_as_words(tool.name)}". What should I use?'
 
 
 def report(result: ToolResult) -> str:
     if not result.ok:
-        return f'"{_spoken(result.name).capitalize()}" did not go through: {result.cause or result.text}'
-    return _laid_out(data_in(result))
+        return f'"{_as_words(result.name).capitalize()}" did not go through: {result.cause or result.text}'
+    return _format(data_in(result))
 
 
 def nothing_to_do(tools: Sequence[Tool], ruled_out: Sequence[Tool]) -> str:
     if ruled_out:
         return "Understood. I have not changed anything."
-    abilities = (tool.description.partition("\n")[0] or _spoken(tool.name) for tool in tools)
+    abilities = (tool.description.partition("\n")[0] or _as_words(tool.name) for tool in tools)
     return "Here is what I can do for you:\n" + "\n".join(f"- {ability}" for ability in abilities)
 
 
@@ -43,18 +43,18 @@ def data_in(result: ToolResult) -> Any:
         return result.text
 
 
-def _laid_out(value: Any) -> str:
+def _format(value: Any) -> str:
     match value:
         case None | "":
             return "Done."
         case []:
             return "I found nothing."
         case list():
-            return ("\n\n" if isinstance(value[0], dict) else "\n").join(map(_laid_out, value))
+            return ("\n\n" if isinstance(value[0], dict) else "\n").join(map(_format, value))
         case dict():
             fields = ((name, item) for name, item in value.items() if item is not None)
             return (
-                "\n".join(f"{_spoken(name).capitalize()}: {_inline(item)}" for name, item in fields)
+                "\n".join(f"{_as_words(name).capitalize()}: {_inline(item)}" for name, item in fields)
                 or "I found nothing."
             )
     return str(value)
@@ -64,5 +64,5 @@ def _inline(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False) if isinstance(value, dict | list) else str(value)
 
 
-def _spoken(name: str) -> str:
+def _as_words(name: str) -> str:
     return " ".join(english.words_of(name)) if re.fullmatch(r"[A-Za-z_]+", name) else name

@@ -1,4 +1,4 @@
-"""What guided mode needs to know, read afresh from each request: it keeps no state."""
+"""The state of a guided conversation. It is read from each request's messages, so nothing is stored."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,12 +16,12 @@ class Exchange(NamedTuple):
 @dataclass(frozen=True)
 class Dialogue:
     text: str
-    """The request; if the user has just answered our question, together with what led to it."""
+    """The user's request. If it answers our question, the request that led to the question comes first."""
     exchanges: list[Exchange]
     """The calls made for this request."""
     earlier: list[Exchange]
     resumed: bool
-    """An earlier request has been taken up again, and only its late results are in `exchanges`."""
+    """Whether an earlier request has been resumed. If so, `exchanges` holds only its late results."""
     owed: list[str]
     """The tools that the runtime has demanded before an answer."""
 
@@ -33,10 +33,10 @@ def read_dialogue(messages: Sequence[Message]) -> Dialogue:
     while said and _answers_a_question(messages[start - 1], messages[start].text):
         start = said.pop()
         text = f"{messages[start].text.rstrip('.?! ')} {text}"
-    back = [at for at in range(start, len(messages)) if messages[at].resumes]
-    start = back[-1] if back else start
+    resumptions = [at for at in range(start, len(messages)) if messages[at].resumes]
+    start = resumptions[-1] if resumptions else start
     owed = list(dict.fromkeys(name for message in messages[start:] for name in message.owed))
-    return Dialogue(text, _exchanges(messages[start:]), _exchanges(messages[:start]), bool(back), owed)
+    return Dialogue(text, _exchanges(messages[start:]), _exchanges(messages[:start]), bool(resumptions), owed)
 
 
 def _answers_a_question(previous: Message, text: str) -> bool:
@@ -45,7 +45,7 @@ def _answers_a_question(previous: Message, text: str) -> bool:
     has_value = english.IDENTIFIER.search(text) or english.numbers(text) or english.WHOLE.search(text)
     words = text.lower().split()
     # "A-1042" and "Paris" answer the question; "cancel A-1042" and "cancel it" are new requests.
-    is_bare = not english.beyond_values(text) if has_value else len(words) <= 3 and english.STOP_WORDS.isdisjoint(words)
+    is_bare = not english.content_words(text) if has_value else len(words) <= 3 and english.STOP_WORDS.isdisjoint(words)
     return bool(asked) and is_bare and not changes_subject
 
 

@@ -1,4 +1,4 @@
-"""The little English that guided mode reads by rule, because a tiny model cannot."""
+"""Rule-based parsing of English for guided mode, since a tiny model cannot do it."""
 
 import difflib
 import re
@@ -81,19 +81,19 @@ def clauses(text: str) -> list[str]:
     return [clause.strip() for clause in _BOUNDARY.split(text) if WORD.search(clause)]
 
 
-def beyond_values(text: str) -> set[str]:
-    """The words that say more than an id or an amount does."""
+def content_words(text: str) -> set[str]:
+    """Return the words that are left without ids, amounts and stop words."""
     bare = _CURRENCY.sub(" ", _SPELLED.sub(" ", WHOLE.sub(" ", IDENTIFIER.sub(" ", EMAIL.sub(" ", text)))))
     return {word for word in WORD.findall(bare.lower()) if not word.isdigit()} - STOP_WORDS - {"order", "number", "id"}
 
 
 def words_of(name: str) -> list[str]:
-    """The words in an identifier such as `refund_order` or `refundOrder`."""
+    """Split into words an identifier such as `refund_order` or `refundOrder`."""
     return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
 
 
 def mentions(text: str, word: str) -> bool:
-    """Also in another inflection, or with a typo."""
+    """Return whether the text has the word, also in another inflection or with a typo."""
     stem = word.removesuffix("e")
     return any(
         found == word or (len(stem) > 3 and found.startswith(stem)) or (len(word) > 5 and _is_typo(found, word))
@@ -107,10 +107,10 @@ def _is_typo(found: str, word: str) -> bool:
 
 
 def numbers(text: str) -> list[tuple[Decimal, bool]]:
-    """Each number outside an identifier, and whether it is marked as money."""
+    """Return each number outside an identifier, and whether it is marked as money."""
     text = IDENTIFIER.sub(" ", text)
-    found = [(_in_digits(m["digits"], m["sign"]), m["unit"], m.end()) for m in _NUMBER.finditer(text)]
-    found += [(_in_words(m[0]), None, m.end()) for m in _SPELLED.finditer(text)]
+    found = [(_parse_digits(m["digits"], m["sign"]), m["unit"], m.end()) for m in _NUMBER.finditer(text)]
+    found += [(_parse_words(m[0]), None, m.end()) for m in _SPELLED.finditer(text)]
     return [
         (value / 100, True) if _CENTS.match(text, end) else (value, bool(unit or _CURRENCY.match(text, end)))
         for value, unit, end in found
@@ -118,7 +118,7 @@ def numbers(text: str) -> list[tuple[Decimal, bool]]:
     ]
 
 
-def _in_digits(digits: str, sign: str | None) -> Decimal | None:
+def _parse_digits(digits: str, sign: str | None) -> Decimal | None:
     if re.fullmatch(r"\d{1,3}(,\d{3})+(\.\d+)?", digits):
         digits = digits.replace(",", "")
     elif re.fullmatch(r"\d+,\d\d", digits):
@@ -126,16 +126,16 @@ def _in_digits(digits: str, sign: str | None) -> Decimal | None:
     return Decimal(f"{sign or ''}{digits}") if re.fullmatch(r"\d{0,15}(\.\d{1,15})?", digits) else None
 
 
-def _in_words(phrase: str) -> Decimal | None:
-    """None for "twelve fifty", which has two readings."""
-    total, group, room = 0, 0, 1000
+def _parse_words(phrase: str) -> Decimal | None:
+    """Parse a spelled-out number. Return None if it has two readings, as "twelve fifty" has."""
+    total, group, limit = 0, 0, 1000
     for word in re.findall(r"[a-z]+", phrase.lower().replace(" and ", " ")):
         if word == "thousand":
-            total, group, room = total + (group or 1) * 1000, 0, 1000
+            total, group, limit = total + (group or 1) * 1000, 0, 1000
         elif word == "hundred":
-            group, room = (group or 1) * 100, 100
-        elif (value := _NUMBER_WORDS[word]) < room:
-            group, room = group + value, 10 if value >= 20 else 0
+            group, limit = (group or 1) * 100, 100
+        elif (value := _NUMBER_WORDS[word]) < limit:
+            group, limit = group + value, 10 if value >= 20 else 0
         else:
             return None
     return Decimal(total + group)

@@ -1,4 +1,4 @@
-"""Which tools a request asks for. Embeddings rank them; ids, verbs and negations correct the ranking."""
+"""Finds the tools that a request asks for. Embeddings rank them; ids, verbs and negations correct the ranking."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,13 +9,13 @@ from talentry.search.embeddings import similarities
 from talentry.tools.tool import Tool
 
 # Cosine similarities, tuned on benchmarks/desk/tune.jsonl.
-_READ_AT = 0.3
-_ASK_AT = 0.5
-_WRITE_AT = 0.5
-_SMALL_TALK_AT = 0.4
+_READ_THRESHOLD = 0.3
+_ASK_THRESHOLD = 0.5
+_WRITE_THRESHOLD = 0.5
+_SMALL_TALK_THRESHOLD = 0.4
 _ID_BONUS = 0.25
 _VERB_BONUS = 0.3
-_NEGATION_REACH = 6
+_NEGATED_WORDS = 6
 _OPENING_WORDS = 6
 
 
@@ -33,7 +33,7 @@ class Plan:
 
 
 def plan(text: str, tools: Sequence[Tool]) -> Plan:
-    """It blocks while it embeds."""
+    """Return the tools that the text asks for, and those that it rules out. Blocks while it embeds."""
     writes = [tool for tool in tools if not tool.read_only]
     wanted: list[str] = []
     ruled_out: list[Tool] = []
@@ -51,13 +51,13 @@ def plan(text: str, tools: Sequence[Tool]) -> Plan:
     goals = corrections
     for request in _requests(wanted, writes):
         request_text = " ".join(request)
-        only_ids = not english.beyond_values(request_text)
+        only_ids = not english.content_words(request_text)
         if goals and only_ids and _has_its_ids(goals[-1].tool, request_text) and not english.INQUIRY.search(request[0]):
             goals.append(Goal(goals[-1].tool, request_text))
             continue
         # What was ruled out may still be asked for by name, on something else.
         allowed = [
-            t for t in tools if t not in ruled_out or (_names(request_text, t) and _has_its_ids(t, request_text))
+            t for t in tools if t not in ruled_out or (_mentions(request_text, t) and _has_its_ids(t, request_text))
         ]
         if tool := _choose(request, text, allowed, may_fall_back=not ruled_out or _asks(request)):
             goals.append(Goal(tool, request_text))
@@ -65,20 +65,20 @@ def plan(text: str, tools: Sequence[Tool]) -> Plan:
 
 
 def _without_negation(clause: str, writes: Sequence[Tool]) -> tuple[str, Tool | None]:
-    """What is left of the clause, and the write that it rules out."""
+    """Return the clause without its negated part, and the write that this part rules out."""
     for negation in english.NEGATION.finditer(clause):
-        after = " ".join(clause[negation.end() :].split()[:_NEGATION_REACH])
-        if named := next((tool for tool in writes if _names(after, tool)), None):
+        after = " ".join(clause[negation.end() :].split()[:_NEGATED_WORDS])
+        if named := next((tool for tool in writes if _mentions(after, tool)), None):
             before = clause[: negation.start()]
-            return before if any(_names(before, tool) for tool in writes) else "", named
+            return before if any(_mentions(before, tool) for tool in writes) else "", named
     if writes and english.PROHIBITION.match(clause):
         return "", max(writes, key=lambda tool: _similarity(clause, tool))
     return clause, None
 
 
 def _corrects(clause: str, tool: Tool) -> bool:
-    """As in "Don't refund all of it, only $50"."""
-    takes_number = any(slot.kind == "number" and slot.offered_by(clause) for slot in slots_of(tool))
+    """Return whether the clause corrects a negated call's number, as in "Don't refund all of it, only $50"."""
+    takes_number = any(slot.kind == "number" and slot.candidates_in(clause) for slot in slots_of(tool))
     return takes_number and bool(english.CORRECTION.match(clause))
 
 
@@ -93,20 +93,20 @@ def _requests(clauses: list[str], writes: Sequence[Tool]) -> list[list[str]]:
             continue
         so_far = " ".join(requests[-1]) if requests else ""
         ids, earlier_ids = _ids(clause), _ids(so_far)
-        stands_alone = english.ASKING.match(clause) or any(_names(clause, tool) for tool in writes)
-        follows_request = earlier_ids or (requests and _asks(requests[-1])) or any(_names(so_far, t) for t in writes)
+        stands_alone = english.ASKING.match(clause) or any(_mentions(clause, tool) for tool in writes)
+        follows_request = earlier_ids or (requests and _asks(requests[-1])) or any(_mentions(so_far, t) for t in writes)
         another = (earlier_ids and ids - earlier_ids) or (joined and (stands_alone or ids) and follows_request)
-        if not requests or (another and not _leans_on(clause, so_far, writes)):
+        if not requests or (another and not _continues(clause, so_far, writes)):
             requests.append([])
         requests[-1].append(f"and {clause}" if joined and requests[-1] and not stands_alone else clause)
         joined = False
     return requests
 
 
-def _leans_on(clause: str, earlier: str, writes: Sequence[Tool]) -> bool:
-    """As in "how much is it and how long does it take"."""
+def _continues(clause: str, earlier: str, writes: Sequence[Tool]) -> bool:
+    """Return whether the clause continues the earlier text, as in "how much is it and how long does it take"."""
     words = set(english.WORD.findall(clause.lower())[:_OPENING_WORDS])
-    both_write = all(any(_names(text, tool) for tool in writes) for text in (clause, earlier))
+    both_write = all(any(_mentions(text, tool) for tool in writes) for text in (clause, earlier))
     return bool(words & {"it", "they", "them"}) and not _ids(clause) and not both_write
 
 
@@ -116,26 +116,26 @@ def _choose(request: list[str], whole: str, tools: Sequence[Tool], may_fall_back
     scores = {tool: score for tool in tools if (score := _score(request, whole if refers_back else text, tool))}
     best = max(scores, key=scores.__getitem__, default=None)
     small_talk = max(similarities(text, english.SMALL_TALK))
-    if small_talk > max(_SMALL_TALK_AT, scores[best] if best else 0) and not _ids(text):
+    if small_talk > max(_SMALL_TALK_THRESHOLD, scores[best] if best else 0) and not _ids(text):
         return None
     return best or next((tool for tool in tools if may_fall_back and _is_search(tool)), None)
 
 
 def _score(request: list[str], id_source: str, tool: Tool) -> float:
-    """0 if the tool is no candidate."""
+    """Score how well the tool matches the request. Return 0 if it is no candidate."""
     has_ids = _has_its_ids(tool, id_source)
     bonus = _ID_BONUS if has_ids else 0
     if tool.read_only:
-        score = max(_similarity(text, tool) for text in _views(request))
+        score = max(_similarity(text, tool) for text in _excerpts(request))
         lacks_id = not has_ids and any(slot.kind == "id" and slot.required for slot in slots_of(tool))
-        return score + bonus if has_ids or score >= (_ASK_AT if lacks_id else _READ_AT) else 0
+        return score + bonus if has_ids or score >= (_ASK_THRESHOLD if lacks_id else _READ_THRESHOLD) else 0
     demands = [clause for clause in request if not english.INQUIRY.search(clause)]
     if not demands:
         return 0
-    score = max(_similarity(text, tool) for text in _views(demands))
-    if any(_names(clause, tool) for clause in demands):
-        score = max(score + _VERB_BONUS, _WRITE_AT if has_ids else 0)
-    return score + bonus if score >= _WRITE_AT else 0
+    score = max(_similarity(text, tool) for text in _excerpts(demands))
+    if any(_mentions(clause, tool) for clause in demands):
+        score = max(score + _VERB_BONUS, _WRITE_THRESHOLD if has_ids else 0)
+    return score + bonus if score >= _WRITE_THRESHOLD else 0
 
 
 def _similarity(text: str, tool: Tool) -> float:
@@ -143,8 +143,8 @@ def _similarity(text: str, tool: Tool) -> float:
     return max(similarities(_without_ids(text), [purpose, *map(_without_ids, tool.examples)]))
 
 
-def _names(text: str, tool: Tool) -> bool:
-    """Whether the text has the verb of the tool's name; a weak verb, as in open_ticket, needs its noun."""
+def _mentions(text: str, tool: Tool) -> bool:
+    """Return whether the text has the verb of the tool's name. A weak verb, as in open_ticket, needs its noun."""
     verb, *nouns = english.words_of(tool.name) or [tool.name]
     if nouns and verb in english.WEAK_VERBS:
         return english.mentions(text, nouns[-1]) and not _ids(text) & _ids_after(nouns[-1], text)
@@ -152,13 +152,13 @@ def _names(text: str, tool: Tool) -> bool:
 
 
 def _ids_after(noun: str, text: str) -> set[str]:
-    """As in "ticket T-201", which is one that exists, not one to open."""
+    """Return the ids just after the noun. "ticket T-201" is a ticket that exists, not one to open."""
     return _ids(" ".join(text.lower().partition(noun)[2].split()[:2]))
 
 
 def _has_its_ids(tool: Tool, text: str) -> bool:
     needed = [slot for slot in slots_of(tool) if slot.kind == "id" and slot.required]
-    return bool(needed) and all(slot.offered_by(text) for slot in needed)
+    return bool(needed) and all(slot.candidates_in(text) for slot in needed)
 
 
 def _is_search(tool: Tool) -> bool:
@@ -169,8 +169,8 @@ def _asks(request: list[str]) -> bool:
     return any(english.ASKING.match(clause.removeprefix("just ")) or clause.endswith("?") for clause in request)
 
 
-def _views(clauses: list[str]) -> set[str]:
-    """The whole, each clause and how each begins: in a long text the details drown out the point."""
+def _excerpts(clauses: list[str]) -> set[str]:
+    """Return the whole text, each clause and each clause's opening, since details dilute a long text's embedding."""
     split = [words for clause in clauses if len(words := clause.split()) >= 3]
     return {
         " ".join(clauses),
@@ -183,5 +183,5 @@ def _ids(text: str) -> set[str]:
 
 
 def _without_ids(text: str) -> str:
-    """Ids would make any two requests look alike."""
+    """Remove the ids, which would make any two requests look alike."""
     return " ".join(english.IDENTIFIER.sub("", text).replace("#", "").split())

@@ -1,4 +1,4 @@
-"""Leads a tiny model: embeddings pick the goal, `after` rules give the steps, the model fills in arguments."""
+"""Guides a tiny model: embeddings pick the goal, `after` rules give the steps, the model fills in arguments."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -44,7 +44,7 @@ class GuidedModel:
         owed = [Goal(tools[name], dialogue.text) for name in dialogue.owed if name in tools]
         made, said = iter(dialogue.exchanges), []
         for goal in planned.goals + owed:
-            outcome = await self._pursue(goal, made, dialogue, request)
+            outcome = await self._advance(goal, made, dialogue, request)
             if isinstance(outcome, Reply):
                 return outcome
             said.append(outcome)
@@ -54,17 +54,17 @@ class GuidedModel:
         facts = Message.user(f"{dialogue.text}\n\nUse these facts:\n{answer}")
         return await self._model.reply(Request([facts], options=request.options, schema=request.schema), on_delta)
 
-    async def _pursue(self, goal: Goal, made: Iterator[Exchange], dialogue: Dialogue, request: Request) -> Reply | str:
-        """The next call on the way to the goal, or what there is to say about it."""
+    async def _advance(self, goal: Goal, made: Iterator[Exchange], dialogue: Dialogue, request: Request) -> Reply | str:
+        """Return the next call towards the goal, or else the text that reports its result or asks for a value."""
         done: list[Exchange] = []
         for tool in steps_to(goal.tool, request.tools):
-            offers = {slot.name: _offers(slot, goal, done, dialogue) for slot in slots_of(tool)}
-            missing = [slot for slot in slots_of(tool) if slot.required and not offers[slot.name]]
+            candidates = {slot.name: _candidates(slot, goal, done, dialogue) for slot in slots_of(tool)}
+            missing = [slot for slot in slots_of(tool) if slot.required and not candidates[slot.name]]
             if missing:
                 return answers.question(goal.tool, missing)
             exchange = next(made, None)
             if exchange is None:
-                found = {name: values for name, values in offers.items() if values}
+                found = {name: values for name, values in candidates.items() if values}
                 return await fill_call(self._model, tool, goal.text, found, request.options)
             done.append(exchange)
             if not exchange.result.ok:
@@ -73,7 +73,7 @@ class GuidedModel:
 
 
 def steps_to(goal: Tool, tools: Sequence[Tool]) -> list[Tool]:
-    """The goal after its prerequisites. One that is not on offer is left to the dispatcher to refuse."""
+    """Return the goal's prerequisites, then the goal. If one is not in `tools`, the dispatcher refuses the call."""
     by_name = {tool.name: tool for tool in tools}
     steps: list[Tool] = []
     seen: set[str] = set()
@@ -81,31 +81,31 @@ def steps_to(goal: Tool, tools: Sequence[Tool]) -> list[Tool]:
     def visit(tool: Tool) -> None:
         seen.add(tool.name)
         for group in (group for rule in tool.rules for group in rule.prerequisites()):
-            if seen.isdisjoint(group) and (offered := [name for name in group if name in by_name]):
-                visit(by_name[offered[0]])
+            if seen.isdisjoint(group) and (available := [name for name in group if name in by_name]):
+                visit(by_name[available[0]])
         steps.append(tool)
 
     visit(goal)
     return steps
 
 
-def _offers(slot: Slot, goal: Goal, done: Sequence[Exchange], dialogue: Dialogue) -> list[Any]:
-    """From the nearest source that has any."""
+def _candidates(slot: Slot, goal: Goal, done: Sequence[Exchange], dialogue: Dialogue) -> list[Any]:
+    """Return the slot's possible values, from the nearest source that has any."""
     if slot.kind == "id" and (used := [c.arguments[slot.name] for c, _ in done if slot.name in c.arguments]):
         return used[-1:]
     results = [answers.data_in(result) for _, result in done]
-    found = slot.offered_by(goal.text) or slot.offered_by_results(results, goal.text)
+    found = slot.candidates_in(goal.text) or slot.candidates_in_results(results, goal.text)
     if found or slot.kind != "id" or not slot.required:
         return found
     # An id that does not fit is a reason to ask, never to take another one.
     if english.IDENTIFIER.search(goal.text):
         return []
     if english.IDENTIFIER.search(dialogue.text):
-        elsewhere = slot.offered_by(english.RULED_OUT_ID.sub("", dialogue.text))
+        elsewhere = slot.candidates_in(english.RULED_OUT_ID.sub("", dialogue.text))
         return elsewhere if len(elsewhere) == 1 else []
     for call, result in reversed(dialogue.earlier):
         if result.ok and slot.name in call.arguments:
             return [call.arguments[slot.name]]
-        if result.ok and (known := slot.offered_by_results([answers.data_in(result)], "")):
+        if result.ok and (known := slot.candidates_in_results([answers.data_in(result)], "")):
             return known if len(known) == 1 else []
     return []

@@ -1,4 +1,4 @@
-"""A tool's arguments, and the values that the user's words and earlier results offer for each."""
+"""A tool's arguments, and the candidate values for each in the user's words and in earlier results."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -36,7 +36,7 @@ class Slot:
     def label(self) -> str:
         return " ".join(english.words_of(self.name)) or self.name
 
-    def offered_by(self, text: str) -> list[Any]:
+    def candidates_in(self, text: str) -> list[Any]:
         match self.kind:
             case "id":
                 found: list[Any] = self._ids(text)
@@ -47,7 +47,9 @@ class Slot:
             case "date":
                 found = english.DATE.findall(text)
             case "choice":
-                found = [c for c in self.schema["enum"] if re.search(rf"\b{re.escape(_spoken(c))}\b", _spoken(text))]
+                found = [
+                    c for c in self.schema["enum"] if re.search(rf"\b{re.escape(_normalized(c))}\b", _normalized(text))
+                ]
             case "flag":
                 found = [True, False] if self.required or english.mentions(text, self.label) else []
             case "prose":
@@ -59,8 +61,8 @@ class Slot:
                 found = []
         return list(dict.fromkeys(found))
 
-    def offered_by_results(self, results: Sequence[Any], text: str) -> list[Any]:
-        """Ids go by their name. An amount comes from a result only if the user asked for all of it."""
+    def candidates_in_results(self, results: Sequence[Any], text: str) -> list[Any]:
+        """Return the values found in results: ids by field name, and amounts if the user asked for the whole sum."""
         fields = [field for result in results for field in _fields(result)]
         if self.kind == "id":
             return list(dict.fromkeys(value for name, value in fields if name == self.name))
@@ -68,7 +70,7 @@ class Slot:
             return []
         amounts = [(name, value) for name, value in fields if re.fullmatch(r"\d+(\.\d+)?", str(value))]
         for names in ({"total"}, _MONEY_WORDS):
-            if fitting := [_plain(Decimal(str(v))) for name, v in amounts if names & set(english.words_of(name))]:
+            if fitting := [_json_number(Decimal(str(v))) for name, v in amounts if names & set(english.words_of(name))]:
                 return list(dict.fromkeys(fitting))
         return []
 
@@ -91,7 +93,7 @@ class Slot:
             marked = [number for number in found if number[1]]
             # Without a currency, "2 pegs are bent, refund it all" names no amount.
             found = marked or ([] if english.WHOLE.search(text) else found)
-        values = [_plain(value) for value, _ in found]
+        values = [_json_number(value) for value, _ in found]
         return [value for value in values if isinstance(value, int) or self.schema.get("type") != "integer"]
 
     def _phrases(self, text: str) -> list[str]:
@@ -145,9 +147,9 @@ def _fields(value: Any) -> Iterator[tuple[str, Any]]:
             yield str(name), item
 
 
-def _plain(number: Decimal) -> int | float:
+def _json_number(number: Decimal) -> int | float:
     return int(number) if number == int(number) else float(number)
 
 
-def _spoken(value: Any) -> str:
+def _normalized(value: Any) -> str:
     return str(value).lower().replace("_", " ")

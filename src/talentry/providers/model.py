@@ -1,4 +1,4 @@
-"""The one method that a model has to offer."""
+"""The Model protocol, with its request, options and capabilities."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,11 +12,11 @@ OnDelta: TypeAlias = Callable[[TextDelta | ReasoningDelta], None]
 
 
 def discard(delta: TextDelta | ReasoningDelta) -> None:
-    """Streams on the wire, and shows nothing."""
+    """Ignore a delta. As `on_delta`, it has the reply streamed but not shown."""
 
 
 class Options(TypedDict, total=False):
-    """Sampling options. None takes back a default."""
+    """Sampling options. None unsets a default."""
 
     temperature: float | None
     top_p: float | None
@@ -39,32 +39,32 @@ class Request:
     tools: Sequence[Tool] = ()
     options: Mapping[str, Any] = field(default_factory=dict)
     schema: dict[str, Any] | None = None
-    """JSON Schema that an answer should follow."""
+    """The JSON Schema that an answer should follow."""
     grammar: str | None = None
-    """GBNF that the reply's text should follow, for servers that take it."""
+    """The GBNF that the reply's text should follow, for servers that take it."""
     attrs: Mapping[str, Any] = field(default_factory=dict)
     """The turn's attrs, for interceptors and functions. No dialect sends them."""
     single: bool = False
-    """One exchange outside a run: the model will get no chance to correct itself."""
+    """Whether this is one exchange outside a run, where the model gets no chance to correct itself."""
     should_answer: bool = False
-    """The model keeps repeating its calls, so the server is asked for an answer. A call is still taken."""
+    """Whether to ask the server for an answer, since the model keeps repeating its calls. A call is still accepted."""
 
 
 @runtime_checkable
 class Model(Protocol):
     async def reply(self, request: Request, on_delta: OnDelta | None = None) -> Reply:
-        """One exchange, streamed to `on_delta` if that is given. Raises ModelError."""
+        """Return the reply to a request, streaming it to `on_delta` if that is given. Raise ModelError on failure."""
 
 
 @dataclass(frozen=True, slots=True)
 class Capabilities:
     tools: bool = True
-    """Its chat template shows it both the tools and its own earlier calls."""
+    """Whether the chat template shows the model both the tools and its own earlier calls."""
     grammar: bool = False
     context_tokens: int | None = None
 
 
 async def capabilities_of(model: Model) -> Capabilities:
-    """What the model says of itself, if it has an async `capabilities` method."""
+    """Return the result of the model's async `capabilities` method, or the defaults if it has none."""
     ask = getattr(model, "capabilities", None)
     return await ask() if ask else Capabilities()

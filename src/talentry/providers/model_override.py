@@ -1,4 +1,4 @@
-"""Sends the model calls of a block of code elsewhere, whichever agents make them. Tests and evaluations use it."""
+"""Redirects all model requests in a block of code, whichever agents make them. Tests and evaluations use it."""
 
 import contextlib
 from collections.abc import Awaitable, Callable, Iterator
@@ -8,13 +8,13 @@ from talentry.messages import Reply
 from talentry.providers.model import Model, OnDelta, Request
 
 ModelOverride = Callable[["NamedModel", Request, OnDelta | None], Awaitable[Reply]]
-"""It gets the model that the request was meant for, and may pass the request on to it."""
+"""A function that answers in a model's place. It gets the intended model, and may pass the request on to it."""
 
-_overrides: ContextVar[tuple[ModelOverride, ...]] = ContextVar("talentry_detours", default=())
+_overrides: ContextVar[tuple[ModelOverride, ...]] = ContextVar("talentry_model_overrides", default=())
 
 
 class NamedModel:
-    """The way into a ChatModel's model."""
+    """A ChatModel's model with its spec. It sends each request to the innermost override, if there is one."""
 
     def __init__(self, model: Model, spec: str) -> None:
         self.spec = spec
@@ -27,8 +27,8 @@ class NamedModel:
             return await overrides[-1](self, request, on_delta)
 
 
-def override_models(through: ModelOverride) -> contextlib.AbstractContextManager[None]:
-    return _using((*_overrides.get(), through))
+def override_models(override: ModelOverride) -> contextlib.AbstractContextManager[None]:
+    return _using((*_overrides.get(), override))
 
 
 @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""The tools of a request. A turn passes the same object at each step, so what is made of them is made once."""
+"""The tools of a request. A turn passes the same object at each step, so it caches values derived from them."""
 
 import functools
 import re
@@ -22,12 +22,12 @@ class RequestTools(tuple[Tool, ...]):
         return tools if isinstance(tools, RequestTools) else cls(tools)
 
     def sharing(self, derived: dict[Any, Any]) -> "RequestTools":
-        """With other turns whose tools have the same specs."""
+        """Use `derived` as the cache of `once`, to share it with other turns whose tools have the same specs."""
         self._derived = derived
         return self
 
     def once(self, derive: Callable[..., T], *arguments: Any) -> T:
-        """`derive` may go by the tools' specs alone."""
+        """Return `derive(self, *arguments)`, cached. Of the tools, `derive` may read only their specs."""
         memo: dict[Any, T] = self._derived
         if (made := memo.get((derive, arguments))) is None:
             if len(memo) >= _MAX_DERIVED:
@@ -39,22 +39,22 @@ class RequestTools(tuple[Tool, ...]):
     def _derived(self) -> dict[Any, Any]:
         return {}
 
-    def growing(
+    def build_incrementally(
         self, key: Hashable, messages: Sequence[Message], extend: Callable[[list[T], Sequence[Message]], None]
     ) -> list[T]:
-        """What `extend` makes of the messages. Where they go on from the last step's, it gets only the new ones."""
+        """Return what `extend` builds from the messages. If they continue the last step's, it gets only new ones."""
         memo: dict[Any, tuple[Sequence[Message], list[T]]] = self.__dict__
         earlier, made = memo.get(key, ((), []))
         at = len(earlier)
-        goes_on = at < len(messages) and messages[at].role == "assistant" and messages[:at] == earlier
-        made = made.copy() if goes_on else []
-        extend(made, messages[at:] if goes_on else messages)
+        continues = at < len(messages) and messages[at].role == "assistant" and messages[:at] == earlier
+        made = made.copy() if continues else []
+        extend(made, messages[at:] if continues else messages)
         memo[key] = messages[:], made
         return made
 
     @functools.cached_property
     def by_name(self) -> dict[str, Tool]:
-        """Under every name by which a model may call them."""
+        """The tools, under every name by which a model may call them."""
         by_name = {tool.name: tool for tool in self}
         for tool in self:
             if (other := by_name.setdefault(wire_name(tool.name), tool)).name != tool.name:
@@ -62,7 +62,7 @@ class RequestTools(tuple[Tool, ...]):
         return by_name
 
     def find(self, written: str) -> Tool | None:
-        """Only what a chat template adds is taken off. A near miss is never matched."""
+        """Return the tool of this name, ignoring what a chat template adds to it. A misspelling never matches."""
         if tool := self.by_name.get(written):
             return tool
         bare = _CONTROL_TOKEN.split(written, maxsplit=1)[0].strip()

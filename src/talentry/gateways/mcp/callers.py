@@ -1,4 +1,4 @@
-"""Who is calling the server. Only the server itself decides that."""
+"""The identity of the server's callers, which only the server itself decides."""
 
 import hashlib
 import json
@@ -18,7 +18,7 @@ from talentry.tools.invoke import invoke
 
 Attrs: TypeAlias = Mapping[str, Any]
 Auth: TypeAlias = Mapping[str, Attrs] | Callable[[str], MaybeAwaitable[Attrs | None]]
-"""From a bearer token to its holder's attrs, among them `user`: a table, or a function that gives None to refuse."""
+"""A mapping or function from a bearer token to its holder's attrs, which include `user`. None refuses the token."""
 
 MIN_TOKEN_CHARS = 16
 
@@ -29,7 +29,7 @@ class MCPCaller:
     conversation: tuple[str | None, ...] = ()
 
     def sessions_at(self, server: str) -> str:
-        """How the names of all of this caller's sessions begin."""
+        """Return the prefix of the names of all of this caller's sessions."""
         user = self.attrs.get("user")
         readable = re.sub(r"[^\w@.-]", "_", "local" if user is None else str(user))[:64]
         return f"mcp/{readable}/{_digest([server, user, self.attrs.get('tenant')])}/"
@@ -39,17 +39,17 @@ class MCPCaller:
 
 
 class TokenVerifier:
-    """The SDK's TokenVerifier, over an `Auth`."""
+    """An implementation of the SDK's TokenVerifier that looks tokens up in an `Auth`."""
 
     def __init__(self, auth: Auth) -> None:
-        self._attrs_of = _table(auth) if isinstance(auth, Mapping) else auth
+        self._attrs_of = _lookup_in(auth) if isinstance(auth, Mapping) else auth
         if not callable(self._attrs_of):
             raise DefinitionError("auth is a mapping from tokens to attrs, or a function from a token to attrs.")
 
     async def verify_token(self, token: str) -> AccessToken | None:
         if not (attrs := await invoke(self._attrs_of, token)):
             return None
-        claims = _holder(attrs)
+        claims = _checked_attrs(attrs)
         return AccessToken(token="", client_id=str(claims["user"]), scopes=[], claims=claims)
 
 
@@ -59,11 +59,11 @@ def read_tokens(path: Path) -> dict[str, Attrs]:
     return table
 
 
-def _table(tokens: Mapping[str, Attrs]) -> Callable[[str], MaybeAwaitable[Attrs | None]]:
+def _lookup_in(tokens: Mapping[str, Attrs]) -> Callable[[str], MaybeAwaitable[Attrs | None]]:
     if not all(isinstance(token, str) and len(token) >= MIN_TOKEN_CHARS for token in tokens):
         raise DefinitionError(f"A token needs {MIN_TOKEN_CHARS} characters or more. Try: openssl rand -hex 24")
     # By digest, so that the time of a look-up says nothing about any token.
-    holders = {_digest(token): _holder(attrs) for token, attrs in tokens.items()}
+    holders = {_digest(token): _checked_attrs(attrs) for token, attrs in tokens.items()}
 
     async def attrs_of(token: str) -> Attrs | None:
         return holders.get(_digest(token))
@@ -71,7 +71,7 @@ def _table(tokens: Mapping[str, Attrs]) -> Callable[[str], MaybeAwaitable[Attrs 
     return attrs_of
 
 
-def _holder(attrs: Any) -> dict[str, Any]:
+def _checked_attrs(attrs: Any) -> dict[str, Any]:
     if not isinstance(attrs, Mapping) or attrs.get("user") in (None, ""):
         raise DefinitionError("The attrs of a token have to name its `user`: history is kept for each user.")
     return stored_attrs(attrs)

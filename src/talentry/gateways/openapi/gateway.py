@@ -31,8 +31,8 @@ if TYPE_CHECKING:
     from yarl import URL
 
 logger = logging.getLogger("talentry")
-_MISSHAPEN = (AttributeError, TypeError, KeyError, ValueError, RecursionError)
-"""What reading raises where a spec has, say, a list in place of an object, or a URL that is none."""
+_MALFORMED_ERRORS = (AttributeError, TypeError, KeyError, ValueError, RecursionError)
+"""The errors from reading a malformed spec, such as one with a list in place of an object, or an invalid URL."""
 
 
 class OpenAPIGateway(ToolGateway):
@@ -78,11 +78,11 @@ class OpenAPIGateway(ToolGateway):
         if not any(map(is_url, [spec, *self._references])):
             self._read()
         if type(self) is OpenAPIGateway and not options.get("name"):
-            self.name = prefix + (self._title or _place(spec))
+            self.name = prefix + (self._title or _default_name(spec))
 
     @property
     def catalog(self) -> list[Tool]:
-        """It blocks if the spec has yet to be downloaded: in async code, `await load()` first."""
+        """All tools. It blocks if the spec has yet to be downloaded: in async code, `await load()` first."""
         if not self._routes:
             with ThreadPoolExecutor(1) as thread:
                 thread.submit(self._read).result()
@@ -102,7 +102,7 @@ class OpenAPIGateway(ToolGateway):
             self._title = " ".join(str((spec.root.get("info") or {}).get("title") or "").split())
         except DefinitionError:
             raise
-        except _MISSHAPEN as error:
+        except _MALFORMED_ERRORS as error:
             raise DefinitionError(f"{spec.label} is not laid out as OpenAPI says ({described(error)}).") from error
         if self.skipped:
             name, reason = next(iter(self.skipped.items()))
@@ -115,7 +115,7 @@ class OpenAPIGateway(ToolGateway):
         if self._title and is_url(self._source):
             self.description = self.description or self._title
         self.update(add=tools, remove=[tool.name for tool in tools])
-        self._check_guarded({self._prefix + route.name for route in routes})
+        self._check_rule_targets({self._prefix + route.name for route in routes})
         self._routes = routes
 
     def _tools_for(self, spec: Spec, routes: Sequence[Route]) -> list[Tool]:
@@ -130,7 +130,7 @@ class OpenAPIGateway(ToolGateway):
                 self.skipped[route.name] = str(error)
             except DefinitionError:  # a document that it refers to cannot be read
                 raise
-            except _MISSHAPEN as error:
+            except _MALFORMED_ERRORS as error:
                 self.skipped[route.name] = f"it is misshapen ({described(error)})"
             else:
                 tools.append(self._tool(operation, schemas, self._base_url or self._server(spec, route)))
@@ -150,7 +150,7 @@ class OpenAPIGateway(ToolGateway):
         return Tool.from_signature(name, signature, call, read_only=is_read, rules=() if is_read else self._write_rules)
 
     def _server(self, spec: Spec, route: Route) -> "URL | None":
-        """A downloaded spec can change at any time, so it does not get to say where credentials go."""
+        """Return the route's server. A downloaded spec can change, so it may not send credentials to another host."""
         server = server_of(spec, route)
         is_exposed = server and is_url(spec.uri) and self._credentials.are_given
         if server and is_exposed and not is_same_host(checked_url(spec.uri, "spec"), server):
@@ -165,7 +165,7 @@ class OpenAPIGateway(ToolGateway):
             address, max_bytes, bool(self._base_url and is_same_host(self._base_url, url))
         )
 
-    def _check_guarded(self, known: set[str]) -> None:
+    def _check_rule_targets(self, known: set[str]) -> None:
         for _, link in RuleSet([self]).targets:
             if link.tool not in known and not link.exists and not self.usable_tools(None).get(link.tool):
                 raise DefinitionError(
@@ -173,7 +173,7 @@ class OpenAPIGateway(ToolGateway):
                 )
 
     def check_rule_names(self) -> None:
-        """Done as the spec is read, when the denied operations are known too."""
+        """Do nothing: the names are checked as the spec is read, when the denied operations are known too."""
 
     def document_for(self, tool: Tool) -> Document:
         if not isinstance(signature := tool.signature, _OperationSignature):
@@ -182,13 +182,13 @@ class OpenAPIGateway(ToolGateway):
         return document._replace(choices=" ".join([document.choices, *signature.operation.route.tags]))
 
 
-def _place(spec: object) -> str:
+def _default_name(spec: object) -> str:
     url = checked_url(str(spec), "The spec's URL") if is_url(spec) else None
     return f"API at {url.host_port_subcomponent}{url.parent.path.rstrip('/')}" if url else "API"
 
 
 class _OperationSignature(SchemaSignature):
-    """In some specs each operation leads to most of the definitions, so they are gathered only on use."""
+    """An operation's signature. Its definitions are gathered on use, since it may refer to most of the spec's."""
 
     def __init__(self, name: str, operation: Operation, schemas: Schemas) -> None:
         self._name = name

@@ -19,7 +19,7 @@ def in_order(request: Request) -> tuple[str, list[Message]]:
     system = "\n\n".join(
         filter(None, [request.system, *(message.text for message in opening if message.role == "system")])
     )
-    return system, RequestTools.of(request.tools).growing(in_order, request.messages, _put_in_order)
+    return system, RequestTools.of(request.tools).build_incrementally(in_order, request.messages, _put_in_order)
 
 
 def _put_in_order(ordered: list[Message], messages: Sequence[Message]) -> None:

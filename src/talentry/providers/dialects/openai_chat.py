@@ -85,7 +85,7 @@ class OpenAIChat(HttpDialect):
         # What `prefix` writes depends on all earlier messages, so the last step's encodings are not reused.
         steps = RequestTools() if prefix else RequestTools.of(request.tools)
         write = prefix.write if prefix else methodcaller("once", writer)
-        encoded: list[bytes] = steps.growing(
+        encoded: list[bytes] = steps.build_incrementally(
             writer, attempt.messages, lambda made, new: made.extend(self._messages(new, write))
         )
         body["messages"] = Array([_encode_system(attempt.system), *encoded] if attempt.system else encoded)
