@@ -6,6 +6,7 @@ import re
 import shlex
 import subprocess
 import sys
+import tomllib
 import types
 
 import pytest
@@ -54,3 +55,13 @@ def test_the_tutorial_prints_what_it_shows(tiny, tmp_path):
 def test_the_streaming_example(tiny):
     done = subprocess.run([sys.executable, "-m", "examples.streaming"], cwd=ROOT, capture_output=True, text=True)
     assert done.stdout.endswith("Refunded 250 on A-2.\n"), done.stderr
+
+
+def test_the_architecture_page_has_the_layers_that_are_checked_and_names_real_files():
+    text = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
+    settings = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
+    rows = re.findall(r"^\| (`(?!src/).*?) \|", text, re.MULTILINE)
+    layers = [" | ".join(re.findall(r"`(\w+)", row)) for row in rows]
+    assert layers == settings["tool"]["importlinter"]["contracts"][0]["layers"]
+    files = re.findall(r"`(\w+/\w+\.py)`", text)
+    assert files and [file for file in files if not (ROOT / "src/talentry" / file).exists()] == []

@@ -8,6 +8,7 @@ from decimal import Decimal
 import pytest
 
 from talentry import (
+    Approve,
     Context,
     DefinitionError,
     DidNotHappen,
@@ -85,6 +86,16 @@ async def test_an_approval_outlives_the_process_and_callers_at_once_run_the_call
         await second.decide(waiting.run_id, approve=waiting.pending[0].id)
         outcomes = await asyncio.gather(*(second.conversation("c").call("pay") for _ in range(3)))
     assert (sorted(outcome.status for outcome in outcomes), paid) == (["ok", "waiting", "waiting"], [1])
+
+
+@pytest.mark.parametrize("repeated", [120, 120.0, 80])
+async def test_an_amended_call_is_collected_by_its_original_or_its_amended_arguments(repeated):
+    enforcer, paid = paying(approval(when=lambda args: args["amount"] > 100))
+    chat = enforcer.conversation("c")
+    waiting = await chat.call("pay", {"amount": 120})
+    await enforcer.decide(waiting.run_id, decisions=[Approve(waiting.pending[0].id, {"amount": 80})])
+    assert (await chat.call("pay", {"amount": repeated})).run_id == waiting.run_id
+    assert ((await chat.call("pay", {"amount": 120})).status, paid) == ("waiting", [80])
 
 
 async def test_check_runs_stores_and_reserves_nothing(store):
@@ -183,7 +194,7 @@ async def test_a_write_of_unknown_outcome_is_not_repeated(decision, status):
     chat = enforcer.conversation("c")
     unknown = await chat.call("send", {"amount": 5})
     assert unknown.status == (await chat.call("send", {"amount": 5})).status == "unknown"
-    assert (await chat.call("send", {"amount": 5.0})).rule == "unknown outcome"
+    assert (await chat.call("send", {"amount": "5"})).rule == "unknown outcome"
     await enforcer.decide(unknown.run_id, decisions=[decision(unknown.pending[0].id)])
     assert ((await chat.call("send", {"amount": 5})).status, sent) == (status, [5])
 

@@ -17,10 +17,6 @@ from talentry.tools.tool import Tool
 from talentry.trace import events as ev
 
 
-class Waiting(Exception):
-    """Raised through interceptors: the call waits for a person, or behind one that does."""
-
-
 class Attempt(Struct, frozen=True):
     """What came of a call. It has not been recorded yet."""
 

@@ -9,7 +9,7 @@ from typing import Any
 from talentry.enforcement import approvals, limits
 from talentry.enforcement.activation import Activation
 from talentry.enforcement.answers import AnswerChecker
-from talentry.enforcement.attempt import Attempt, Invocation, Waiting, run_tool
+from talentry.enforcement.attempt import Attempt, Invocation, run_tool
 from talentry.enforcement.budget import BudgetMeter
 from talentry.enforcement.checks import Clearance, Refusal, check_call, check_readable, find_visible
 from talentry.enforcement.interceptors import InterceptedCall, ToolInterceptor
@@ -18,7 +18,7 @@ from talentry.messages import ToolCall, new_id
 from talentry.session.closing import close_call
 from talentry.session.journal import Journal
 from talentry.session.observers import Activity
-from talentry.session.run_state import OpenCall
+from talentry.session.run_state import OpenCall, Waiting
 from talentry.tools.context import Context
 from talentry.tools.rule import LookUp
 from talentry.tools.tool import Tool

@@ -9,11 +9,12 @@ from typing import Any
 from msgspec.structs import replace
 
 from talentry._support import described
-from talentry.enforcement.attempt import Attempt, Invocation, Waiting
+from talentry.enforcement.attempt import Attempt, Invocation
 from talentry.errors import ToolError
 from talentry.messages import ToolCall
 from talentry.session.closing import CallEnd, may_have_happened
 from talentry.session.journal import Journal
+from talentry.session.run_state import Waiting
 from talentry.tools.context import Context
 from talentry.tools.results import jsonable, with_media
 from talentry.trace import events as ev

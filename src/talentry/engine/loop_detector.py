@@ -14,7 +14,7 @@ End = ev.CallFinished | ev.CallRefused
 
 
 class LoopDetector:
-    """Counts idle steps in a row. A step is idle if all that it did was done before, with the same result as the last time."""
+    """Counts idle steps in a row: those that only did what was done before, with the same result as the last time."""
 
     def __init__(self, run: RunState) -> None:
         self._last_results: dict[int, int] = {}

@@ -16,6 +16,10 @@ from talentry.trace import events as ev
 from talentry.trace.run import Pending
 
 
+class Waiting(Exception):
+    """Raised through interceptors: the call waits for a person, or behind one that does."""
+
+
 class OpenCall(Struct):
     """A call of the run's last reply that has no result yet."""
 

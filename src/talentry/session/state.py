@@ -73,8 +73,10 @@ class Session:
     def _end(self, run: RunState) -> None:
         if run.has_answered:
             self.duties.forget_shadowed()
-        elif run.status == "waiting" and (call := run.direct_call):
+        elif (run.status == "waiting" or run.id in self.uncollected) and (call := run.direct_call):
             self.uncollected.add(run.started.agent, call, run.id)
+            if slot := run.open.get(call.id):  # as an approver may have amended it, or unwrapped from `call_tool`
+                self.uncollected.add(run.started.agent, slot.call, run.id)
 
     @property
     def in_flight(self) -> set[str]:
