@@ -10,7 +10,7 @@ import urllib.request
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
-MAX_CORE_PACKAGES = 26
+MAX_CORE_PACKAGES = 28
 USES = {
     "calendar": "from talentry.library.assistant import Calendar; Calendar('my.ics', timezone='UTC')",
     "local": "import talentry; talentry.ChatModel('local:tiny', tool_mode='text').run_sync('Hi', max_tokens=1)",

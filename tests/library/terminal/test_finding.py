@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from talentry.library.terminal import Terminal
+from talentry.library.terminal.patterns import Glob
 from talentry.library.terminal.tree import Tree
 from talentry.library.terminal.workspace import Workspace
 from tests.support import call
@@ -95,6 +96,39 @@ def test_the_tree_is_what_git_sees(outer, inner):
         git(root, "init", "--template=")
         listed = git(root, "ls-files", "--others", "--exclude-per-directory=.gitignore").split()
         assert sorted("/".join(parts) for parts, _ in Tree(root, root).files()) == sorted(listed)
+
+
+@pytest.mark.parametrize(
+    ("line", "ignored"),
+    [
+        ("[[:alpha:]]", {"a", "b", "C"}),
+        ("[![:alpha:]]", {"1", "-", "^"}),
+        (r"[a\-c]", {"a", "-"}),
+        ("[x[^b]", {"b", "^"}),
+        (r"dir\/file", {"dir/file"}),
+        ("dir//file", set()),
+        ("dir\\", set()),
+        ("c", set()),
+        ("*rc", {".rc"}),
+    ],
+)
+def test_a_line_of_gitignore_means_what_it_does_to_git(tmp_path, line, ignored):
+    names = {"a", "b", "C", "1", "-", "^", ".rc", "dir/file"}
+    put(tmp_path, dict.fromkeys(names, "") | {".gitignore": f"{line}\n.gitignore"})
+    git(tmp_path, "init", "--template=")
+    assert set(git(tmp_path, "check-ignore", "--", ".gitignore", *names).split()) == {".gitignore", *ignored}
+    assert {"/".join(parts) for parts, _ in Tree(tmp_path, tmp_path).files()} == names - ignored
+
+
+@pytest.mark.parametrize("piece", ["*a", "**/", "**/*a*/", "**/.*/"])
+def test_no_pattern_takes_exponential_time(piece):
+    assert not Glob(piece * 30 + "*b").matches(["." + "a" * 100] * 100)
+
+
+async def test_a_pattern_has_a_limited_number_of_alternatives(work):
+    at_the_limit, above = await use(work, *(call("glob", pattern="{a,}" * count + ".txt") for count in (8, 9)))
+    assert at_the_limit == "a.txt"
+    assert "at most 256 alternatives" in above
 
 
 async def test_patterns_as_models_write_them(work):

@@ -1,6 +1,5 @@
 """Glob matching for the search tools and .gitignore. No pattern takes exponential time."""
 
-import fnmatch
 import re
 from collections.abc import Sequence
 
@@ -9,26 +8,26 @@ from talentry.errors import ToolError
 MAX_ALTERNATIVES = 256
 
 _BRACES = re.compile(r"\{([^{},]*,[^{}]*)\}")
-_ESCAPE = re.compile(r"\\(.)|\[\^")
+_LOOSE_BACKSLASH = re.compile(r"(?<!\\)(\\\\)*\\\Z")
 
 
 class Glob:
     """A compiled glob: `*` matches within a name, and `**` matches any number of folders."""
 
     def __init__(self, text: str) -> None:
-        names = [*text.split("/"), "*"] if text.rpartition("/")[2] == "**" else text.split("/")
-        self._steps = [None if name == "**" else re.compile(fnmatch.translate(_to_fnmatch(name))) for name in names]
+        from wcmatch import glob
+
+        # wcmatch would drop a doubled slash or a last backslash. In Git, such a pattern matches nothing.
+        self._is_valid = all(text.split("/")) and not _LOOSE_BACKSLASH.search(text)
+        # Most lines of a .gitignore are `**/name`, and the name alone is tested ten times faster than the path.
+        self._by_name = text.startswith("**/") and text.count("/") == 1
+        # Without NODOTDIR, `**/.*/**/.*/x` would take exponential time.
+        flags = glob.GLOBSTAR | glob.DOTGLOB | glob.NODOTDIR | glob.FORCEUNIX
+        [regex], _ = glob.translate(text.removeprefix("**/") if self._by_name else text, flags=flags)
+        self._regex = re.compile(regex)
 
     def matches(self, parts: Sequence[str]) -> bool:
-        if not ((last := self._steps[-1]) and last.match(parts[-1])):
-            return False
-        reached = {0}
-        for step in self._steps:
-            if step is None:
-                reached = set(range(min(reached), len(parts) + 1))
-            elif not (reached := {at + 1 for at in reached if at < len(parts) and step.match(parts[at])}):
-                return False
-        return len(parts) in reached
+        return self._is_valid and bool(self._regex.match(parts[-1] if self._by_name else "/".join(parts)))
 
 
 def alternatives(pattern: str) -> list[str]:
@@ -47,8 +46,3 @@ def alternatives(pattern: str) -> list[str]:
 def at_any_depth(pattern: str) -> Glob:
     """Compile a glob as .gitignore does: it matches at any depth unless it contains a slash."""
     return Glob(pattern.removeprefix("/") if "/" in pattern else f"**/{pattern}")
-
-
-def _to_fnmatch(name: str) -> str:
-    """Rewrite backslash escapes and `[^` in the syntax of fnmatch, which has neither."""
-    return _ESCAPE.sub(lambda found: "[!" if not found[1] else f"[{found[1]}]" if found[1] in "*?[" else found[1], name)
