@@ -10,7 +10,7 @@ from talentry._support import printable
 from talentry.agents.agent import Agent
 from talentry.cli.arguments import add_agent_arguments, attrs_in
 from talentry.cli.display import Display
-from talentry.cli.driving import drive, has_terminal, point_to_pending, settle
+from talentry.cli.interactive import drive, has_terminal, print_resume_hint, resolve_pending
 from talentry.cli.loading import load_value
 from talentry.cli.storage import add_running_arguments, load_running_agent
 from talentry.errors import ModelError
@@ -41,7 +41,7 @@ def execute(options: argparse.Namespace) -> int:
             try:
                 if text:
                     turn = drive(agent, text, display, ask=interactive, attrs=attrs, session=session, deps=deps)
-                    point_to_pending(agent, runner.run(turn), display, options)
+                    print_resume_hint(agent, runner.run(turn), display, options)
             except (KeyboardInterrupt, ModelError) as error:
                 if not interactive:
                     raise
@@ -54,7 +54,7 @@ async def _cancel_turn(agent: Agent, session: str, display: Display, deps: objec
     """Cancel the interrupted turn's unstarted calls, and ask about any write whose outcome is unknown."""
     for run in (await agent.runs(session=session))[-1:]:
         with contextlib.suppress(ModelError):
-            await settle(agent, await agent.cancel(run.id), display, ask=True, deps=deps)
+            await resolve_pending(agent, await agent.cancel(run.id), display, ask=True, deps=deps)
 
 
 def _piped() -> Iterator[str]:

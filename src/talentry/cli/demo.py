@@ -9,7 +9,7 @@ from talentry.agents.chat import ChatModel
 from talentry.agents.models import ToolMode
 from talentry.cli.arguments import UsageError
 from talentry.cli.display import Display
-from talentry.cli.driving import drive, has_terminal
+from talentry.cli.interactive import drive, has_terminal
 from talentry.cli.serve import add_address_arguments, host
 from talentry.demo import ROLES, Shop, support_desk
 

@@ -24,16 +24,16 @@ class Display:
     def __init__(self, *, steps_to_stderr: bool = False, quiet: bool = False) -> None:
         self._steps = Console(stderr=steps_to_stderr, highlight=False, soft_wrap=True, quiet=quiet)
         self._answers = Console(highlight=False, soft_wrap=True, quiet=quiet)
-        self.is_caught_up = False
+        self.has_history = False
         self._masker = Masker()
         self._talents: ev.TalentsChecked | None = None
         self._streamed = False
         # Text that turns out to precede a call cannot be taken back out of a pipe.
         self._live = self._answers.is_terminal
 
-    def catch_up(self, earlier: Iterable[ev.Event]) -> None:
+    def load_history(self, earlier: Iterable[ev.Event]) -> None:
         """Learn what the session's earlier turns have made sensitive."""
-        self._masker, self.is_caught_up = Masker(earlier), True
+        self._masker, self.has_history = Masker(earlier), True
 
     def show(self, event: ev.Event) -> None:
         self._masker.learn(event)

@@ -1,4 +1,4 @@
-"""Imports what `MODULE:NAME` stands for."""
+"""The import of the object that `MODULE:NAME` names."""
 
 import contextlib
 import importlib
@@ -16,7 +16,7 @@ from talentry.errors import DefinitionError
 
 
 def load_agent(target: str) -> Agent:
-    module, name = _module_of(target)
+    module, name = _module_and_name(target)
     agent = getattr(module, name, None)
     if not isinstance(agent, Agent):
         agents = [found for found, value in vars(module).items() if isinstance(value, Agent)]
@@ -27,28 +27,28 @@ def load_agent(target: str) -> Agent:
 def load_value(target: str | None) -> Any:
     if target is None:
         return None
-    module, name = _module_of(target)
+    module, name = _module_and_name(target)
     if not hasattr(module, name):
         raise UsageError(f"{module.__name__} has nothing named {name}.")
     return getattr(module, name)
 
 
-def _module_of(target: str) -> tuple[ModuleType, str]:
+def _module_and_name(target: str) -> tuple[ModuleType, str]:
     place, _, name = target.rpartition(":")
     if not (place and name):
         raise UsageError(f"Name it as MODULE:AGENT, such as app:agent, not {target!r}.")
     if not place.endswith(".py"):
-        return _imported(place, Path.cwd()), name
+        return _import_from(place, Path.cwd()), name
     file = Path(place).resolve()
     if not file.is_file():
         raise UsageError(f"There is no file {place}.")
-    module = _imported(file.stem, file.parent)
+    module = _import_from(file.stem, file.parent)
     if not file.samefile(getattr(module, "__file__", None) or os.devnull):
         raise UsageError(f"{place} cannot be imported: its name is taken by {module!r}. Rename the file.")
     return module, name
 
 
-def _imported(name: str, folder: Path) -> ModuleType:
+def _import_from(name: str, folder: Path) -> ModuleType:
     sys.path.insert(0, str(folder))
     try:
         with contextlib.redirect_stdout(sys.stderr):  # stdout is for the command's own output

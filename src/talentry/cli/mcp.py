@@ -9,7 +9,7 @@ from typing import Any
 
 from talentry.cli.arguments import UsageError, add_attr_argument, attrs_in
 from talentry.cli.loading import load_value
-from talentry.cli.storage import add_running_arguments, lasting_store
+from talentry.cli.storage import add_running_arguments, persistent_store
 from talentry.enforcement.enforcer import Enforcer
 from talentry.talents.talent import Talent
 
@@ -36,10 +36,10 @@ def execute(options: argparse.Namespace) -> int:
     if options.auth and not options.http:
         raise UsageError("--auth needs --http. On stdio, give the role with --attr.")
     logging.basicConfig(format="%(asctime)s %(message)s")
-    served = _served(options.served)
+    served = _load_served(options.served)
     server = TalentServer(
         served,
-        store=lasting_store(options, served.store if isinstance(served, Enforcer) else None),
+        store=persistent_store(options, served.store if isinstance(served, Enforcer) else None),
         attrs=attrs_in(options.attr),
         accept_attrs=options.accept_attr,
         deps=load_value(options.deps),
@@ -47,7 +47,7 @@ def execute(options: argparse.Namespace) -> int:
     if not options.http:
         asyncio.run(server.serve_stdio())
         return 0
-    host, port = _address(options.http)
+    host, port = _parse_address(options.http)
     auth = options.auth
     if auth is not None:
         auth = read_tokens(Path(auth)) if auth.lower().endswith(".json") else load_value(auth) or {}
@@ -55,7 +55,7 @@ def execute(options: argparse.Namespace) -> int:
     return 0
 
 
-def _served(target: str) -> Any:
+def _load_served(target: str) -> Any:
     value = load_value(target)
     if isinstance(value, type) and issubclass(value, Talent):
         try:
@@ -67,7 +67,7 @@ def _served(target: str) -> Any:
     return value
 
 
-def _address(given: str) -> tuple[str, int]:
+def _parse_address(given: str) -> tuple[str, int]:
     host, _, port = given.rpartition(":")
     if not (port.isdecimal() and int(port) < 2**16):
         raise UsageError(f"--http takes PORT or HOST:PORT, not {given!r}.")

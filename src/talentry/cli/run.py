@@ -7,7 +7,7 @@ import sys
 
 from talentry.cli.arguments import UsageError, add_agent_arguments, attrs_in
 from talentry.cli.display import Display
-from talentry.cli.driving import EXIT_CODES, drive, has_terminal, point_to_pending
+from talentry.cli.interactive import EXIT_CODES, drive, has_terminal, print_resume_hint
 from talentry.cli.loading import load_value
 from talentry.cli.storage import add_running_arguments, load_running_agent
 
@@ -39,7 +39,7 @@ def execute(options: argparse.Namespace) -> int:
                 session=options.session,
             )
         )
-    point_to_pending(agent, run, display, options)
+    print_resume_hint(agent, run, display, options)
     if options.json:
         print(run.to_json(indent=2))
     return EXIT_CODES.get(run.status, 1)

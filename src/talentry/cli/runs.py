@@ -12,7 +12,7 @@ from talentry._support import printable
 from talentry.agents.agent import Agent
 from talentry.cli.arguments import UsageError
 from talentry.cli.display import Display
-from talentry.cli.driving import EXIT_CODES, has_terminal, person, point_to_pending, settle, watch
+from talentry.cli.interactive import EXIT_CODES, current_user, has_terminal, print_resume_hint, resolve_pending, watch
 from talentry.cli.loading import load_value
 from talentry.cli.storage import add_running_arguments, load_run_manager, store_flag
 from talentry.enforcement.runs import RunManager
@@ -78,12 +78,12 @@ def execute(options: argparse.Namespace) -> int:
     run = asyncio.run(_act(manager, options))
     if getattr(options, "html", None):
         return _write_page(run, options.html)
-    went_on = options.agent and not options.temporal and options.action not in ("show", "cancel")
+    resumed = options.agent and not options.temporal and options.action not in ("show", "cancel")
     if options.json:
         print(run.to_json(indent=2))
-    elif not went_on:
-        print(_shown(run, options))
-    return EXIT_CODES.get(run.status, 1) if went_on else 0
+    elif not resumed:
+        print(_format_run(run, options))
+    return EXIT_CODES.get(run.status, 1) if resumed else 0
 
 
 def _write_page(run: Run, target: str) -> int:
@@ -111,7 +111,10 @@ async def _act(manager: RunManager, options: argparse.Namespace) -> Run:
     run = await manager.get(options.run)
     if options.action == "show":
         return run
-    decided: dict[str, Any] = {"decisions": _decisions(run, options), "by": getattr(options, "by", None) or person()}
+    decided: dict[str, Any] = {
+        "decisions": _decisions(run, options),
+        "by": getattr(options, "by", None) or current_user(),
+    }
     if isinstance(manager, Agent) and options.temporal:
         from talentry.distributed import Client
 
@@ -122,12 +125,12 @@ async def _act(manager: RunManager, options: argparse.Namespace) -> Run:
     if not isinstance(manager, Agent):
         return await manager.decide(run.id, **decided)
     display, deps = Display(steps_to_stderr=True, quiet=options.json), load_value(options.deps)
-    display.catch_up(await manager.store.load(run.session))
+    display.load_history(await manager.store.load(run.session))
     was_done, run = run.status == "done", await watch(manager.resume_stream(run.id, deps=deps, **decided), display.show)
     if was_done:
         display.heading("The run is done already.")
-    run = await settle(manager, run, display, ask=has_terminal() and not options.json, deps=deps)
-    point_to_pending(manager, run, display, options)
+    run = await resolve_pending(manager, run, display, ask=has_terminal() and not options.json, deps=deps)
+    print_resume_hint(manager, run, display, options)
     return run
 
 
@@ -152,7 +155,7 @@ def _decisions(run: Run, options: argparse.Namespace) -> list[Decision]:
     ]
 
 
-def _shown(run: Run, options: argparse.Namespace) -> str:
+def _format_run(run: Run, options: argparse.Namespace) -> str:
     def described(call: Pending) -> str:
         # Unmasked, like the approval prompt: nobody can decide on what they have not seen.
         return f"  {call.id}  {call.kind}  {call_text(call.name, call.arguments)}"

@@ -1,4 +1,4 @@
-"""Which store a command keeps its runs in."""
+"""The choice of the store in which a command keeps its runs."""
 
 import argparse
 import os
@@ -26,12 +26,12 @@ def add_running_arguments(parser: argparse.ArgumentParser) -> None:
 def load_running_agent(options: argparse.Namespace, default_store: bool = True) -> Agent:
     agent = load_agent(options.agent)
     if default_store or options.store or os.environ.get("TALENTRY_STORE"):
-        agent.store = lasting_store(options, agent.store)
+        agent.store = persistent_store(options, agent.store)
     return agent
 
 
-def lasting_store(options: argparse.Namespace, own: Store | None) -> Store:
-    """Whatever only has memory gets a file, so that its runs outlive the command."""
+def persistent_store(options: argparse.Namespace, own: Store | None) -> Store:
+    """Return the store that the user named, or else `own`. A file replaces a memory store, so that runs persist."""
     if url := options.store or os.environ.get("TALENTRY_STORE"):
         return open_store(url)
     if own is not None and not isinstance(own, MemoryStore):
@@ -45,7 +45,7 @@ def lasting_store(options: argparse.Namespace, own: Store | None) -> Store:
 
 
 def _hide_from_git() -> None:
-    """Only the runs: the folder's agents and commands are for sharing, and the file may have lines of the user's."""
+    """Add the databases to the folder's .gitignore, keeping its lines. Agents and commands there stay shareable."""
     ignored = DEFAULT_FILE.with_name(".gitignore")
     lines = ignored.read_bytes().splitlines() if ignored.exists() else [b"/.gitignore"]
     if b"*.db*" not in lines:
@@ -53,7 +53,7 @@ def _hide_from_git() -> None:
 
 
 def store_flag(options: argparse.Namespace) -> str:
-    """For a command that is suggested to the user. The URL is not repeated, since it may hold a password."""
+    """Return the --store flag for a suggested command. The URL is left out, since it may hold a password."""
     return " --store URL" if options.store else ""
 
 

@@ -32,11 +32,11 @@ class SubTask(BaseModel):
 
 
 class Task(Talent):
-    """Sub-agents have no tools of their own. Each borrows a part of what its parent has in that very run.
+    """A Talent that hands work to sub-agents. Each uses a subset of its parent's tools in that run, and no others.
 
     Args:
-        agents: Beside general, explore, plan and bash.
-        models: Those that a sub-agent's `model` may name. With any other name, it gets `model`.
+        agents: Sub-agents to add to the built-in general, explore, plan and bash.
+        models: The models that a sub-agent may name. One that names any other gets `model`.
         owners: For each name that a sub-agent's limits may use, the names of the Talents or tools behind it.
     """
 
@@ -51,11 +51,11 @@ class Task(Talent):
         owners: Mapping[str, Iterable[str]] = grants.OWNERS,
     ) -> None:
         self.agents = built_in_agents()
-        for agent in agents:  # a name stays with the first to have it, so no workspace can redefine `explore`
+        for agent in agents:  # the first agent with a name keeps it, so no workspace can redefine `explore`
             self.agents.setdefault(agent.name.lower(), agent)
         self.owners = {name: list(listed) for name, listed in owners.items()}
         for agent in self.agents.values():
-            self._share_of(agent)  # for its errors
+            self._share_of(agent)  # raises for an unknown permission
         self._model = as_chat_model(model)
         self._models = {name: as_chat_model(other) for name, other in (models or {}).items()}
 
@@ -87,7 +87,7 @@ class Task(Talent):
         return [done.result() for done in reports]
 
     def find(self, name: str, ctx: Context[Any]) -> SubAgent | None:
-        """Also among those that the caller has generated, which the trace holds."""
+        """Return the sub-agent with this name, or None. Those that the caller has generated are read from the trace."""
         made = (
             SubAgent(**call.result["sub_agent"]) for call in ctx.own_calls("generate") if "sub_agent" in call.result
         )
@@ -117,5 +117,5 @@ class _SubAgentRunner(ReActAgent):
         super().__init__(model, name=agent.name, instruction=agent.instruction, max_steps=MAX_STEPS)
 
     def policy(self, *args: Any, **kwargs: Any) -> Policy:
-        """Leave out even its model's Talents and tools: they reach it only through its parent."""
+        """Return a policy with no Talents or tools, not even the model's, so that all come from the parent."""
         return replace(super().policy(*args, **kwargs), talents=(), tools={}, share=self._share)

@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection
 
 from talentry.cli.coding.screen import Screen
-from talentry.cli.driving import ask_person, decide_by_asking
+from talentry.cli.interactive import ask_person, decide_by_asking
 from talentry.errors import ToolError
 from talentry.harness import HarnessEngine, grants
 from talentry.library.terminal import SHELL_TOOLS

@@ -33,7 +33,7 @@ class Screen:
         self._unfinished = ""
         self._live: Live | None = None
 
-    def catch_up(self, earlier: list[ev.Event]) -> None:
+    def load_history(self, earlier: list[ev.Event]) -> None:
         self._masker = Masker(earlier)
 
     def show(self, event: ev.Event) -> None:

@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, Iterable
 from talentry.cli.arguments import UsageError
 from talentry.cli.coding.approval import ApprovalPrompt
 from talentry.cli.coding.screen import Screen
-from talentry.cli.driving import person, watch
+from talentry.cli.interactive import current_user, watch
 from talentry.harness import HarnessEngine
 from talentry.messages import new_id
 from talentry.tools.names import suggestion
@@ -35,7 +35,7 @@ class CodingSession:
             raise UsageError(f"This workspace has no {f'session {session}' if session else 'earlier session'}.")
         self.id = rows[-1].session
         self._approvals.forget()
-        self.screen.catch_up(list(await self.engine.store.load(self.id)))
+        self.screen.load_history(list(await self.engine.store.load(self.id)))
 
     async def runs(self) -> list[Run]:
         return await self.engine.runs(session=self.id)
@@ -46,13 +46,13 @@ class CodingSession:
                 f"There is no command /{name}.{suggestion(name, [*other_commands, *self.engine.commands])}"
             )
         prompt = self.engine.expand(text)
-        return await self._settle(await self._watch(self.engine.stream(prompt, session=self.id)))
+        return await self._resolve_pending(await self._watch(self.engine.stream(prompt, session=self.id)))
 
     async def resume(self) -> Run | None:
         """Resume the last turn, if it is unfinished."""
         if (last := await self.last_run()) is None or last.status == "done":
             return None
-        return await self._settle(await self._watch(self.engine.resume_stream(last.id)))
+        return await self._resolve_pending(await self._watch(self.engine.resume_stream(last.id)))
 
     async def last_run(self) -> Run | None:
         rows = await self.engine.store.runs(session=self.id, agent=self.engine.name)
@@ -63,17 +63,17 @@ class CodingSession:
         if (last := await self.last_run()) and last.status != "done":
             run = await self.engine.cancel(last.id)
             if decisions := [Happened(call.id, _INTERRUPTED) for call in run.pending if call.kind == "unknown"]:
-                await self.engine.decide(run.id, decisions=decisions, by=person())
+                await self.engine.decide(run.id, decisions=decisions, by=current_user())
                 await self.engine.cancel(run.id)
 
-    async def _settle(self, run: Run) -> Run:
+    async def _resolve_pending(self, run: Run) -> Run:
         # One at a time, so that each diff is of the file as the calls before it have left it.
         while run.status == "waiting" and run.pending:
             if (decision := await self._approvals.decide(run.pending[0])) is None:
                 later = f"{run.pending[0].name} waits for you. Go on with: talentry code --resume {self.id}"
                 self.screen.line(Line("pending", later, "attention"))
                 break
-            run = await self._watch(self.engine.resume_stream(run.id, decisions=[decision], by=person()))
+            run = await self._watch(self.engine.resume_stream(run.id, decisions=[decision], by=current_user()))
         return run
 
     async def _watch(self, events: AsyncGenerator[Event, None]) -> Run:

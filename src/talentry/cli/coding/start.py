@@ -13,7 +13,7 @@ from talentry.cli.arguments import UsageError
 from talentry.cli.coding.approval import ApprovalPrompt
 from talentry.cli.coding.screen import Screen
 from talentry.cli.coding.session import CodingSession
-from talentry.cli.driving import EXIT_CODES, ask_person, has_terminal
+from talentry.cli.interactive import EXIT_CODES, ask_person, has_terminal
 from talentry.harness import TOOL_ALL_FULL, HarnessEngine, Project, Settings, grants
 from talentry.stores.sqlite import SQLiteStore
 from talentry.trace.lines import Line

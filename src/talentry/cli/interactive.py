@@ -36,13 +36,13 @@ def has_terminal() -> bool:
 
 
 async def drive(agent: Agent, prompt: str, display: Display, *, ask: bool, **options: Any) -> Run:
-    if options.get("session") and not display.is_caught_up:
-        display.catch_up(await agent.store.load(options["session"]))
+    if options.get("session") and not display.has_history:
+        display.load_history(await agent.store.load(options["session"]))
     run = await watch(agent.stream(prompt, **options), display.show)
-    return await settle(agent, run, display, ask=ask, deps=options.get("deps"))
+    return await resolve_pending(agent, run, display, ask=ask, deps=options.get("deps"))
 
 
-async def settle(agent: Agent, run: Run, display: Display, *, ask: bool, deps: Any = None) -> Run:
+async def resolve_pending(agent: Agent, run: Run, display: Display, *, ask: bool, deps: Any = None) -> Run:
     while run.status == "waiting" and ask:
         try:
             decisions = [decision for call in run.pending if (decision := await decide_by_asking(call, display.line))]
@@ -52,14 +52,14 @@ async def settle(agent: Agent, run: Run, display: Display, *, ask: bool, deps: A
             return await agent.cancel(run.id)
         if not decisions:
             return run
-        run = await watch(agent.resume_stream(run.id, decisions=decisions, by=person(), deps=deps), display.show)
+        run = await watch(agent.resume_stream(run.id, decisions=decisions, by=current_user(), deps=deps), display.show)
     for call in run.pending:
         shown = call_text(call.name, run.trace.masker().arguments(call.name, call.arguments))
         display.line(Line("pending", f"{shown} is left pending: there is no terminal to ask on.", "attention"))
     return run
 
 
-def point_to_pending(agent: Agent, run: Run, display: Display, options: argparse.Namespace) -> None:
+def print_resume_hint(agent: Agent, run: Run, display: Display, options: argparse.Namespace) -> None:
     """Print the command that shows a run with pending calls, in whichever store it is."""
     if run.pending and not isinstance(agent.store, MemoryStore):
         command = f"talentry runs show {run.id} --agent {shlex.quote(options.agent)}{store_flag(options)}"
@@ -98,7 +98,7 @@ async def ask_person(question: str) -> str:
         return ""
 
 
-def person() -> str | None:
+def current_user() -> str | None:
     try:
         return getpass.getuser()
     except (KeyError, OSError):  # a container's user may have no name
