@@ -1,6 +1,7 @@
 """The `talentry` command."""
 
 import argparse
+import importlib
 import os
 import sys
 from collections.abc import Sequence
@@ -8,26 +9,11 @@ from importlib.metadata import version
 from typing import NoReturn
 
 from talentry._support import described, printable
-from talentry.cli import (
-    audit,
-    chat,
-    check,
-    code,
-    demo,
-    eval,
-    explain,
-    graph,
-    mcp,
-    new,
-    run,
-    runs,
-    serve,
-    sessions,
-    worker,
-)
 from talentry.cli.arguments import UsageError
 from talentry.errors import TalentryError
 
+_COMMANDS = "demo new run chat code serve runs sessions worker mcp check explain graph audit eval"
+"""The modules that are commands, in the order of the help. Each has `add_arguments` and `execute`."""
 _FAILED, _MISUSED, _INTERRUPTED = 1, 2, 130
 
 
@@ -40,8 +26,8 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     parser = _Parser(prog="talentry", description="Agents that follow procedure.")
     parser.add_argument("--version", action="version", version=f"talentry {version('talentry')}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
-    for module in (demo, new, run, chat, code, serve, runs, sessions, worker, mcp, check, explain, graph, audit, eval):
-        name = module.__name__.rpartition(".")[2]
+    for name in _COMMANDS.split():
+        module = importlib.import_module(f"{__name__}.{name}")
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)
         command.set_defaults(execute=module.execute)

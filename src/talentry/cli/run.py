@@ -28,17 +28,9 @@ def execute(options: argparse.Namespace) -> int:
     with contextlib.redirect_stdout(sys.stderr if options.json else sys.stdout):
         agent, deps = load_running_agent(options), load_value(options.deps)
         display = Display(steps_to_stderr=True, quiet=options.json)
-        run = asyncio.run(
-            drive(
-                agent,
-                options.prompt,
-                display,
-                ask=has_terminal() and not options.json,
-                attrs=attrs,
-                deps=deps,
-                session=options.session,
-            )
-        )
+        ask = has_terminal() and not options.json
+        turn = drive(agent, options.prompt, display, ask=ask, attrs=attrs, deps=deps, session=options.session)
+        run = asyncio.run(turn)
     print_resume_hint(agent, run, display, options)
     if options.json:
         print(run.to_json(indent=2))

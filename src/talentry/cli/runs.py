@@ -4,6 +4,7 @@ import argparse
 import asyncio
 import json
 import sys
+from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
 from typing import Any, get_args
@@ -18,16 +19,18 @@ from talentry.cli.storage import add_running_arguments, load_run_manager, store_
 from talentry.enforcement.runs import RunManager
 from talentry.trace.events import Status
 from talentry.trace.lines import call_text
-from talentry.trace.run import Answer, Approve, Decision, DidNotHappen, Happened, Pending, Reject, Run, RunAgain
+from talentry.trace.run import Answer, Approve, Decision, DidNotHappen, Happened, Reject, Run, RunAgain
 
-_DECIDING = {
-    "approve": ("approval", "approve a pending call"),
-    "reject": ("approval", "reject a pending call"),
-    "happened": ("unknown", "say that a call of unknown outcome had its effect"),
-    "did-not-happen": ("unknown", "say that it had none"),
-    "again": ("unknown", "have it run again"),
-    "answer": ("question", "answer the model's question"),
+_DECIDING: dict[str, tuple[Callable[..., Decision], str, str]] = {
+    "approve": (Approve, "approval", "approve a pending call"),
+    "reject": (Reject, "approval", "reject a pending call"),
+    "happened": (Happened, "unknown", "say that a call of unknown outcome had its effect"),
+    "did-not-happen": (DidNotHappen, "unknown", "say that it had none"),
+    "again": (RunAgain, "unknown", "have it run again"),
+    "answer": (Answer, "question", "answer the model's question"),
 }
+"""For each action: its decision, the kind of pending call that it fits, and its help."""
+_TEXT_FLAGS = {"reject": "--reason", "happened": "--result", "answer": "--text"}
 _OTHERS = {
     "list": "list runs, oldest first",
     "show": "show a run's trace and pending calls",
@@ -38,7 +41,7 @@ _OTHERS = {
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(dest="action", metavar="ACTION", required=True)
-    for name, text in (_OTHERS | {name: text for name, (_, text) in _DECIDING.items()}).items():
+    for name, text in (_OTHERS | {name: text for name, (_, _, text) in _DECIDING.items()}).items():
         action = actions.add_parser(name, help=text, description=text)
         if name == "list":
             action.add_argument("--status", type=str.lower, choices=get_args(Status))
@@ -54,9 +57,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
                 "calls", metavar="CALL", nargs="*", default=[], help="needed if several calls are pending"
             )
             action.add_argument("--by", help="who decides; default: your user name")
-        if name in ("reject", "happened", "answer"):
-            flag = {"reject": "--reason", "happened": "--result", "answer": "--text"}[name]
-            action.add_argument(flag, dest="text", required=name == "answer")
+        if name in _TEXT_FLAGS:
+            action.add_argument(_TEXT_FLAGS[name], dest="text", required=name == "answer")
         action.add_argument(
             "--agent", metavar="MODULE:AGENT", required=name == "resume", help="with it, the run goes on"
         )
@@ -111,10 +113,8 @@ async def _act(manager: RunManager, options: argparse.Namespace) -> Run:
     run = await manager.get(options.run)
     if options.action == "show":
         return run
-    decided: dict[str, Any] = {
-        "decisions": _decisions(run, options),
-        "by": getattr(options, "by", None) or current_user(),
-    }
+    by = getattr(options, "by", None) or current_user()
+    decided: dict[str, Any] = {"decisions": _decisions(run, options), "by": by}
     if isinstance(manager, Agent) and options.temporal:
         from talentry.distributed import Client
 
@@ -137,32 +137,20 @@ async def _act(manager: RunManager, options: argparse.Namespace) -> Run:
 def _decisions(run: Run, options: argparse.Namespace) -> list[Decision]:
     if options.action not in _DECIDING:
         return []
-    kind = _DECIDING[options.action][0]
+    decision, kind, _ = _DECIDING[options.action]
     fitting = [call.id for call in run.pending if call.kind == kind]
     if not options.calls and len(fitting) != 1:
         raise UsageError(f"Name the call. Pending as {kind}: {', '.join(fitting) or 'none'}. The run is {run.status}.")
     text = getattr(options, "text", None)
-    return [
-        {
-            "approve": Approve(call),
-            "reject": Reject(call, text or ""),
-            "happened": Happened(call, text),
-            "did-not-happen": DidNotHappen(call),
-            "again": RunAgain(call),
-            "answer": Answer(call, text or ""),
-        }[options.action]  # type: ignore[misc]
-        for call in options.calls or fitting
-    ]
+    return [decision(call) if text is None else decision(call, text) for call in options.calls or fitting]
 
 
 def _format_run(run: Run, options: argparse.Namespace) -> str:
-    def described(call: Pending) -> str:
-        # Unmasked, like the approval prompt: nobody can decide on what they have not seen.
-        return f"  {call.id}  {call.kind}  {call_text(call.name, call.arguments)}"
-
     with_trace = options.action == "show"
     lines = [f"{run.trace}\n"] if with_trace else []
-    lines += [f"{run.id} is {run.status}.", *map(described, run.pending)]
+    lines.append(f"{run.id} is {run.status}.")
+    # Unmasked, like the approval prompt: nobody can decide on what they have not seen.
+    lines += (f"  {call.id}  {call.kind}  {call_text(call.name, call.arguments)}" for call in run.pending)
     if run.status in ("stopped", "failed") and not with_trace and run.reason != "cancelled":
         resume = f"Go on with: talentry runs resume {run.id} --agent MODULE:AGENT{store_flag(options)}"
         lines.append("It goes on when its MCP client asks again." if run.agent.startswith("mcp:") else resume)

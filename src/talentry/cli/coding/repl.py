@@ -129,7 +129,7 @@ class Repl:
 
     async def _usage(self, _: str) -> None:
         """Show the tokens that this session has used."""
-        used = [run.usage for run in await self._session.runs()]
+        used = [run.usage for run in await self._engine.runs(session=self._session.id)]
         cost = sum(usage.cost or 0 for usage in used)
         tokens = f"{sum(u.input_tokens for u in used):,} tokens in, {sum(u.output_tokens for u in used):,} out"
         self._screen.block(f"{tokens}, ${cost:.2f}" if cost else tokens)

@@ -1,6 +1,7 @@
 """What `talentry code` shows: Markdown as it streams, a line for each step, and diffs."""
 
 import re
+from collections.abc import Iterable
 
 from markdown_it import MarkdownIt
 from rich.console import Console
@@ -33,7 +34,7 @@ class Screen:
         self._unfinished = ""
         self._live: Live | None = None
 
-    def load_history(self, earlier: list[ev.Event]) -> None:
+    def load_history(self, earlier: Iterable[ev.Event]) -> None:
         self._masker = Masker(earlier)
 
     def show(self, event: ev.Event) -> None:
@@ -64,9 +65,6 @@ class Screen:
         for row in printable(text).split("\n"):
             style = _DIFF_STYLES.get(row[:1], "") if is_diff else ""
             self._console.print(Text.assemble((f"{'│':>9}  ", "dim"), (row, style)), soft_wrap=True)
-
-    def answer(self, output: object) -> None:
-        print(printable(ev.as_text(output)))
 
     def markdown(self, text: str) -> None:
         if text.strip():

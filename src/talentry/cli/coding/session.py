@@ -35,10 +35,7 @@ class CodingSession:
             raise UsageError(f"This workspace has no {f'session {session}' if session else 'earlier session'}.")
         self.id = rows[-1].session
         self._approvals.forget()
-        self.screen.load_history(list(await self.engine.store.load(self.id)))
-
-    async def runs(self) -> list[Run]:
-        return await self.engine.runs(session=self.id)
+        self.screen.load_history(await self.engine.store.load(self.id))
 
     async def send(self, text: str, other_commands: Iterable[str] = ()) -> Run:
         if (command := COMMAND.fullmatch(text)) and (name := command[1].lower()) not in self.engine.commands:

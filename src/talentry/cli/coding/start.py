@@ -8,6 +8,7 @@ import signal
 import sys
 from pathlib import Path
 
+from talentry._support import printable
 from talentry.agents.chat import ChatModel
 from talentry.cli.arguments import UsageError
 from talentry.cli.coding.approval import ApprovalPrompt
@@ -16,6 +17,7 @@ from talentry.cli.coding.session import CodingSession
 from talentry.cli.interactive import EXIT_CODES, ask_person, has_terminal
 from talentry.harness import TOOL_ALL_FULL, HarnessEngine, Project, Settings, grants
 from talentry.stores.sqlite import SQLiteStore
+from talentry.trace.events import as_text
 from talentry.trace.lines import Line
 
 ASKED_BY_DEFAULT = {*grants.CHANGES, "webfetch", "websearch", "codesearch", "mcp", "openapi"}
@@ -60,7 +62,7 @@ def _answer_once(options: argparse.Namespace, session: CodingSession, runner: as
     if options.json:
         print(run.to_json(indent=2))
     elif run.status == "done":
-        session.screen.answer(run.output)
+        print(printable(as_text(run.output)))
     return EXIT_CODES.get(run.status, 1)
 
 
