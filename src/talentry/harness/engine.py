@@ -83,9 +83,8 @@ class HarnessEngine(ReActAgent):
         }
         plain = [tool for tool in [*self.terminal.declared_tools(), *own_tools] if tool.name in self.grants]
         if self.grants & {"task", "generate"}:
-            made |= {
-                name: ours for name, ours in self._delegation(model, models, made, others).items() if name not in own
-            }
+            delegation = self._delegation(model, models, made, others)
+            made |= {name: ours for name, ours in delegation.items() if name in self.grants and name not in own}
         self.commands = {key: SlashCommand.read(key, path) for key, path in project.markdown_files("commands").items()}
 
         active = [self.terminal] * bool(self.terminal.declared_tools()) + [t for group in made.values() for t in group]
@@ -126,8 +125,7 @@ class HarnessEngine(ReActAgent):
         files = (path for name, path in self.project.markdown_files("agents").items() if name != "readme")
         task = Task(model, (SubAgent.read(path, others) for path in files), models=models, owners=owners)
         generate = Generate(task, self.project.root if "write" in self.grants else None)
-        both: dict[str, list[Talent]] = {"task": [task], "generate": [generate]}
-        return {name: group for name, group in both.items() if name in self.grants}
+        return {"task": [task], "generate": [generate]}
 
 
 def _permissions_and_tools(tools: object) -> tuple[list[str], list[Tool]]:

@@ -1,6 +1,7 @@
 """One account's SMTP and IMAP servers. Off this machine, nothing is sent before TLS is up and verified."""
 
 import contextlib
+import email.utils
 import imaplib
 import itertools
 import re
@@ -162,4 +163,4 @@ def _log_out(imap: imaplib.IMAP4) -> None:
 
 
 def _quoted(text: str) -> str:
-    return '"{}"'.format(text.replace("\\", "\\\\").replace('"', '\\"'))
+    return f'"{email.utils.quote(text)}"'

@@ -24,7 +24,7 @@ def parsed(text: str, zone: ZoneInfo) -> date:
         raise ToolError(f"{text} is no date or time: {error}") from None
     if not isinstance(when, datetime):
         return when
-    local = when.astimezone(zone) if when.tzinfo else when.replace(tzinfo=zone)
+    local = moment(when, zone)
     if local.astimezone(UTC).astimezone(zone) != local:
         raise ToolError(f"{text} does not exist in {zone}: the clocks skip it.")
     # iCalendar reads a time that comes twice as the first of the two.

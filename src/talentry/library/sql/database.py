@@ -88,13 +88,9 @@ class EngineDatabase(Database):
             with self.engine.connect() as connection:
                 self._confine(connection.connection.driver_connection)
                 yield connection
-        except sqlalchemy.exc.DBAPIError as error:
-            raise self._explained(error.orig or error) from None
-        except self.engine.dialect.loaded_dbapi.Error as error:
-            raise self._explained(error) from None
-
-    def _explained(self, error: BaseException) -> ToolError:
-        return self.timed_out() if self._is_timeout(error) else refusal(error)
+        except (sqlalchemy.exc.DBAPIError, self.engine.dialect.loaded_dbapi.Error) as error:
+            cause = getattr(error, "orig", None) or error
+            raise (self.timed_out() if self._is_timeout(cause) else refusal(cause)) from None
 
     def _catalog(self, inspector: sqlalchemy.Inspector) -> dict[str, tuple[str | None, str]]:
         others = sorted(set(inspector.get_schema_names()) - {inspector.default_schema_name, "information_schema"})

@@ -11,7 +11,7 @@ from pydantic import Field
 from talentry.errors import ToolError
 from talentry.library.terminal.disk import read_bytes, replace_bytes
 from talentry.library.terminal.edits import Edit, apply_edits
-from talentry.library.terminal.guards import GuardRule
+from talentry.library.terminal.guards import GuardRule, inside
 from talentry.library.terminal.stamps import LINE_CUT, PARTLY_READ, require_read, stamp
 from talentry.library.terminal.text import DecodedText, lines_of, with_line_ends_of
 from talentry.library.terminal.workspace import Workspace
@@ -31,7 +31,7 @@ class FileTools:
         self._workspace = workspace
 
     def tools(self) -> list[Tool]:
-        readable = GuardRule("inside", "only in the workspace and mounts.", self._check_readable)
+        readable = inside(self._workspace, "file_path")
         writable = GuardRule(
             "writable", "only in the workspace and writable mounts; no protected path.", self._check_writable
         )
@@ -104,14 +104,11 @@ class FileTools:
         # Without these words, a small model goes on to save its edit by overwriting the file from memory.
         return f"{stamp(name, new)}{what}, {extent}] The file is saved: do not write it again."
 
-    def _check_readable(self, call: Proposal) -> Path:
-        return self._workspace.readable(call.args["file_path"])
-
     def _check_writable(self, call: Proposal) -> Path:
         return self._workspace.writable(call.args["file_path"])
 
     def _check_read(self, call: Proposal) -> None:
-        path = self._check_readable(call)
+        path = self._workspace.readable(call.args["file_path"])
         name = self._workspace.name_of(path)
         if data := read_bytes(path):
             DecodedText.of(data, name)  # or the advice would be to read a binary file

@@ -18,11 +18,10 @@ from talentry._support import encodable, shortened
 from talentry.errors import ToolError
 from talentry.library.secret_files import is_secret, may_be_secret
 from talentry.library.terminal.files import MAX_CHARS, ROOM_FOR_NOTES
-from talentry.library.terminal.guards import GuardRule
+from talentry.library.terminal.guards import inside
 from talentry.library.terminal.patterns import Glob, alternatives, at_any_depth
 from talentry.library.terminal.tree import Parts, Tree
 from talentry.library.terminal.workspace import Workspace
-from talentry.tools.rule import Proposal
 from talentry.tools.tool import Tool, tool
 
 MAX_PATHS = 500
@@ -55,8 +54,8 @@ class SearchTools:
         self._workspace = workspace
 
     def tools(self) -> list[Tool]:
-        inside = GuardRule("inside", "only in the workspace and mounts.", self._check_inside)
-        return [own.with_rules(inside) for own in (self.glob, self.grep, self.ls)]
+        readable = inside(self._workspace, "path")
+        return [own.with_rules(readable) for own in (self.glob, self.grep, self.ls)]
 
     @tool(read_only=True, max_result_chars=MAX_CHARS)
     def ls(self, path: str = ".", recursive: bool = False, show_hidden: bool = False) -> str:
@@ -140,9 +139,6 @@ class SearchTools:
         globs = [f"--glob={name}" for name in names] if all(map(_SIMPLE_NAME.fullmatch, names)) else []
         outside_git = () if tree.repository else ("--no-require-git", "--no-ignore-parent")
         return [ripgrep, *_RIPGREP, *outside_git, *globs, "--glob=!.git", f"--regexp={pattern}", "--", target]
-
-    def _check_inside(self, call: Proposal) -> Path:
-        return self._workspace.readable(call.args["path"])
 
     def _existing_path(self, given: str) -> Path:
         place = self._workspace.readable(given)

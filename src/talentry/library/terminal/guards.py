@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from talentry.errors import ToolError
+from talentry.library.terminal.workspace import Workspace
 from talentry.tools.rule import Ask, Proposal, Refuse, Rule, Ruling
 
 
@@ -30,6 +31,11 @@ class GuardRule(Rule):
         except ToolError as error:
             return Refuse(str(error))
         return None
+
+
+def inside(workspace: Workspace, key: str) -> GuardRule:
+    """Return the rule that the argument `key` is a path that the agent may read."""
+    return GuardRule("inside", "only in the workspace and mounts.", lambda call: workspace.readable(call.args[key]))
 
 
 @dataclass(frozen=True)

@@ -69,19 +69,9 @@ class Process:
         self._exit_status, self._stopping = "", False
         self._notes: list[str] = []
         self._input_lock = threading.Lock()
-
-        def start() -> subprocess.Popen[bytes]:
-            # In a session of its own, it has no way to the user's terminal, and can be killed as a group.
-            return subprocess.Popen(
-                launch.command, bufsize=0, cwd=launch.folder, env=launch.env, pass_fds=launch.descriptors,
-                start_new_session=True,
-                stdin=subprocess.PIPE if takes_input else subprocess.DEVNULL,
-                stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
-            )  # fmt: skip
-
         started: Future[None] = Future()
         # The watcher starts it, because the sandbox dies with the very thread that started it.
-        self._watcher = threading.Thread(target=self._watch, args=(start, started), daemon=True)
+        self._watcher = threading.Thread(target=self._watch, args=(takes_input, started), daemon=True)
         self._watcher.start()
         try:
             started.result()
@@ -117,11 +107,18 @@ class Process:
         lines = [self.output.take(limit).removesuffix("\n"), *(f"[{note}]" for note in self._notes * has_ended)]
         return "\n".join(filter(None, [*lines, f"[{status}]"]))
 
-    def _watch(self, start: Callable[[], subprocess.Popen[bytes]], started: Future[None]) -> None:
+    def _watch(self, takes_input: bool, started: Future[None]) -> None:
+        launch = self._launch
         try:
-            self._child = child = start()
+            # In a session of its own, it has no way to the user's terminal, and can be killed as a group.
+            self._child = child = subprocess.Popen(
+                launch.command, bufsize=0, cwd=launch.folder, env=launch.env, pass_fds=launch.descriptors,
+                start_new_session=True,
+                stdin=subprocess.PIPE if takes_input else subprocess.DEVNULL,
+                stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
+            )  # fmt: skip
         except BaseException as error:
-            self._launch.cleanup()
+            launch.cleanup()
             return started.set_exception(error)
         _running.add(self)
         started.set_result(None)
