@@ -82,7 +82,7 @@ def ending(record: RunRecord, ids: Out) -> Out:
     if run["status"] == "waiting":
         interrupts = [_interrupt(call, is_own=call["id"] in record.run.open) for call in run["pending"]]
         return {"type": "RUN_FINISHED", **ids, "outcome": {"type": "interrupt", "interrupts": interrupts}}
-    if run["status"] == "stopped" and run["reason"].startswith("cancelled"):
+    if run["status"] == "stopped" and run["reason"] == ev.CANCELLED:
         return {"type": "RUN_FINISHED", **ids, "outcome": {"type": "cancelled"}}
     return {
         "type": "RUN_ERROR",
