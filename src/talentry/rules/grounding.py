@@ -96,9 +96,8 @@ def _follow_path(tool: Tool, path: str) -> tuple[bool, str | None]:
     for name in path.split("."):
         fields, is_open = fields_of(schemas, tool.parameters)
         if name not in fields:
-            return (
-                False,
-                None if is_open else f"names `{path}`, but there is no field `{name}`.{suggestion(name, fields)}",
-            )
+            if is_open:
+                return False, None
+            return False, f"names `{path}`, but there is no field `{name}`.{suggestion(name, fields)}"
         schemas = fields[name]
     return True, None

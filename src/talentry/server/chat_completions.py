@@ -61,13 +61,14 @@ class ChatCompletions:
         messages = await news_for(self._service, session, read_messages(body.messages))
         feed = await self._service.runner.start(caller, messages, session, caller.run_attrs)
         reply = _CompletionWriter(self._service, caller, feed, lasts=session is not None)
+        headers = {"X-Talentry-Run": reply.run_id}
         if body.stream:
             with_usage = bool(body.stream_options and body.stream_options.include_usage)
-            return EventStream(reply.chunks(with_usage), {"X-Talentry-Run": reply.run_id})
+            return EventStream(reply.chunks(with_usage), headers)
         whole, gone = asyncio.create_task(reply.whole()), asyncio.create_task(disconnection(request))
         try:
             await asyncio.wait([whole, gone], return_when=asyncio.FIRST_COMPLETED)
-            return as_json(whole.result(), headers={"X-Talentry-Run": reply.run_id}) if whole.done() else Response()
+            return as_json(whole.result(), headers=headers) if whole.done() else Response()
         finally:
             whole.cancel()
             gone.cancel()
@@ -135,9 +136,8 @@ class _CompletionWriter:
             # OpenAI's clients would send the request again, and the new run would repeat this one's writes.
             headers = {"X-Should-Retry": "false", "X-Talentry-Run": self.run_id}
             said = f"Run {self.run_id} has not finished: {run['reason'] or 'the server left it'}. It can be resumed."
-            raise HTTPError(
-                422 if run["status"] == "stopped" else 502, said, code=f"run_{run['status']}", headers=headers
-            )
+            status = 422 if run["status"] == "stopped" else 502
+            raise HTTPError(status, said, code=f"run_{run['status']}", headers=headers)
         if not self._lasts and run["pending"] and all(call["kind"] == "question" for call in run["pending"]):
             # The answer will come in a request of its own, so this run would wait for ever.
             await self._service.runner.cancel(self.run_id)

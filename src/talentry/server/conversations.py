@@ -2,7 +2,7 @@
 
 import base64
 import contextlib
-from collections.abc import AsyncGenerator, Iterable, Sequence
+from collections.abc import AsyncGenerator, Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -51,33 +51,24 @@ async def turn(service: Service, caller: Caller, feed: Feed) -> AsyncGenerator[l
     If the reader leaves, the run is cancelled.
     """
     first = feed.entries[0].event
-    text = _AnswerText()
+    streamed = False
     try:
         record = await service.records.get(caller, first.run_id)
         async with contextlib.aclosing(service.runner.follow(record, Position(first.seq - 1), feed)) as batches:
             async for batch in batches:
-                yield list(text.completed(event for _, event in batch if event.parent_id is None))
+                events: list[ev.Event] = []
+                for event in (event for _, event in batch if event.parent_id is None):
+                    if isinstance(event, ev.TextDelta | ev.CallEvent | ev.ModelTold):
+                        streamed = isinstance(event, ev.TextDelta)
+                    elif isinstance(event, ev.RunEnded) and event.output is not None and not streamed:
+                        # An answer has no deltas if it was made on a worker, or after a sensitive call.
+                        events.append(ev.TextDelta(ev.as_text(event.output)))
+                    events.append(event)
+                yield events
     except (TalentryError, HTTPError) as error:
         yield [ev.RunEnded("failed", type(error).__name__)]
     finally:
         service.runner.abandon(feed)
-
-
-class _AnswerText:
-    """An answer comes with no pieces if it was made on a worker, or after a sensitive call."""
-
-    def __init__(self) -> None:
-        self._streamed = False
-
-    def completed(self, events: Iterable[ev.Event]) -> Iterable[ev.Event]:
-        for event in events:
-            if isinstance(event, ev.TextDelta):
-                self._streamed = True
-            elif isinstance(event, ev.CallEvent | ev.ModelTold):
-                self._streamed = False
-            elif isinstance(event, ev.RunEnded) and event.output is not None and not self._streamed:
-                yield ev.TextDelta(ev.as_text(event.output))
-            yield event
 
 
 def _message(foreign: ForeignMessage) -> Message:

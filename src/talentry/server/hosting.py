@@ -17,7 +17,7 @@ _OPEN_FILES = 10_240
 class Host(uvicorn.Server):
     """It stops the runs first. uvicorn alone would wait for their streams, which wait for the runs."""
 
-    def __init__(self, server: Server, on_ready: Callable[[], object] = lambda: None) -> None:
+    def __init__(self, server: Server, on_ready: Callable[[], object]) -> None:
         config = uvicorn.Config(
             server, log_config=None, access_log=False, backlog=_BACKLOG, timeout_graceful_shutdown=_LINGER_SECONDS
         )

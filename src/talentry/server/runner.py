@@ -33,7 +33,7 @@ class Runner:
         self._agent, self._backend, self._limits = agent, backend, limits
         self._feeds: dict[str, Feed] = {}
         self._pumps: dict[asyncio.Task[None], Feed] = {}
-        self._chores: set[asyncio.Task[None]] = set()
+        self._chores: set[asyncio.Task[object]] = set()
         self._busy: Counter[str] = Counter()
 
     async def is_unattended(self, session: str, run_id: str) -> bool:
@@ -97,10 +97,8 @@ class Runner:
 
         async def look() -> None:
             for row in await self._agent.store.runs(agent=self._agent.name, status="running"):
-                self._in_background(settle(row.id))
-
-        async def settle(run_id: str) -> None:
-            await self._agent.decide(run_id)  # with nothing to decide, it only closes the calls that were cut off
+                # With nothing to decide, it only closes the calls that were cut off.
+                self._in_background(self._agent.decide(row.id))
 
         self._is_closing = False
         if not self.on_workers:
@@ -207,8 +205,8 @@ class Runner:
                 del self._feeds[run_id]
             feed.close()
 
-    def _in_background(self, work: Coroutine[Any, Any, None]) -> None:
-        def forget(task: asyncio.Task[None]) -> None:
+    def _in_background(self, work: Coroutine[Any, Any, object]) -> None:
+        def forget(task: asyncio.Task[object]) -> None:
             self._chores.discard(task)
             if not task.cancelled() and (error := task.exception()):
                 logger.warning("The server could not tidy up a run: %s", type(error).__name__)

@@ -25,6 +25,7 @@ P = TypeVar("P", bound="Page")
 
 MAX_SCANNED = 500
 """How many runs one request looks through."""
+_ACTION_BY_FIELD = {"arguments": "approve", "reason": "reject", "result": "happened", "text": "answer"}
 
 
 class NewRun(Struct, forbid_unknown_fields=True):
@@ -46,12 +47,7 @@ class DecisionBody(Struct, forbid_unknown_fields=True):
     text: str | None = None
 
     def __post_init__(self) -> None:
-        for name, action in [
-            ("arguments", "approve"),
-            ("reason", "reject"),
-            ("result", "happened"),
-            ("text", "answer"),
-        ]:
+        for name, action in _ACTION_BY_FIELD.items():
             if getattr(self, name) is not None and self.action != action:
                 raise ValueError(f"`{name}` goes with the action `{action}`")
         if self.action == "answer" and not (self.text or "").strip():

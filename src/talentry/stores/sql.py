@@ -205,9 +205,7 @@ def _reserve(execute: Execute, reservation: Reservation) -> None:
     if full := reservation.without_room(totals, held):
         raise LimitReached(full)
     for key, total in totals.items():
-        execute(
-            "UPDATE talentry_totals SET total = ? WHERE key = ?",
-            (str(total - held.get(key, 0) + wanted.get(key, 0)), key),
-        )
+        updated = total - held.get(key, 0) + wanted.get(key, 0)
+        execute("UPDATE talentry_totals SET total = ? WHERE key = ?", (str(updated), key))
     for key, amount in wanted.items():
         execute("INSERT INTO talentry_holdings VALUES (?, ?, ?)", (call_id, key, str(amount)))

@@ -52,9 +52,8 @@ class Blackboard(TeamProtocol):
             return Finish(board.state if self._is_typed else reports[-1].output)
         before_the_round = [update for report in reports[: -len(order)] for update in report.calls("update_board")]
         if len(reports) >= len(order) and self._board(before_the_round) == board:
-            return Stop(
-                f"no member has changed the board for a whole round; open items: {len(board.items) - len(board.closed)}"
-            )
+            open_items = len(board.items) - len(board.closed)
+            return Stop(f"no member has changed the board for a whole round; open items: {open_items}")
         return Assignment(order[len(reports) % len(order)], team.brief(then=f"{board}\n\n{_DO}"))
 
     def tools_for(self, assignment: Assignment, team: TeamState) -> Tool:

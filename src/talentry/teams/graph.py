@@ -104,9 +104,8 @@ class Graph(TeamProtocol):
 
     def _finish(self, latest: dict[str, Report], last_taken: dict[str, int]) -> Finish | Stop:
         if self._answer:
-            return (
-                Finish(latest[self._answer].output) if self._answer in latest else Stop(f"{self._answer} has not run")
-            )
+            report = latest.get(self._answer)
+            return Finish(report.output) if report else Stop(f"{self._answer} has not run")
         passed_on = {
             name
             for number, at in last_taken.items()

@@ -27,9 +27,9 @@ class ProtocolSteps(Extension):
     async def next_step(self, run: RunState, session: Session) -> NextStep:
         if not self.protocol.supervised and (objection := _objection_to_answer(run)):
             # The protocol has finished. A model can still put the answer into shape, or meet a duty.
-            return (
-                None if self.has_model else ev.RunEnded("stopped", f"the team's answer was not accepted: {objection}")
-            )
+            if self.has_model:
+                return None
+            return ev.RunEnded("stopped", f"the team's answer was not accepted: {objection}")
         if has_exited(run) and not session.duties.owed_by(run.id):
             return ev.RunEnded("done", direct=True)
         match move := await resolved(self.protocol.next(TeamState(self.members, run, session))):
