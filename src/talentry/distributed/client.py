@@ -39,12 +39,12 @@ class Client:
     async def submit(self, prompt: PromptInput, **options: Unpack[SubmitOptions]) -> Run:
         """Store the request and queue it. The Run that comes back is `running`."""
         self._temporal = await connect(self._temporal)
-        return await self._woken(await self.agent.enqueue(prompt, **options))
+        return await self._queue_run(await self.agent.enqueue(prompt, **options))
 
     async def resume(self, run_id: str, **options: Unpack[DecideOptions]) -> Run:
         """Store any decisions, and queue the run again."""
         self._temporal = await connect(self._temporal)
-        return await self._woken(await self.agent.requeue(run_id, **options))
+        return await self._queue_run(await self.agent.requeue(run_id, **options))
 
     async def follow(self, run_id: str, *, start: int = 0) -> AsyncGenerator[ev.Event, None]:
         """The run's stored events from sequence number `start` on, until it ends or waits. The last holds the Run."""
@@ -80,7 +80,7 @@ class Client:
                 raise QueueError(f"Temporal did not take the cancellation: {error.message}") from None
         return await self.agent.cancel(run_id)
 
-    async def _woken(self, run: Run) -> Run:
+    async def _queue_run(self, run: Run) -> Run:
         if run.status != "running":
             return run
         temporal = await connect(self._temporal)

@@ -15,7 +15,7 @@ _LOOKS_FAILED = re.compile(
     r"""\s*(error\b|\w+(error|exception):|traceback \(|\{\s*["']error["']\s*:(?!\s*(null|false|None|False|"")))""", re.I
 )
 _EPOCH_NUMBER = re.compile(r"\d{9,}(\.\d*)?")  # fromisoformat would read some of these as dates
-_MOST_SECONDS = 1e11
+_MAX_SECONDS = 1e11
 
 
 def events_of(messages: list[Any], name: str) -> list[ev.Event]:
@@ -37,12 +37,12 @@ class _ChatLogReader:
         self._name = name
         self._run_id = ""
         self._time = 0.0
-        self._last_words = ""
+        self._last_text = ""
         self._open: list[tuple[str, ToolCall]] = []
         self._results: dict[str, ev.CallFinished] = {}
 
     def read(self, message: dict[str, Any]) -> None:
-        role = _word(message, "role").lower()
+        role = _text_field(message, "role").lower()
         role, text = _ROLES.get(role, role), _text(message.get("content"))
         if role == "tool":
             self._read_result(message, text)
@@ -61,11 +61,11 @@ class _ChatLogReader:
         self._close_calls()
         if self._run_id:
             # A log does not say whether its last words are an answer or a question; the question mark has to.
-            answered = self._last_words and not self._last_words.rstrip().endswith(("?", "\uff1f"))
+            answered = self._last_text and not self._last_text.rstrip().endswith(("?", "\uff1f"))
             self._add(ev.RunEnded("done" if answered else "waiting"))
 
     def _start_run(self, text: str) -> None:
-        self._run_id, self._last_words = f"{self._name}#{len(self.events)}", ""
+        self._run_id, self._last_text = f"{self._name}#{len(self.events)}", ""
         self._add(ev.RunStarted("", (Message.user(text),), {}))
 
     def _read_reply(self, message: dict[str, Any], text: str) -> None:
@@ -78,9 +78,9 @@ class _ChatLogReader:
             raise ValueError("its tool_calls are not a list of objects")
         for entry in logged:
             function = entry.get("function") or entry
-            call = read_call(_word(function, "name"), function.get("arguments", function.get("args")))
+            call = read_call(_text_field(function, "name"), function.get("arguments", function.get("args")))
             self._open.append((str(entry.get("id")), call))
-        self._last_words = "" if logged else text
+        self._last_text = "" if logged else text
         self._add(ev.ModelReplied(Reply.of(text, *(call for _, call in self._open))))
 
     def _read_result(self, message: dict[str, Any], text: str) -> None:
@@ -104,7 +104,7 @@ class _ChatLogReader:
         self.events.append(event)
 
 
-def _word(holder: Any, key: str) -> str:
+def _text_field(holder: Any, key: str) -> str:
     if not isinstance(holder, dict):
         raise ValueError(f"{shortened(repr(holder), 40)} is not an object with a {key}")
     value = holder[key]
@@ -140,8 +140,8 @@ def _time(message: dict[str, Any]) -> float:
         else:
             seconds = float(given)
         for _ in ("milliseconds", "microseconds", "nanoseconds"):
-            seconds = seconds / 1000 if seconds > _MOST_SECONDS else seconds
-        if 0 <= seconds <= _MOST_SECONDS:
+            seconds = seconds / 1000 if seconds > _MAX_SECONDS else seconds
+        if 0 <= seconds <= _MAX_SECONDS:
             return seconds
     except (ValueError, TypeError, OverflowError):
         pass

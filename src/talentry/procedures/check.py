@@ -13,7 +13,7 @@ from talentry.tools.names import misnamed, missing_argument
 from talentry.tools.rule import Link, Rule
 from talentry.tools.tool import Tool
 
-_MOST_NAMED = 5
+_MAX_NAMED = 5
 
 
 @dataclass(frozen=True)
@@ -33,9 +33,9 @@ def check(catalog: Catalog) -> list[Problem]:
         *(f"{name} can never run: {why}." for name, why in stuck.items()),
         *_impossible_duties(catalog, tools, stuck),
     ]
-    aimed_at = {link.tool for _, link in catalog.procedure.targets} & {tool.name for tool in inside}
+    targeted = {link.tool for _, link in catalog.procedure.targets} & {tool.name for tool in inside}
     warnings = [
-        *_open_writes(catalog, (tool for tool in tools.values() if tool.name not in aimed_at)),
+        *_unguarded_writes(catalog, (tool for tool in tools.values() if tool.name not in targeted)),
         *(
             f"{name}.get_tools raised {error}, so its tools may be missing here. Pass --attr."
             for name, error in catalog.unseen.items()
@@ -52,20 +52,20 @@ def _links(tool: Tool, kind: str) -> list[Link]:
     return [link for rule in _enforced(tool) for link in rule.links() if link.kind == kind]
 
 
-def _is_open(tool: Tool) -> bool:
+def _is_unguarded(tool: Tool) -> bool:
     return not (tool.read_only or tool.delegates) and not _enforced(tool)
 
 
-def _open_writes(catalog: Catalog, among: Iterable[Tool]) -> Iterator[str]:
+def _unguarded_writes(catalog: Catalog, among: Iterable[Tool]) -> Iterator[str]:
     """One line for a gateway that has many."""
-    by_talent = {talent: list(filter(_is_open, tools)) for talent, tools in catalog.deferred.items()}
-    many = {talent: tools for talent, tools in by_talent.items() if len(tools) > _MOST_NAMED}
+    by_talent = {talent: list(filter(_is_unguarded, tools)) for talent, tools in catalog.deferred.items()}
+    many = {talent: tools for talent, tools in by_talent.items() if len(tools) > _MAX_NAMED}
     summed_up = {tool for tools in many.values() for tool in tools}
     for tool in among:
-        if _is_open(tool) and tool not in summed_up:
+        if _is_unguarded(tool) and tool not in summed_up:
             yield f"{tool.name} is a write with no rule. Add one, or mark it read_only."
     for talent, tools in many.items():
-        some = ", ".join(tool.name for tool in tools[:_MOST_NAMED])
+        some = ", ".join(tool.name for tool in tools[:_MAX_NAMED])
         yield f"{talent} has {len(tools)} writes with no rule, such as {some}. Add rules, or leave them out."
 
 
@@ -80,21 +80,21 @@ def _bad_names(catalog: Catalog, tools: Mapping[str, Tool]) -> Iterator[str]:
 def _never_running(tools: Sequence[Tool]) -> dict[str, str]:
     """Grows the set of tools that can run until it stops growing; for the rest, says why."""
     names = {tool.name for tool in tools}
-    forerunners: dict[str, set[str]] = {}
+    predecessors: dict[str, set[str]] = {}
     """For each tool that can run, those that surely ran before it."""
     stuck: dict[str, str] = {}
     while True:
-        known = len(forerunners)
+        known = len(predecessors)
         for tool in tools:
-            if tool.name not in forerunners:
+            if tool.name not in predecessors:
                 needed = [link.tool for link in _links(tool, "after")]
-                before = {name for direct in needed for name in (direct, *forerunners.get(direct, ()))}
-                if why := _obstacle(tool, names, forerunners, before):
+                before = {name for direct in needed for name in (direct, *predecessors.get(direct, ()))}
+                if why := _obstacle(tool, names, predecessors, before):
                     stuck[tool.name] = why
                 else:
-                    forerunners[tool.name] = before
-        if len(forerunners) == known:
-            return {name: why for name, why in stuck.items() if name not in forerunners}
+                    predecessors[tool.name] = before
+        if len(predecessors) == known:
+            return {name: why for name, why in stuck.items() if name not in predecessors}
 
 
 def _obstacle(tool: Tool, names: set[str], running: Mapping[str, object], before: set[str]) -> str | None:

@@ -18,8 +18,8 @@ _LABELS = {
     "stale_after": "needs a new look before",
     "duty": "owes",
 }
-_LINE_LENGTH, _MOST_LINES = 62, 4
-_MOST_ALIKE = 5
+_LINE_LENGTH, _MAX_LINES = 62, 4
+_MAX_ALIKE = 5
 
 
 class LabelLine(NamedTuple):
@@ -51,10 +51,10 @@ def graph_of(catalog: Catalog) -> tuple[dict[str, Box], list[Arrow]]:
     boxes: dict[str, Box] = {}
     arrows: list[Arrow] = []
     explained: set[tuple[str, str]] = set()
-    crowds = _crowds(catalog)
-    in_crowd = {tool for crowd in crowds for tool in crowd[1:]}
-    labels = {crowd[0]: f"{crowd[0].name} and {len(crowd) - 1} more" for crowd in crowds}
-    for tool in (tool for tool in catalog.tools if tool not in in_crowd):
+    groups = _tool_groups(catalog)
+    grouped = {tool for group in groups for tool in group[1:]}
+    labels = {group[0]: f"{group[0].name} and {len(group) - 1} more" for group in groups}
+    for tool in (tool for tool in catalog.tools if tool not in grouped):
         name = labels.get(tool, tool.name)
         talent = tool.talent.name if tool.talent else ""
         box = boxes.setdefault(name, Box(name, "read" if tool.read_only else "write", talent))
@@ -72,17 +72,17 @@ def graph_of(catalog: Catalog) -> tuple[dict[str, Box], list[Arrow]]:
             boxes.setdefault(link.tool, Box(link.tool)).lines += _wrapped(spoken.name + _shadow(spoken), explains=False)
     for name in (name for arrow in arrows for name in (arrow.start, arrow.end)):
         boxes.setdefault(name, Box(name))
-    return boxes, _telling(list(dict.fromkeys(arrows)))
+    return boxes, _without_redundant(list(dict.fromkeys(arrows)))
 
 
-def _crowds(catalog: Catalog) -> list[list[Tool]]:
+def _tool_groups(catalog: Catalog) -> list[list[Tool]]:
     """A gateway's tools share a box where many are of one kind, with the same rules, and no rule names them."""
     named = {link.tool for _, link in catalog.procedure.mentions(catalog.tools)}
     alike: dict[object, list[Tool]] = {}
     for talent, tools in catalog.deferred.items():
         for tool in (tool for tool in tools if tool.name not in named):
             alike.setdefault((talent, tool.read_only, *map(id, tool.rules)), []).append(tool)
-    return [tools for tools in alike.values() if len(tools) > _MOST_ALIKE]
+    return [tools for tools in alike.values() if len(tools) > _MAX_ALIKE]
 
 
 def _shadow(rule: Rule) -> str:
@@ -90,7 +90,7 @@ def _shadow(rule: Rule) -> str:
 
 
 def _wrapped(text: str, explains: bool) -> list[LabelLine]:
-    lines = textwrap.wrap(printable(" ".join(text.split())), _LINE_LENGTH, max_lines=_MOST_LINES, placeholder=" …")
+    lines = textwrap.wrap(printable(" ".join(text.split())), _LINE_LENGTH, max_lines=_MAX_LINES, placeholder=" …")
     return [LabelLine(line, explains) for line in lines]
 
 
@@ -105,7 +105,7 @@ def _arrows(tool: str, rule: Rule) -> list[Arrow]:
     return arrows
 
 
-def _telling(arrows: list[Arrow]) -> list[Arrow]:
+def _without_redundant(arrows: list[Arrow]) -> list[Arrow]:
     """Leaves out what the rules' names say well enough: a tool's arrow to itself, and one that a prerequisite has."""
     earlier: dict[str, set[str]] = {}
     for arrow in arrows:

@@ -13,17 +13,17 @@ def mermaid(catalog: Catalog) -> str:
     lines = ["flowchart LR"]
     for number, talent in enumerate(dict.fromkeys(box.talent for box in boxes.values())):
         nodes = [f'    {ids[box.name]}["{_label(box)}"]:::{box.kind}' for box in boxes.values() if box.talent == talent]
-        lines += [f'  subgraph t{number}["{_coded(talent)}"]', *nodes, "  end"] if talent else nodes
-    lines += (f'  {ids[a.start]} {"-->" if a.leads_on else "-.->"}|"{_coded(a.label)}"| {ids[a.end]}' for a in arrows)
+        lines += [f'  subgraph t{number}["{_escaped(talent)}"]', *nodes, "  end"] if talent else nodes
+    lines += (f'  {ids[a.start]} {"-->" if a.leads_on else "-.->"}|"{_escaped(a.label)}"| {ids[a.end]}' for a in arrows)
     lines += (f"  classDef {kind} fill:{fill},stroke:#555,color:#111" for kind, fill in FILLS.items())
     return "\n".join(lines)
 
 
 def _label(box: Box) -> str:
-    lines = (f"<i>{_coded(line.text)}</i>" if line.explains else _coded(line.text) for line in box.lines)
-    return "<br/>".join([_coded(box.name), *lines])
+    lines = (f"<i>{_escaped(line.text)}</i>" if line.explains else _escaped(line.text) for line in box.lines)
+    return "<br/>".join([_escaped(box.name), *lines])
 
 
-def _coded(text: str) -> str:
+def _escaped(text: str) -> str:
     """Mermaid reads almost any punctuation as syntax, and entity codes as text."""
     return re.sub(r"[^\w (),.]", lambda found: f"#{ord(found[0])};", printable(text))

@@ -10,7 +10,7 @@ from talentry.procedures.graph import FILLS, Arrow, Box, graph_of
 
 _CHAR, _LINE, _PAD, _INDENT, _GAP, _ARROW_GAP = 7.3, 16, 10, 14, 20, 130
 _TOP = 56
-_LEAST_WIDTH = 1600
+_MIN_WIDTH = 1600
 """How far the tools without arrows may spread, even if the others need less."""
 _STROKES = {
     "after": ('stroke="#555"', "needed first"),
@@ -42,7 +42,7 @@ def svg(catalog: Catalog) -> str:
     places = _in_columns([box for box in boxes.values() if box.name in joined], arrows)
     width = max((place.right + _ARROW_GAP * 0.8 for place in places.values()), default=0)
     top = max((place.bottom + 2 * _GAP for place in places.values()), default=_TOP)
-    places |= _packed([box for box in boxes.values() if box.name not in joined], top, max(width, _LEAST_WIDTH))
+    places |= _packed([box for box in boxes.values() if box.name not in joined], top, max(width, _MIN_WIDTH))
     legend, legend_width = _legend(boxes, arrows)
     width = max([width, legend_width, *(place.right + _GAP for place in places.values())])
     height = max((place.bottom for place in places.values()), default=_TOP) + _GAP

@@ -37,11 +37,11 @@ def progress(agent: Agent, catalog: Catalog, session: Session, run: RunState | N
     running = {slot.call.name for _, slot in slots if slot.in_flight}
     waiting = {slot.call.name for inner, slot in slots if slot.waits_for or _waits_inside(inner, slot.call.id)}
 
-    def standing(tool: Tool) -> ToolStatus:
+    def status_of(tool: Tool) -> ToolStatus:
         done = len(ledger.succeeded(tool.name, {}))
         talent = talents.get(tool.talent.name) if tool.talent else None
         rules = [rule for rule in tool.rules if not is_shadowed(rule, mode)]
-        lock = next(filter(None, (_lock(rule, tool, ledger, run) for rule in rules)), "")
+        lock = next(filter(None, (_lock_reason(rule, tool, ledger, run) for rule in rules)), "")
         counted = ToolStatus("open", done=done, refused=refused[tool.name])
         if tool.name in waiting:
             return counted._replace(state="waiting", note="a person has to decide")
@@ -51,14 +51,14 @@ def progress(agent: Agent, catalog: Catalog, session: Session, run: RunState | N
             return counted._replace(state="asleep", note="not offered" if talent.active else talent.reason)
         return counted._replace(state="done" if done else "locked" if lock else "open", note=lock)
 
-    return {tool.name: standing(tool) for tool in catalog.tools}
+    return {tool.name: status_of(tool) for tool in catalog.tools}
 
 
 def _waits_inside(run: RunState, call_id: str) -> bool:
     return any(child.pending for child in run.children.get(call_id, {}).values())
 
 
-def _lock(rule: Rule, tool: Tool, evidence: Evidence, run: RunState | None) -> str:
+def _lock_reason(rule: Rule, tool: Tool, evidence: Evidence, run: RunState | None) -> str:
     for group in () if isinstance(rule, After) and rule.auto else rule.prerequisites():
         if not any(evidence.succeeded(name, {}) for name in group):
             return f"needs {' or '.join(group)}"

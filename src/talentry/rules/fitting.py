@@ -25,7 +25,7 @@ def never_equal(tool: Tool, compared: Iterable[tuple[Link, Pairs]], known: Mappi
     """5 is not "5", so such a match would lock `after` for good, and leave `never_after` open."""
     for link, pairs in compared:
         for ours, theirs in pairs if link.tool in known else ():
-            here, there = kinds_of(tool, ours), kinds_of(known[link.tool], theirs)
+            here, there = json_types(tool, ours), json_types(known[link.tool], theirs)
             if here and there and here.isdisjoint(there):
                 return (
                     f"compares `{ours}` ({' or '.join(sorted(here))}) with `{theirs}` of {link.tool} "
@@ -34,7 +34,7 @@ def never_equal(tool: Tool, compared: Iterable[tuple[Link, Pairs]], known: Mappi
     return None
 
 
-def kinds_of(tool: Tool, argument: str) -> set[str]:
+def json_types(tool: Tool, argument: str) -> set[str]:
     """The argument's JSON types other than null; none if the schema leaves them open."""
     schema = tool.parameters.get("properties", {}).get(argument)
     declared = [names(choice.get("type")) for choice in _choices(schema, tool.parameters)]

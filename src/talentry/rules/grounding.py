@@ -7,7 +7,7 @@ from decimal import Decimal
 from talentry._support import shortened
 from talentry.errors import DefinitionError
 from talentry.rules.fitting import FittedRule, fields_of
-from talentry.rules.given import spellings_at
+from talentry.rules.spellings import spellings_at
 from talentry.rules.wording import sentence
 from talentry.tools.evidence import Source
 from talentry.tools.names import suggestion

@@ -9,7 +9,7 @@ from typing import Literal, get_args
 
 from talentry._support import names
 from talentry.errors import DefinitionError
-from talentry.rules.fitting import FittedRule, kinds_of
+from talentry.rules.fitting import FittedRule, json_types
 from talentry.rules.references import argument_names
 from talentry.rules.wording import sentence, with_values
 from talentry.tools.evidence import Subject
@@ -18,7 +18,7 @@ from talentry.tools.tool import Tool
 from talentry.tools.values import amount_in, canonical, fingerprint
 
 Scope = Literal["run", "session", "store"]
-_SPANS = {"run": "in one request", "session": "in this conversation", "store": "ever"}
+_SCOPE_PHRASES = {"run": "in one request", "session": "in this conversation", "store": "ever"}
 
 
 def at_most(
@@ -72,7 +72,7 @@ class AtMost(FittedRule):
         return self.per + names(self.of)
 
     def misfit(self, tool: Tool, known: Mapping[str, Tool]) -> str | None:
-        if self.of and (kinds := kinds_of(tool, self.of)) and kinds.isdisjoint({"number", "string"}):
+        if self.of and (kinds := json_types(tool, self.of)) and kinds.isdisjoint({"number", "string"}):
             return f"adds up `{self.of}`, which is no number."
         return None
 
@@ -108,4 +108,4 @@ class AtMost(FittedRule):
     def _allowance(self, each: str) -> str:
         unit = f"as the sum of {self.of}" if self.of else "call" if self.limit == 1 else "calls"
         across = f" across the tools of {self.talent}" if self.talent else ""
-        return f"{self.limit} {unit}{across}{each} {_SPANS[self.scope]}"
+        return f"{self.limit} {unit}{across}{each} {_SCOPE_PHRASES[self.scope]}"

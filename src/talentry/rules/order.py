@@ -82,7 +82,7 @@ class After(FittedRule):
     same: Pairs
     where: ResultTest | None
     within: timedelta | None
-    spoilers: tuple[Link, ...]
+    stale_after: tuple[Link, ...]
     why: str
     auto: bool
 
@@ -100,20 +100,20 @@ class After(FittedRule):
         text = f"only after {steps}{with_same(self.same)}"
         if self.within:
             text += f", within the last {_in_words(self.within)}"
-        if self.spoilers:
-            text += f", with no {listed(self.spoilers, 'or')} since"
+        if self.stale_after:
+            text += f", with no {listed(self.stale_after, 'or')} since"
         return sentence(text + (", and only if the result allows it" if self.where else ""), self.why)
 
     def arguments(self) -> tuple[str, ...]:
         return tuple(ours for ours, _ in self.same)
 
     def links(self) -> tuple[Link, ...]:
-        return self.needed + self.spoilers
+        return self.needed + self.stale_after
 
     def misfit(self, tool: Tool, known: Mapping[str, Tool]) -> str | None:
         compared = [(link, self.same) for link in self.needed]
-        for link in (link for link in self.spoilers if link.tool in known):
-            compared.append((link, self._spoiler_pairs(known[link.tool].parameters.get("properties", {}))))
+        for link in (link for link in self.stale_after if link.tool in known):
+            compared.append((link, self._write_pairs(known[link.tool].parameters.get("properties", {}))))
         return never_equal(tool, compared, known) or self._not_automatic(known)
 
     def _not_automatic(self, known: Mapping[str, Tool]) -> str | None:
@@ -166,16 +166,16 @@ class After(FittedRule):
         refusal = self._refuse(text)
         for name in tools if self.auto else ():
             if (tool := call.evidence.find_tool(name, call.ctx.run_id)) and not self._obstacle(tool):
-                return LookUp(name, {theirs: _passed_on(call, ours) for ours, theirs in self.same}, refusal.reason)
+                return LookUp(name, {theirs: _look_up_value(call, ours) for ours, theirs in self.same}, refusal.reason)
         return refusal
 
     def _staleness(self, earlier: EarlierCall, call: Proposal) -> str | None:
-        for spoiler in self.spoilers:
-            takes = call.evidence.parameters(spoiler.tool) or {}
-            matching = values_for(self._spoiler_pairs(takes), call.values)
-            changed = call.evidence.last_effect(spoiler.tool, matching, but=call.ctx.call_id)
+        for write in self.stale_after:
+            takes = call.evidence.parameters(write.tool) or {}
+            matching = values_for(self._write_pairs(takes), call.values)
+            changed = call.evidence.last_effect(write.tool, matching, but=call.ctx.call_id)
             if changed is not None and changed > earlier.started_at and changed != earlier.finished_at:
-                return f"{spoiler.tool} has run after it"
+                return f"{write.tool} has run after it"
         if self.within and call.ctx.now - earlier.time > self.within:
             return f"it is more than {_in_words(self.within)} old"
         # It costs the model nothing to look again, and the world has moved on while a person thought or typed.
@@ -183,7 +183,7 @@ class After(FittedRule):
             return "it is from before this turn"
         return None
 
-    def _spoiler_pairs(self, takes: Mapping[str, Any]) -> Pairs:
+    def _write_pairs(self, takes: Mapping[str, Any]) -> Pairs:
         """A write is matched on those of the arguments that it has, under either name."""
         return tuple(
             (ours, ours if ours in takes else theirs) for ours, theirs in self.same if ours in takes or theirs in takes
@@ -197,7 +197,7 @@ class After(FittedRule):
         return Refuse(sentence(text, "" if self.where else self.why))
 
 
-def _passed_on(call: Proposal, name: str) -> Any:
+def _look_up_value(call: Proposal, name: str) -> Any:
     """As the rule compares it. No tool takes that form of a secret or an object, so those go as written."""
     value = call.values.get(name)
     return value if isinstance(call.args.get(name), str | int | float | Decimal) else call.given.get(name, value)

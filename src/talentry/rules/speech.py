@@ -96,11 +96,11 @@ class SayOnlyAfter(SpeechRule):
             for link in self.tools
             # A claim that names nothing is about this request, if the tool was tried for it.
             if claimed or not ctx.came_to_nothing(link.tool)
-            for values in itertools.product(*map(_readings, claimed.values()))
+            for values in itertools.product(*map(_possible_values, claimed.values()))
         )
 
 
-def _readings(text: str) -> list[Any]:
+def _possible_values(text: str) -> list[Any]:
     """The argument may have been this text, the number that it spells, or a word that now begins a sentence."""
     if _NUMBER.fullmatch(text):
         return [text, canonical(amount_in(text.replace(",", "")))]

@@ -9,9 +9,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from talentry.messages import Message
-from talentry.server.ag_ui_events import Translator, ending
+from talentry.server.ag_ui_events import Translator, final_event
 from talentry.server.callers import Caller
-from talentry.server.conversations import ForeignMessage, news_for, read_messages, turn
+from talentry.server.conversations import ClientMessage, new_messages, read_messages, turn_events
 from talentry.server.feed import Feed
 from talentry.server.records import RunRecord
 from talentry.server.service import Routes, Service
@@ -37,7 +37,7 @@ class RunInput(Struct, rename="camel"):
 
     thread_id: str
     run_id: str
-    messages: list[ForeignMessage]
+    messages: list[ClientMessage]
     context: list[ContextEntry] | None = None
     resume: list[ResumeEntry] | None = None
 
@@ -53,7 +53,7 @@ class AGUI:
         service, body = self._service, await self._service.body(request, RunInput)
         session = caller.session(body.thread_id)
         if not body.resume:
-            *earlier, last = await news_for(service, session, read_messages(body.messages))
+            *earlier, last = await new_messages(service, session, read_messages(body.messages))
             # A note is not the user's words, so it wakes no Talent and grounds no value.
             notes = [Message.note(f"{entry.description}: {entry.value}") for entry in body.context or ()]
             feed = await service.runner.start(caller, [*earlier, *notes, last], session, caller.run_attrs)
@@ -79,13 +79,13 @@ class AGUI:
         ids, translator = {"threadId": body.thread_id, "runId": body.run_id}, Translator(run_id)
         opening = sse({"type": "RUN_STARTED", **ids, "metadata": {"talentry": {"run_id": run_id}}})
         if feed and feed.entries:
-            async with contextlib.aclosing(turn(self._service, caller, feed)) as batches:
+            async with contextlib.aclosing(turn_events(self._service, caller, feed)) as batches:
                 async for events in batches:
                     translated = (sse(out) for event in events for out in translator.translate(event))
                     yield opening + b"".join(translated) or KEEP_ALIVE
                     opening = b""
         record = await self._service.records.get(caller, run_id)
-        yield opening + b"".join(map(sse, [*translator.close(), ending(record, ids)]))
+        yield opening + b"".join(map(sse, [*translator.close(), final_event(record, ids)]))
 
 
 def _decision(entry: ResumeEntry) -> Decision:

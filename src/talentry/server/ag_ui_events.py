@@ -10,10 +10,10 @@ from talentry.server.records import RunRecord
 from talentry.session.history import observation
 from talentry.trace import events as ev
 
-Out = dict[str, Any]
+Json = dict[str, Any]
 
 _REASONS = {"approval": "tool_call", "unknown": "confirmation", "question": "input_required"}
-_ANSWERS: dict[str, Out] = {
+_RESPONSE_FIELDS: dict[str, Json] = {
     "approval": {"approved": {"type": "boolean"}, "editedArgs": {"type": "object"}, "reason": {"type": "string"}},
     "unknown": {"outcome": {"enum": ["happened", "did_not_happen", "run_again"]}, "result": {}},
     "question": {"answer": {"type": "string"}},
@@ -29,9 +29,9 @@ class Translator:
         self._open: type[ev.Event] | None = None
         self._message = ""
 
-    def translate(self, event: ev.Event) -> Iterator[Out]:
+    def translate(self, event: ev.Event) -> Iterator[Json]:
         if isinstance(event, ev.TextDelta | ev.ReasoningDelta):
-            yield from self._piece(event) if event.text else ()
+            yield from self._delta(event) if event.text else ()
             return
         parent = self._message if self._open is ev.TextDelta else new_id("msg")
         yield from self.close()
@@ -51,30 +51,30 @@ class Translator:
                 message = f"plan_{self._run_id}"
                 yield {"type": "ACTIVITY_SNAPSHOT", "messageId": message, "activityType": "PLAN", "content": plan}
 
-    def close(self) -> Iterator[Out]:
+    def close(self) -> Iterator[Json]:
         if self._open is ev.TextDelta:
-            yield self._about_message("TEXT_MESSAGE_END")
+            yield self._message_event("TEXT_MESSAGE_END")
         elif self._open is ev.ReasoningDelta:
-            yield from map(self._about_message, ["REASONING_MESSAGE_END", "REASONING_END"])
+            yield from map(self._message_event, ["REASONING_MESSAGE_END", "REASONING_END"])
         self._open = None
 
-    def _piece(self, delta: ev.TextDelta | ev.ReasoningDelta) -> Iterator[Out]:
+    def _delta(self, delta: ev.TextDelta | ev.ReasoningDelta) -> Iterator[Json]:
         is_text = isinstance(delta, ev.TextDelta)
         if self._open is not type(delta):
             yield from self.close()
             self._open, self._message = type(delta), new_id("msg")
             if is_text:
-                yield self._about_message("TEXT_MESSAGE_START", role="assistant")
+                yield self._message_event("TEXT_MESSAGE_START", role="assistant")
             else:
-                yield self._about_message("REASONING_START")
-                yield self._about_message("REASONING_MESSAGE_START", role="reasoning")
-        yield self._about_message("TEXT_MESSAGE_CONTENT" if is_text else "REASONING_MESSAGE_CONTENT", delta=delta.text)
+                yield self._message_event("REASONING_START")
+                yield self._message_event("REASONING_MESSAGE_START", role="reasoning")
+        yield self._message_event("TEXT_MESSAGE_CONTENT" if is_text else "REASONING_MESSAGE_CONTENT", delta=delta.text)
 
-    def _about_message(self, kind: str, **fields: str) -> Out:
+    def _message_event(self, kind: str, **fields: str) -> Json:
         return {"type": kind, "messageId": self._message, **fields}
 
 
-def ending(record: RunRecord, ids: Out) -> Out:
+def final_event(record: RunRecord, ids: Json) -> Json:
     run = record.summary()
     if run["status"] == "done":
         result = {} if run["output"] is None else {"result": run["output"]}
@@ -91,8 +91,8 @@ def ending(record: RunRecord, ids: Out) -> Out:
     }
 
 
-def _interrupt(call: Out, is_own: bool) -> Out:
-    properties = _ANSWERS[call["kind"]]
+def _interrupt(call: Json, is_own: bool) -> Json:
+    properties = _RESPONSE_FIELDS[call["kind"]]
     return {
         "id": call["id"],
         # The client has not been told of a nested agent's calls.
@@ -104,6 +104,6 @@ def _interrupt(call: Out, is_own: bool) -> Out:
     }
 
 
-def _result(event: ev.CallEvent, text: str) -> Out:
+def _result(event: ev.CallEvent, text: str) -> Json:
     named = {"messageId": f"result_{event.call_id}", "toolCallId": event.call_id}
     return {"type": "TOOL_CALL_RESULT", **named, "content": text, "role": "tool"}

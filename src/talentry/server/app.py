@@ -84,7 +84,7 @@ class Server:
             for_operators = OperatorAPI(service, examples).routes()
             routes += (self._route(where, endpoint, operators_only=True) for where, endpoint in for_operators.items())
             routes += (Route("/", _studio_file), Route("/static/{name}", _studio_file))
-        app = Starlette(routes=routes, lifespan=self.lifespan, exception_handlers={HTTPException: _as_problem})
+        app = Starlette(routes=routes, lifespan=self.lifespan, exception_handlers={HTTPException: _error_response})
         allowed = [checked_origin(origin) for origin in names(origins)]
         cors = CORSMiddleware(app, allowed, ["GET", "POST"], ["*"], expose_headers=["X-Talentry-Run", "X-Should-Retry"])
         self._app = OriginGuard(cors, names(hosts), allowed)
@@ -116,7 +116,7 @@ class Server:
                     raise HTTPError(403, "This is for operators.")
                 return await endpoint(request, caller)
             except Exception as error:
-                return _problem_for(error).response()
+                return _http_error(error).response()
 
         method, path = where.split()
         return Route(path, handle, methods=[method])
@@ -143,7 +143,7 @@ def _backend(agent: Agent, deps: Any, temporal: "Client | str | None") -> InProc
     return OnWorkers(Client(agent, temporal) if isinstance(temporal, str) else temporal)
 
 
-def _problem_for(error: Exception) -> HTTPError:
+def _http_error(error: Exception) -> HTTPError:
     match error:
         case HTTPError():
             return error
@@ -166,8 +166,8 @@ def _problem_for(error: Exception) -> HTTPError:
     return HTTPError(500, "The server has met an error. Its log says which.", headers={"X-Should-Retry": "false"})
 
 
-async def _as_problem(request: Request, error: Exception) -> Response:
-    return _problem_for(error).response()
+async def _error_response(request: Request, error: Exception) -> Response:
+    return _http_error(error).response()
 
 
 async def _studio_file(request: Request) -> Response:

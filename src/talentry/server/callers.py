@@ -87,7 +87,7 @@ class Caller:
         if self.is_operator or self.owns(session, run.started):
             return True
         shares_tenant = owner_keys(run.started.attrs)["tenant"] == self._keys["tenant"]
-        return self.may_approve and shares_tenant and _has_asked(run)
+        return self.may_approve and shares_tenant and _has_needed_approver(run)
 
     @cached_property
     def _keys(self) -> dict[str, str]:
@@ -111,7 +111,7 @@ def by_token(token: str, attrs: Mapping[str, Any]) -> Authenticate:
     return lambda request: operator if hmac.compare_digest(bearer_token(request).encode(), token.encode()) else None
 
 
-def _has_asked(run: RunState) -> bool:
+def _has_needed_approver(run: RunState) -> bool:
     if any(call.kind != "question" for call in run.pending):
         return True
     return any(isinstance(event, ev.ApprovalRequested) for event in run.events) or any(

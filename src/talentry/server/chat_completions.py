@@ -11,7 +11,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from talentry.server.callers import Caller
-from talentry.server.conversations import ForeignMessage, news_for, read_messages, turn
+from talentry.server.conversations import ClientMessage, new_messages, read_messages, turn_events
 from talentry.server.feed import Feed
 from talentry.server.service import Routes, Service
 from talentry.server.wire import KEEP_ALIVE, EventStream, HTTPError, as_json, disconnection, sse
@@ -27,7 +27,7 @@ class StreamOptions(Struct):
 class Completion(Struct):
     """Other fields, such as the temperature, are the agent's to choose."""
 
-    messages: list[ForeignMessage]
+    messages: list[ClientMessage]
     stream: bool | None = None
     stream_options: StreamOptions | None = None
     n: int | None = None
@@ -58,20 +58,20 @@ class ChatCompletions:
         body = await self._service.body(request, Completion)
         self._check(body)
         session = caller.session(request.headers.get(SESSION_HEADER))
-        messages = await news_for(self._service, session, read_messages(body.messages))
+        messages = await new_messages(self._service, session, read_messages(body.messages))
         feed = await self._service.runner.start(caller, messages, session, caller.run_attrs)
-        reply = _CompletionWriter(self._service, caller, feed, lasts=session is not None)
+        reply = _CompletionWriter(self._service, caller, feed, has_session=session is not None)
         headers = {"X-Talentry-Run": reply.run_id}
         if body.stream:
             with_usage = bool(body.stream_options and body.stream_options.include_usage)
             return EventStream(reply.chunks(with_usage), headers)
-        whole, gone = asyncio.create_task(reply.whole()), asyncio.create_task(disconnection(request))
+        whole, left = asyncio.create_task(reply.whole()), asyncio.create_task(disconnection(request))
         try:
-            await asyncio.wait([whole, gone], return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait([whole, left], return_when=asyncio.FIRST_COMPLETED)
             return as_json(whole.result(), headers=headers) if whole.done() else Response()
         finally:
             whole.cancel()
-            gone.cancel()
+            left.cancel()
 
     def _check(self, body: Completion) -> None:
         if body.n not in (None, 1):
@@ -83,45 +83,45 @@ class ChatCompletions:
 
 
 class _CompletionWriter:
-    def __init__(self, service: Service, caller: Caller, feed: Feed, lasts: bool) -> None:
-        self._service, self._caller, self._feed, self._lasts = service, caller, feed, lasts
+    def __init__(self, service: Service, caller: Caller, feed: Feed, has_session: bool) -> None:
+        self._service, self._caller, self._feed, self._has_session = service, caller, feed, has_session
         started = feed.entries[0].event
         self.run_id = started.run_id
         self._head = {"id": f"chatcmpl-{self.run_id}", "created": int(started.time), "model": service.agent.name}
 
     async def whole(self) -> dict[str, Any]:
-        async with contextlib.aclosing(turn(self._service, self._caller, self._feed)) as batches:
+        async with contextlib.aclosing(turn_events(self._service, self._caller, self._feed)) as batches:
             async for _ in batches:
                 pass
         run = await self._outcome()
-        text = _notice(run) or ("" if run["output"] is None else ev.as_text(run["output"]))
+        text = _waiting_text(run) or ("" if run["output"] is None else ev.as_text(run["output"]))
         message = {"role": "assistant", "content": text, "refusal": None}
         choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": "stop"}
-        return self._head | {"object": "chat.completion", "choices": [choice], "usage": _usage(run)} | _standing(run)
+        return self._head | {"object": "chat.completion", "choices": [choice], "usage": _usage(run)} | _run_status(run)
 
     async def chunks(self, with_usage: bool) -> AsyncGenerator[bytes, None]:
         gap, opening = "", self._chunk({"role": "assistant", "content": ""})
-        has_spoken = False
-        async with contextlib.aclosing(turn(self._service, self._caller, self._feed)) as batches:
+        has_text = False
+        async with contextlib.aclosing(turn_events(self._service, self._caller, self._feed)) as batches:
             async for events in batches:
                 chunks, opening = [opening], b""
                 for event in events:
                     if isinstance(event, ev.TextDelta):
                         chunks.append(self._chunk({"content": gap + event.text}))
-                        gap, has_spoken = "", True
+                        gap, has_text = "", True
                     elif isinstance(event, ev.ReasoningDelta):
                         chunks.append(self._chunk({"reasoning_content": event.text}))
-                    elif has_spoken and isinstance(event, ev.CallEvent | ev.ModelTold):
+                    elif has_text and isinstance(event, ev.CallEvent | ev.ModelTold):
                         gap = "\n\n"
                 yield b"".join(chunks) or KEEP_ALIVE
         try:
             run = await self._outcome()
-        except HTTPError as problem:
-            yield sse(problem.body)
+        except HTTPError as error:
+            yield sse(error.body)
             return
-        if notice := _notice(run):
-            yield self._chunk({"content": gap + notice})
-        yield self._chunk({}, "stop", **_standing(run))
+        if waiting := _waiting_text(run):
+            yield self._chunk({"content": gap + waiting})
+        yield self._chunk({}, "stop", **_run_status(run))
         if with_usage:
             yield sse(self._head | {"object": "chat.completion.chunk", "choices": [], "usage": _usage(run)})
         yield b"data: [DONE]\n\n"
@@ -135,16 +135,16 @@ class _CompletionWriter:
         if run["status"] not in ("done", "waiting"):
             # OpenAI's clients would send the request again, and the new run would repeat this one's writes.
             headers = {"X-Should-Retry": "false", "X-Talentry-Run": self.run_id}
-            said = f"Run {self.run_id} has not finished: {run['reason'] or 'the server left it'}. It can be resumed."
+            message = f"Run {self.run_id} has not finished: {run['reason'] or 'the server left it'}. It can be resumed."
             status = 422 if run["status"] == "stopped" else 502
-            raise HTTPError(status, said, code=f"run_{run['status']}", headers=headers)
-        if not self._lasts and run["pending"] and all(call["kind"] == "question" for call in run["pending"]):
+            raise HTTPError(status, message, code=f"run_{run['status']}", headers=headers)
+        if not self._has_session and run["pending"] and all(call["kind"] == "question" for call in run["pending"]):
             # The answer will come in a request of its own, so this run would wait for ever.
             await self._service.runner.cancel(self.run_id)
         return run
 
 
-def _notice(run: dict[str, Any]) -> str:
+def _waiting_text(run: dict[str, Any]) -> str:
     """What stands for the answer while a run waits."""
     waits = {"approval": "is waiting for approval", "unknown": "was interrupted, and a person has to check it"}
     return "\n".join(
@@ -153,7 +153,7 @@ def _notice(run: dict[str, Any]) -> str:
     )
 
 
-def _standing(run: dict[str, Any]) -> dict[str, Any]:
+def _run_status(run: dict[str, Any]) -> dict[str, Any]:
     return {"talentry": {"run_id": run["id"], "status": run["status"], "pending": run["pending"]}}
 
 

@@ -20,23 +20,23 @@ _ROLES = {"system": "system", "developer": "system", "user": "user", "assistant"
 _NOT_CONVERSATION = ("tool", "function", "activity", "reasoning")
 
 
-class ForeignMessage(Struct):
+class ClientMessage(Struct):
     role: str
     content: Any = None
 
 
-def read_messages(given: Sequence[ForeignMessage]) -> list[Message]:
+def read_messages(given: Sequence[ClientMessage]) -> list[Message]:
     """Calls and results are left out: only what the dispatcher has recorded may pass for one."""
     if len(given) > MAX_MESSAGES:
         raise HTTPError(400, f"A request may have at most {MAX_MESSAGES:,} messages.")
-    messages = [_message(foreign) for foreign in given if foreign.role not in _NOT_CONVERSATION]
+    messages = [_message(message) for message in given if message.role not in _NOT_CONVERSATION]
     messages = [message for message in messages if message.text.strip() or message.media]
     if not any(message.role == "user" for message in messages):
         raise HTTPError(400, "The request has no message from the user.")
     return messages
 
 
-async def news_for(service: Service, session: str | None, messages: list[Message]) -> list[Message]:
+async def new_messages(service: Service, session: str | None, messages: list[Message]) -> list[Message]:
     """Clients send the whole conversation each time, and a session that has begun holds all but the end of it."""
     if session is None or not await service.agent.store.runs(session=session, last=1):
         return messages
@@ -45,7 +45,7 @@ async def news_for(service: Service, session: str | None, messages: list[Message
     return messages[-1:]
 
 
-async def turn(service: Service, caller: Caller, feed: Feed) -> AsyncGenerator[list[ev.Event], None]:
+async def turn_events(service: Service, caller: Caller, feed: Feed) -> AsyncGenerator[list[ev.Event], None]:
     """The events of the run's own agent from the feed's start on, with each answer's text once.
 
     If the reader leaves, the run is cancelled.
@@ -71,10 +71,10 @@ async def turn(service: Service, caller: Caller, feed: Feed) -> AsyncGenerator[l
         service.runner.abandon(feed)
 
 
-def _message(foreign: ForeignMessage) -> Message:
-    if (role := _ROLES.get(foreign.role)) is None:
-        raise HTTPError(400, f"A message cannot have the role {foreign.role[:40]!r}.")
-    content = foreign.content or ""
+def _message(given: ClientMessage) -> Message:
+    if (role := _ROLES.get(given.role)) is None:
+        raise HTTPError(400, f"A message cannot have the role {given.role[:40]!r}.")
+    content = given.content or ""
     parts = [_part(part) for part in content] if isinstance(content, list) else [_part(content)]
     if role == "user":
         return Message.user(*parts)

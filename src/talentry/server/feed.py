@@ -19,7 +19,7 @@ class Position(NamedTuple):
     """`7` is stored event 7. `7.1`, `7.2` and so on are the pieces of text that came just before it."""
 
     seq: int
-    piece: int = _STORED
+    delta: int = _STORED
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -28,7 +28,7 @@ class Position(NamedTuple):
         return cls(int(found[1]), int(found[2] or _STORED))
 
     def __str__(self) -> str:
-        return str(self.seq) if self.piece == _STORED else f"{self.seq}.{self.piece}"
+        return str(self.seq) if self.delta == _STORED else f"{self.seq}.{self.delta}"
 
 
 START = Position(-1)
@@ -44,7 +44,7 @@ class Feed:
         self.entries: list[FeedEntry] = []
         self.is_open = True
         self._writes: set[str] = set()
-        self._news = asyncio.Event()
+        self._changed = asyncio.Event()
 
     @property
     def run_id(self) -> str:
@@ -54,33 +54,33 @@ class Feed:
         position = Position(event.seq)
         if isinstance(event, DELTAS):
             last = self.entries[-1].position
-            position = Position(event.seq, last.piece + 1 if last.seq == event.seq else 1)
+            position = Position(event.seq, last.delta + 1 if last.seq == event.seq else 1)
         elif isinstance(event, ev.CallStarted) and not (event.read_only or event.delegates):
             self._writes.add(event.call_id)
         elif isinstance(event, ev.CallEvent):
             self._writes.discard(event.call_id)
         self.entries.append(FeedEntry(position, event))
-        self._wake()
+        self._notify()
 
     def close(self) -> None:
         self.is_open = False
-        self._wake()
+        self._notify()
 
-    async def after(self, position: Position, patience: float) -> list[FeedEntry]:
+    async def after(self, position: Position, timeout: float) -> list[FeedEntry]:
         """Waits for news. There is none if the feed is closed, or the patience has run out."""
         if self.is_open and self.entries[-1].position <= position:
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(patience):
-                    await self._news.wait()
+                async with asyncio.timeout(timeout):
+                    await self._changed.wait()
         return self.entries[bisect.bisect_right(self.entries, position, key=lambda entry: entry.position) :]
 
-    async def between_writes(self, patience: float) -> None:
+    async def between_writes(self, timeout: float) -> None:
         """Waits for a moment at which stopping the run leaves no outcome unknown."""
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(patience):
+            async with asyncio.timeout(timeout):
                 while self.is_open and self._writes:
-                    await self._news.wait()
+                    await self._changed.wait()
 
-    def _wake(self) -> None:
-        self._news.set()
-        self._news = asyncio.Event()
+    def _notify(self) -> None:
+        self._changed.set()
+        self._changed = asyncio.Event()

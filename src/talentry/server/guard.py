@@ -33,13 +33,13 @@ class OriginGuard:
                 MutableHeaders(scope=message).update(_HEADERS)
             await send(message)
 
-        problem = self._objection(Headers(scope=scope)) if scope["type"] == "http" else None
+        problem = self._rejection(Headers(scope=scope)) if scope["type"] == "http" else None
         await (problem.response() if problem else self._app)(scope, receive, send_with_headers)
 
-    def _objection(self, headers: Headers) -> HTTPError | None:
+    def _rejection(self, headers: Headers) -> HTTPError | None:
         host, origin = headers.get("host", "").lower(), headers.get("origin", "").lower()
         # A page can point a name of its own at this machine, but it cannot have this machine's address as its name.
-        if (name := _name_in(host)) not in self._hosts and not _is_address(name):
+        if (name := _hostname(host)) not in self._hosts and not _is_address(name):
             return HTTPError(400, f"This server is not {name!r}. Allow the name with --allow-host, or hosts=.")
         if origin and origin not in self._origins and origin not in (f"http://{host}", f"https://{host}"):
             return HTTPError(403, f"Pages from {origin!r} may not call this server. See --allow-origin, or origins=.")
@@ -54,12 +54,12 @@ def checked_origin(origin: str) -> str:
 
 
 def _checked_host(host: str) -> str:
-    if "/" in host or "*" in host or not (name := host if _is_address(host) else _name_in(host.strip())):
+    if "/" in host or "*" in host or not (name := host if _is_address(host) else _hostname(host.strip())):
         raise DefinitionError(f"A host is written like agents.example.com, not {host!r}.")
     return name
 
 
-def _name_in(host: str) -> str:
+def _hostname(host: str) -> str:
     try:
         return urlsplit(f"//{host}").hostname or ""
     except ValueError:

@@ -10,7 +10,7 @@ from talentry.errors import DefinitionError
 from talentry.server.app import Server
 
 _BACKLOG = 2048
-_LINGER_SECONDS = 5
+_SHUTDOWN_SECONDS = 5
 _OPEN_FILES = 10_240
 
 
@@ -19,7 +19,7 @@ class Host(uvicorn.Server):
 
     def __init__(self, server: Server, on_ready: Callable[[], object]) -> None:
         config = uvicorn.Config(
-            server, log_config=None, access_log=False, backlog=_BACKLOG, timeout_graceful_shutdown=_LINGER_SECONDS
+            server, log_config=None, access_log=False, backlog=_BACKLOG, timeout_graceful_shutdown=_SHUTDOWN_SECONDS
         )
         super().__init__(config)
         self._server, self._on_ready = server, on_ready

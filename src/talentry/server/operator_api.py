@@ -35,11 +35,11 @@ class Example:
     attrs: dict[str, Any]
 
 
-class TrialAttrs(NewRun):
+class NewTrial(NewRun):
     attrs: dict[str, Any] = {}  # noqa: RUF012 - msgspec copies it
 
 
-class Switch(Struct, forbid_unknown_fields=True):
+class TalentSwitch(Struct, forbid_unknown_fields=True):
     name: str
     enabled: bool
     agent: str | None = None
@@ -59,17 +59,17 @@ class OperatorAPI:
             "POST /api/operator/talents": self.switch,
             "GET /api/operator/procedures": self.procedures,
             "GET /api/operator/runs/{run}/procedures": self.procedures,
-            "GET /api/operator/runs/{run}/requests/{seq}": self.request_behind,
+            "GET /api/operator/runs/{run}/requests/{seq}": self.model_request,
         }
 
     async def setup(self, request: Request, caller: Caller) -> Response:
         return as_json({"attrs": dict(caller.attrs), "examples": self._examples})
 
     async def try_attrs(self, request: Request, caller: Caller) -> Response:
-        body = await self._service.body(request, TrialAttrs)
+        body = await self._service.body(request, NewTrial)
         attrs = {"user": caller.user} | body.attrs
         feed = await self._service.runner.start(caller, body.prompt, caller.session(body.session), attrs)
-        return as_json(await self._service.standing(caller, feed.run_id, body.wait), 201)
+        return as_json(await self._service.current_summary(caller, feed.run_id, body.wait), 201)
 
     async def talents(self, request: Request, caller: Caller) -> Response:
         all_stats = [TalentStats(agent, await self._catalog(agent, caller.run_attrs)) for agent in self._agents()]
@@ -81,7 +81,7 @@ class OperatorAPI:
         return as_json({"talents": talents, "can_switch": not self._service.runner.on_workers})
 
     async def switch(self, request: Request, caller: Caller) -> Response:
-        body = await self._service.body(request, Switch)
+        body = await self._service.body(request, TalentSwitch)
         if self._service.runner.on_workers:
             raise HTTPError(409, "The Talents are in the workers' processes, which this server cannot switch.")
         agents = (agent for agent in self._agents() if agent.name == (body.agent or self._service.agent.name))
@@ -102,11 +102,11 @@ class OperatorAPI:
             stats = TalentStats(agent, catalog)
             if run:
                 stats.count(run)
-            drawn = _drawn(agent, catalog, session, run)
-            procedures.append({"agent": agent.name, **drawn, "talents": list(stats.rows.values())})
+            graph = _graph_json(agent, catalog, session, run)
+            procedures.append({"agent": agent.name, **graph, "talents": list(stats.rows.values())})
         return as_json({"procedures": procedures})
 
-    async def request_behind(self, request: Request, caller: Caller) -> Response:
+    async def model_request(self, request: Request, caller: Caller) -> Response:
         """Folded from the log just as the loop folded it, before interceptors and the provider's dialect."""
         record, seq = await self._service.record(request, caller), request.path_params["seq"]
         step = next((e for e in record.run.events if str(e.seq) == seq and isinstance(e, ev.ModelReplied)), None)
@@ -137,9 +137,9 @@ class OperatorAPI:
             found += (inner for inner in dict.fromkeys(called) if isinstance(inner, Agent) and inner not in found)
 
 
-def _drawn(agent: Agent, catalog: Catalog, session: Session, run: RunState | None) -> dict[str, Any]:
+def _graph_json(agent: Agent, catalog: Catalog, session: Session, run: RunState | None) -> dict[str, Any]:
     boxes, arrows = graph_of(catalog)
-    standings, tools = progress(agent, catalog, session, run), {tool.name: tool for tool in catalog.tools}
+    statuses, tools = progress(agent, catalog, session, run), {tool.name: tool for tool in catalog.tools}
     nodes = [
         {
             "name": name,
@@ -149,7 +149,7 @@ def _drawn(agent: Agent, catalog: Catalog, session: Session, run: RunState | Non
                 {"name": rule.name, "text": getattr(rule, "why", "") or rule.describe(), "shadowed": rule.shadowed}
                 for rule in (tools[name].rules if name in tools else ())
             ],
-            **(standings[name]._asdict() if name in standings else {}),
+            **(statuses[name]._asdict() if name in statuses else {}),
         }
         for name, box in boxes.items()
     ]

@@ -22,9 +22,9 @@ from talentry.trace import events as ev
 from talentry.trace.masking import Masker
 
 _RUN_ID = re.compile(r"[\w-]{1,100}", re.ASCII)
-_PREVIEW = 200
-_SESSIONS_KEPT = 32
-_WORTH_KEEPING = 100
+_PREVIEW_CHARS = 200
+_MAX_CACHED_SESSIONS = 32
+_MIN_CACHED_EVENTS = 100
 """A session with fewer events is quickly read again."""
 
 
@@ -62,7 +62,7 @@ class RunRecord:
             "session": self.caller.name_of(self.session.name),
             "user": run.started.attrs.get("user"),
             "is_own": self.viewer.is_owner,
-            "prompt": shortened(said[-1] if said else "", _PREVIEW),
+            "prompt": shortened(said[-1] if said else "", _PREVIEW_CHARS),
             "status": run.status,
             "reason": ending.reason if ending else None,
             "output": ending.output if ending else None,
@@ -89,7 +89,7 @@ class RunRecord:
 class Records:
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
-        self._kept: OrderedDict[str, MaskedSession] = OrderedDict()
+        self._cache: OrderedDict[str, MaskedSession] = OrderedDict()
 
     async def get(self, caller: Caller, run_id: str) -> RunRecord:
         """Another's run is refused in the same words as one that does not exist."""
@@ -97,9 +97,9 @@ class Records:
             session = await self._load(await self._agent.store.session_of(checked_run_id(run_id)))
             run = session.run(run_id)
         except RunNotFound:
-            raise _missing(run_id) from None
+            raise _not_found(run_id) from None
         if run.parent or run.started.agent != self._agent.name or not caller.may_read(session.name, run):
-            raise _missing(run_id)
+            raise _not_found(run_id)
         return RunRecord(caller, session, run_id)
 
     async def scan(
@@ -107,7 +107,7 @@ class Records:
     ) -> AsyncGenerator[tuple[str, RunRecord | None], None]:
         """Newest first. None stands for a run that the caller may not read, or that has just been deleted."""
 
-        @lru_cache(_SESSIONS_KEPT)
+        @lru_cache(_MAX_CACHED_SESSIONS)
         def opened(name: str) -> asyncio.Task[MaskedSession]:
             # A task, so that it can be awaited again, and so that a long scan lets other requests through.
             return asyncio.create_task(self._load(name))
@@ -120,24 +120,24 @@ class Records:
 
     async def _load(self, name: str) -> MaskedSession:
         """Long sessions are kept, so that a request pays only for the events since the last."""
-        store, session = self._agent.store, self._kept.get(name)
+        store, session = self._agent.store, self._cache.get(name)
         if session is None or not await catch_up(store, session):
             session = MaskedSession(name, await store.load(name))
-        self._kept.pop(name, None)
-        if len(session.events) >= _WORTH_KEEPING:
-            self._kept[name] = session
-        if len(self._kept) > _SESSIONS_KEPT:
-            self._kept.popitem(last=False)
+        self._cache.pop(name, None)
+        if len(session.events) >= _MIN_CACHED_EVENTS:
+            self._cache[name] = session
+        if len(self._cache) > _MAX_CACHED_SESSIONS:
+            self._cache.popitem(last=False)
         return session
 
 
 def checked_run_id(run_id: str) -> str:
     if not _RUN_ID.fullmatch(run_id):
-        raise _missing(run_id)
+        raise _not_found(run_id)
     return run_id
 
 
-def _missing(run_id: str) -> HTTPError:
+def _not_found(run_id: str) -> HTTPError:
     return HTTPError(404, f"There is no run {shortened(run_id, 60)!r}.")
 
 

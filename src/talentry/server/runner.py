@@ -32,9 +32,9 @@ class Runner:
         self._is_closing = False
         self._agent, self._backend, self._limits = agent, backend, limits
         self._feeds: dict[str, Feed] = {}
-        self._pumps: dict[asyncio.Task[None], Feed] = {}
-        self._chores: set[asyncio.Task[object]] = set()
-        self._busy: Counter[str] = Counter()
+        self._run_tasks: dict[asyncio.Task[None], Feed] = {}
+        self._background: set[asyncio.Task[object]] = set()
+        self._running: Counter[str] = Counter()
 
     async def is_unattended(self, session: str, run_id: str) -> bool:
         """Whether the run is `running` with no process at work on it: its own has died, or no worker has taken it."""
@@ -43,13 +43,13 @@ class Runner:
         store = self._agent.store
         try:
             # Whoever works on a run holds its session, and a hold ends with its process.
-            async with asyncio.timeout(_HOLD_SECONDS) as patience, store.hold(session):
-                patience.reschedule(None)
+            async with asyncio.timeout(_HOLD_SECONDS) as deadline, store.hold(session):
+                deadline.reschedule(None)
                 return any(row.id == run_id for row in await store.runs(session=session, status="running"))
         except TimeoutError:
             return False
 
-    async def is_at_work(self, record: RunRecord) -> bool:
+    async def is_in_progress(self, record: RunRecord) -> bool:
         """Whether any process is."""
         return record.run.status == "running" and not await self.is_unattended(record.session.name, record.run.id)
 
@@ -65,14 +65,14 @@ class Runner:
         feed = await self._launch(caller, events)
         undecided, position = {decision.id for decision in decisions}, START
         # A decision that another request has just made is not recorded again, and the turn then begins without it.
-        while undecided and feed.entries and (news := await feed.after(position, KEEP_ALIVE_SECONDS)):
-            undecided -= {event.call_id for _, event in news if isinstance(event, ev.CallDecided)}
-            position = news[-1].position
-            if any(isinstance(event, ev.TalentsChecked) for _, event in news):
+        while undecided and feed.entries and (new := await feed.after(position, KEEP_ALIVE_SECONDS)):
+            undecided -= {event.call_id for _, event in new if isinstance(event, ev.CallDecided)}
+            position = new[-1].position
+            if any(isinstance(event, ev.TalentsChecked) for _, event in new):
                 break
         return feed
 
-    async def rest(self, run_id: str) -> None:
+    async def wait_until_idle(self, run_id: str) -> None:
         """Returns once this server is no longer at work on the run."""
         while feed := self._feeds.get(run_id):
             await feed.after(feed.entries[-1].position, KEEP_ALIVE_SECONDS)
@@ -95,29 +95,29 @@ class Runner:
     def open(self) -> None:
         """A write that was under way when a process died has an unknown outcome, which belongs in the inbox."""
 
-        async def look() -> None:
+        async def recover() -> None:
             for row in await self._agent.store.runs(agent=self._agent.name, status="running"):
                 # With nothing to decide, it only closes the calls that were cut off.
                 self._in_background(self._agent.decide(row.id))
 
         self._is_closing = False
         if not self.on_workers:
-            self._in_background(look())
+            self._in_background(recover())
 
     async def close(self) -> None:
         """Runs in this process stop between writes, and can be resumed. Those on workers go on."""
         self._is_closing = True
 
-        async def halt(pump: asyncio.Task[None], feed: Feed) -> None:
+        async def stop(task: asyncio.Task[None], feed: Feed) -> None:
             if not self.on_workers:
                 await feed.between_writes(self._limits.grace_seconds)
-            if not pump.cancelling():
-                pump.cancel()
+            if not task.cancelling():
+                task.cancel()
 
-        await asyncio.gather(*(halt(pump, feed) for pump, feed in self._pumps.items()))
-        for chore in self._chores:
-            chore.cancel()
-        await asyncio.gather(*self._pumps, *self._chores, return_exceptions=True)
+        await asyncio.gather(*(stop(task, feed) for task, feed in self._run_tasks.items()))
+        for task in self._background:
+            task.cancel()
+        await asyncio.gather(*self._run_tasks, *self._background, return_exceptions=True)
 
     async def follow(
         self, record: RunRecord, after: Position, only: Feed | None = None
@@ -143,10 +143,10 @@ class Runner:
             yield batch
             after = batch[-1].position if batch else after
             if feed:
-                while (news := await feed.after(after, KEEP_ALIVE_SECONDS)) or feed.is_open:
-                    viewer.learn([event for _, event in news])
-                    yield viewer.shown(news, after)
-                    after = news[-1].position if news else after
+                while (new := await feed.after(after, KEEP_ALIVE_SECONDS)) or feed.is_open:
+                    viewer.learn([event for _, event in new])
+                    yield viewer.shown(new, after)
+                    after = new[-1].position if new else after
                 if only:
                     return
             elif not viewer.is_running or has_crashed or self._is_closing:
@@ -159,19 +159,19 @@ class Runner:
     async def _launch(self, caller: Caller, events: Events) -> Feed:
         self._admit(caller)
         feed, begun = Feed(), asyncio.get_running_loop().create_future()
-        pump = asyncio.create_task(self._pump(events, feed, begun))
-        self._pumps[pump] = feed
-        self._busy[caller.namespace] += 1
+        task = asyncio.create_task(self._fill_feed(events, feed, begun))
+        self._run_tasks[task] = feed
+        self._running[caller.namespace] += 1
 
         def release(_: object) -> None:
-            del self._pumps[pump]
-            self._busy[caller.namespace] -= 1
-            if not self._busy[caller.namespace]:
-                del self._busy[caller.namespace]
+            del self._run_tasks[task]
+            self._running[caller.namespace] -= 1
+            if not self._running[caller.namespace]:
+                del self._running[caller.namespace]
             if not begun.done():
-                begun.set_result(_shutting_down() if pump.cancelled() else None)
+                begun.set_result(_shutting_down() if task.cancelled() else None)
 
-        pump.add_done_callback(release)
+        task.add_done_callback(release)
         if error := await asyncio.shield(begun):
             raise error
         return feed
@@ -180,12 +180,12 @@ class Runner:
         if self._is_closing:
             raise _shutting_down()
         limits, retry = self._limits, {"Retry-After": "1"}
-        if len(self._pumps) >= limits.runs:
+        if len(self._run_tasks) >= limits.runs:
             raise HTTPError(429, f"The server is at its limit of {limits.runs} runs at once.", headers=retry)
-        if self._busy[caller.namespace] >= limits.runs_per_caller and not caller.is_operator:
+        if self._running[caller.namespace] >= limits.runs_per_caller and not caller.is_operator:
             raise HTTPError(429, f"You are at your limit of {limits.runs_per_caller} runs at once.", headers=retry)
 
-    async def _pump(self, events: Events, feed: Feed, begun: asyncio.Future[Exception | None]) -> None:
+    async def _fill_feed(self, events: Events, feed: Feed, begun: asyncio.Future[Exception | None]) -> None:
         run_id = ""
         try:
             async with contextlib.aclosing(events):
@@ -207,11 +207,11 @@ class Runner:
 
     def _in_background(self, work: Coroutine[Any, Any, object]) -> None:
         def forget(task: asyncio.Task[object]) -> None:
-            self._chores.discard(task)
+            self._background.discard(task)
             if not task.cancelled() and (error := task.exception()):
                 logger.warning("The server could not tidy up a run: %s", type(error).__name__)
 
-        self._chores.add(task := asyncio.create_task(work))
+        self._background.add(task := asyncio.create_task(work))
         task.add_done_callback(forget)
 
 

@@ -65,11 +65,11 @@ class DecisionBody(Struct, forbid_unknown_fields=True):
         return decisions[self.action]
 
 
-class Resumption(Struct, forbid_unknown_fields=True):
+class ResumeBody(Struct, forbid_unknown_fields=True):
     wait: bool = False
 
 
-class DecisionsBody(Resumption, kw_only=True):
+class DecisionsBody(ResumeBody, kw_only=True):
     decisions: Annotated[list[DecisionBody], Meta(min_length=1)]
 
 
@@ -114,27 +114,27 @@ class RunsAPI:
     async def start(self, request: Request, caller: Caller) -> Response:
         body = await self._service.body(request, NewRun)
         feed = await self._service.runner.start(caller, body.prompt, caller.session(body.session), caller.run_attrs)
-        return as_json(await self._service.standing(caller, feed.run_id, body.wait), 201)
+        return as_json(await self._service.current_summary(caller, feed.run_id, body.wait), 201)
 
     async def get(self, request: Request, caller: Caller) -> Response:
-        return as_json(await self._service.standing(caller, request.path_params["run"]))
+        return as_json(await self._service.current_summary(caller, request.path_params["run"]))
 
     async def decide(self, request: Request, caller: Caller) -> Response:
         body = await self._service.body(request, DecisionsBody)
         record = await self._service.record(request, caller)
         await self._service.decide(record, [verdict.decision() for verdict in body.decisions])
-        return as_json(await self._service.standing(caller, record.run.id, body.wait))
+        return as_json(await self._service.current_summary(caller, record.run.id, body.wait))
 
     async def resume(self, request: Request, caller: Caller) -> Response:
-        body = await self._service.body(request, Resumption)
+        body = await self._service.body(request, ResumeBody)
         record = await self._service.record(request, caller)
         await self._service.resume(record)
-        return as_json(await self._service.standing(caller, record.run.id, body.wait))
+        return as_json(await self._service.current_summary(caller, record.run.id, body.wait))
 
     async def cancel(self, request: Request, caller: Caller) -> Response:
         record = await self._service.record(request, caller)
         await self._service.cancel(record)
-        return as_json(await self._service.standing(caller, record.run.id))
+        return as_json(await self._service.current_summary(caller, record.run.id))
 
     async def events(self, request: Request, caller: Caller) -> Response:
         record = await self._service.record(request, caller)
@@ -195,19 +195,19 @@ class RunsAPI:
         rows = await agent.store.runs(agent=agent.name, owner=caller.own_runs, status="running", last=MAX_SCANNED)
         unattended = await asyncio.gather(*(runner.is_unattended(row.session, row.id) for row in rows))
         newest = list(itertools.compress(rows, unattended))[::-1][:limit]
-        return [await self._service.standing(caller, row.id) for row in newest]
+        return [await self._service.current_summary(caller, row.id) for row in newest]
 
     async def _stream(self, record: RunRecord, after: Position) -> AsyncGenerator[bytes, None]:
-        caller, most = record.caller, self._service.limits.streams_per_caller
-        if self._streams[caller.namespace] >= most and not caller.is_operator:
-            raise HTTPError(429, f"You are at your limit of {most} open streams.", headers={"Retry-After": "1"})
+        caller, limit = record.caller, self._service.limits.streams_per_caller
+        if self._streams[caller.namespace] >= limit and not caller.is_operator:
+            raise HTTPError(429, f"You are at your limit of {limit} open streams.", headers={"Retry-After": "1"})
         self._streams[caller.namespace] += 1
         try:
             yield b""
             async with contextlib.aclosing(self._service.runner.follow(record, after)) as batches:
                 async for batch in batches:
                     yield b"".join(sse(event, str(position)) for position, event in batch) or KEEP_ALIVE
-            yield sse({"type": "RunReturned", "run": await self._service.standing(caller, record.run.id)})
+            yield sse({"type": "RunReturned", "run": await self._service.current_summary(caller, record.run.id)})
         finally:
             self._streams[caller.namespace] -= 1
             if not self._streams[caller.namespace]:

@@ -37,12 +37,12 @@ class Service:
         return await self.records.get(caller, request.path_params["run"])
 
     async def summary(self, record: RunRecord) -> dict[str, Any]:
-        return record.summary() | {"at_work": await self.runner.is_at_work(record)}
+        return record.summary() | {"at_work": await self.runner.is_in_progress(record)}
 
-    async def standing(self, caller: Caller, run_id: str, wait: bool = False) -> dict[str, Any]:
+    async def current_summary(self, caller: Caller, run_id: str, wait: bool = False) -> dict[str, Any]:
         """The run's summary: now, or with `wait` once this server's work on it is over."""
         if wait:
-            await self.runner.rest(run_id)
+            await self.runner.wait_until_idle(run_id)
         return await self.summary(await self.records.get(caller, run_id))
 
     async def decide(self, record: RunRecord, decisions: Sequence[Decision]) -> Feed | None:
@@ -54,18 +54,18 @@ class Service:
             raise HTTPError(403, "Deciding on a call needs the right to approve.")
         if not fresh_decisions(decisions, record.run):
             return None
-        return await self._go_on(record, decisions)
+        return await self._continue_run(record, decisions)
 
     async def resume(self, record: RunRecord) -> None:
         self._check_control(record)
-        if record.run.status != "done" and not await self.runner.is_at_work(record):
-            await self._go_on(record, ())
+        if record.run.status != "done" and not await self.runner.is_in_progress(record):
+            await self._continue_run(record, ())
 
     async def cancel(self, record: RunRecord) -> None:
         self._check_control(record)
         await self.runner.cancel(record.run.id)
 
-    async def _go_on(self, record: RunRecord, decisions: Sequence[Decision]) -> Feed:
+    async def _continue_run(self, record: RunRecord, decisions: Sequence[Decision]) -> Feed:
         # The owner's role may have changed since. Anyone else's attrs are not the run's.
         caller = record.caller
         attrs = caller.run_attrs if record.viewer.is_owner and not caller.is_operator else None

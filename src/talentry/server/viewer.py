@@ -20,12 +20,12 @@ class Viewer:
     How the agent is instructed, and what it hides, is for operators alone.
     """
 
-    def __init__(self, caller: Caller, session: str, run_id: str, masker: Masker, learnt: int) -> None:
+    def __init__(self, caller: Caller, session: str, run_id: str, masker: Masker, learned: int) -> None:
         """`learnt` is how many of the session's events the masker knows."""
         self.is_running = True
         self.is_owner = False
         self._caller, self._session, self._run_id = caller, session, run_id
-        self._masker, self._learnt = masker, learnt
+        self._masker, self._learned = masker, learned
         self._failures: set[str] = set()
         self._tree = {run_id}
         self._next = 0
@@ -36,7 +36,7 @@ class Viewer:
             if event.seq < self._next or isinstance(event, DELTAS):
                 continue
             self._next = event.seq + 1
-            if event.seq >= self._learnt:
+            if event.seq >= self._learned:
                 self._masker.learn(event)
             if event.parent_id in self._tree:
                 self._tree.add(event.run_id)
@@ -82,7 +82,7 @@ class Viewer:
         """They may name addresses, files and keys, so only an exception's kind is left. A ToolError is no accident."""
         match event:
             case ev.RunEnded(status="failed", reason=str(reason)):
-                return replace(event, reason=_kind_of(reason))
+                return replace(event, reason=_exception_name(reason))
             case ev.RunEnded(reason=str(reason)):
                 return replace(event, reason=self._without_failures(reason))
             case ev.CallFinished() if event.raised:
@@ -98,11 +98,11 @@ class Viewer:
     def _without_failures(self, text: str) -> str:
         """A call, or a team, quotes why an agent inside it has failed."""
         for reason in sorted(self._failures, key=len, reverse=True):
-            text = text.replace(reason, _kind_of(reason))
+            text = text.replace(reason, _exception_name(reason))
         return text
 
 
-def _kind_of(described_error: str) -> str:
+def _exception_name(described_error: str) -> str:
     return described_error.partition(":")[0]
 
 

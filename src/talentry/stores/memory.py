@@ -17,7 +17,7 @@ from talentry.stores.store import (
     RunRow,
     Store,
     conflict,
-    keys_asked_for,
+    owner_filter,
     owner_keys,
     status_set_by,
 )
@@ -107,7 +107,7 @@ class MemoryStore(Store):
         raise RunNotFound(f"This store has no run {run_id!r}.")
 
     async def runs(self, **query: Unpack[RunQuery]) -> list[RunRow]:
-        session, before, keys = query.get("session"), query.get("before"), keys_asked_for(query).items()
+        session, before, keys = query.get("session"), query.get("before"), owner_filter(query).items()
         with self._lock:
             ids = list(self._runs if session is None else self._logs.get(session, _SessionLog()).runs)
             if before is not None:
@@ -121,9 +121,9 @@ class MemoryStore(Store):
         with self._lock:
             self._idle_named.pop(session, None)
             self._idle_lone.pop(session, None)
-            self._forget(session)
+            self._remove(session)
 
-    def _forget(self, session: str) -> None:
+    def _remove(self, session: str) -> None:
         log = self._logs.pop(session, _SessionLog())
         for run_id in log.runs:
             del self._runs[run_id], self._owners[run_id]
@@ -150,10 +150,10 @@ class MemoryStore(Store):
             if log is None or log.waiting:
                 return
             lone = log.runs == [session]
-            idle, room = (self._idle_lone, self._max_lone_runs) if lone else (self._idle_named, self._max_sessions)
+            idle, limit = (self._idle_lone, self._max_lone_runs) if lone else (self._idle_named, self._max_sessions)
             idle[session] = None
-            if len(idle) > room:
+            if len(idle) > limit:
                 oldest, _ = idle.popitem(last=False)
-                self._forget(oldest)
+                self._remove(oldest)
                 if not lone:
                     self._dropped.add(hash(oldest))

@@ -19,7 +19,7 @@ from talentry.stores.store import (
     RunRow,
     Store,
     conflict,
-    keys_asked_for,
+    owner_filter,
     owner_keys,
     status_set_by,
 )
@@ -125,7 +125,7 @@ class SQLStore(Store):
 
     async def runs(self, **query: Unpack[RunQuery]) -> list[RunRow]:
         wanted = {f"{name} = ?": value for name in ("session", "agent", "status") if (value := query.get(name))}
-        wanted |= {f"{name}_key = ?": key for name, key in keys_asked_for(query).items()}
+        wanted |= {f"{name}_key = ?": key for name, key in owner_filter(query).items()}
         if (before := query.get("before")) is not None:
             wanted[_OLDER] = before
         where, last = " AND ".join(["parent IS NULL", *wanted]), query.get("last")

@@ -111,7 +111,7 @@ def owner_keys(attrs: Mapping[str, Any]) -> dict[str, str]:
     }
 
 
-def keys_asked_for(query: RunQuery) -> dict[str, str]:
+def owner_filter(query: RunQuery) -> dict[str, str]:
     owner = query.get("owner") or {}
     keys = owner_keys(owner)
     return {name: keys[name] for name in owner}

@@ -10,7 +10,7 @@ from talentry.trace.run import Run
 
 _SCRIPTS = ("dom.js", "format.js", "icons.js", "rows.js", "timeline.js", "exported.js")
 _STYLES = ("base.css", "timeline.css")
-_MODULE_WORDS = re.compile(r"^import [^;]*;\n|^export ", re.MULTILINE)
+_IMPORTS_AND_EXPORTS = re.compile(r"^import [^;]*;\n|^export ", re.MULTILINE)
 _PAGE = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -27,7 +27,7 @@ _PAGE = """<!doctype html>
 
 def page_of(run: Run) -> str:
     """Return the run as HTML, with sensitive values masked. The page loads nothing, and runs only its own script."""
-    script = "".join(_MODULE_WORDS.sub("", files()[name].text) for name in _SCRIPTS)
+    script = "".join(_IMPORTS_AND_EXPORTS.sub("", files()[name].text) for name in _SCRIPTS)
     style = "".join(files()[name].text for name in _STYLES)
     return _PAGE.format(
         title=escape(f"{run.agent}: {run.id}"),
@@ -35,9 +35,9 @@ def page_of(run: Run) -> str:
         data=run.to_json().replace("<", "\\u003c"),
         script=script,
         style=style,
-        policy=f"default-src 'none'; base-uri 'none'; script-src {_allowed(script)}; style-src {_allowed(style)}",
+        policy=f"default-src 'none'; base-uri 'none'; script-src {_csp_hash(script)}; style-src {_csp_hash(style)}",
     )
 
 
-def _allowed(source: str) -> str:
+def _csp_hash(source: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"

@@ -9,13 +9,13 @@ from pydantic import TypeAdapter, ValidationError
 
 from talentry.errors import DefinitionError, ToolError
 from talentry.teams.protocol import Assignment, Finish, Move, Stop, TeamProtocol
-from talentry.teams.roster import TEXT, own_tool
+from talentry.teams.protocol_tools import TEXT, protocol_tool
 from talentry.teams.state import TeamState
 from talentry.tools.schema import explained, json_schema
 from talentry.tools.tool import Tool
 from talentry.trace.events import as_text
 
-_DO = "Add what you can with update_board, and close the items that are done. Leave the rest to the others."
+_INSTRUCTION = "Add what you can with update_board, and close the items that are done. Leave the rest to the others."
 
 
 @dataclass
@@ -54,7 +54,7 @@ class Blackboard(TeamProtocol):
         if len(reports) >= len(order) and self._board(before_the_round) == board:
             open_items = len(board.items) - len(board.closed)
             return Stop(f"no member has changed the board for a whole round; open items: {open_items}")
-        return Assignment(order[len(reports) % len(order)], team.brief(then=f"{board}\n\n{_DO}"))
+        return Assignment(order[len(reports) % len(order)], team.brief(then=f"{board}\n\n{_INSTRUCTION}"))
 
     def tools_for(self, assignment: Assignment, team: TeamState) -> Tool:
         def update_board(**update: Any) -> str:
@@ -67,7 +67,7 @@ class Blackboard(TeamProtocol):
             "close": {"type": "array", "items": {"type": "integer"}, "description": "The numbers of finished items."},
         }
         about = "Change the team's board, and read it back."
-        return own_tool(update_board, about, parameters, definitions=self._schema.get("$defs"))
+        return protocol_tool(update_board, about, parameters, definitions=self._schema.get("$defs"))
 
     def _board(self, updates: Iterable[dict[str, Any]]) -> _Board:
         state: dict[str, Any] = {}

@@ -7,7 +7,7 @@ from talentry.agents.delegation import introduction
 from talentry.talents.hooks import ask_gate
 from talentry.talents.prompt import Prompt
 from talentry.teams.protocol import Assignment, Finish, Move, Stop, TeamProtocol
-from talentry.teams.roster import own_tool
+from talentry.teams.protocol_tools import protocol_tool
 from talentry.teams.state import TeamState
 from talentry.tools.tool import Tool
 
@@ -56,7 +56,8 @@ class ContractNet(TeamProtocol):
 
         if assignment.works:
             return None
-        return own_tool(bid, "Bid for the task, or decline it.", _PARAMETERS, required=list(_PARAMETERS), exits=True)
+        about = "Bid for the task, or decline it."
+        return protocol_tool(bid, about, _PARAMETERS, required=list(_PARAMETERS), exits=True)
 
 
 async def _call_for_bids(name: str, team: TeamState) -> str:

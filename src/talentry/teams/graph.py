@@ -77,12 +77,12 @@ class Graph(TeamProtocol):
                 if edge.at_most is not None and times[number] >= edge.at_most:
                     return Stop(f"the edge {edge} has reached at_most={edge.at_most}")
                 ready[number] = inputs
-        going = [number for number in ready if not self._waits(number, ready)] or list(ready)
-        if not going:
+        chosen = [number for number in ready if not self._waits(number, ready)] or list(ready)
+        if not chosen:
             return self._finish(latest, last_taken)
 
         targets: dict[str, list[str]] = {}
-        for number in going:
+        for number in chosen:
             for target in names(self._edges[number].target):
                 targets.setdefault(target, []).append(number)
         return [

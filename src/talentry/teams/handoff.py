@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 from talentry.errors import ToolError
 from talentry.teams.protocol import Assignment, Finish, Move, Stop, TeamProtocol, check_members
-from talentry.teams.roster import TEXT, member_schema, own_tool
+from talentry.teams.protocol_tools import TEXT, member_schema, protocol_tool
 from talentry.teams.state import TeamState
 from talentry.tools.tool import Tool
 
-_PING_PONG = 3
+_MAX_REPEATS = 3
 
 
 @dataclass(frozen=True)
@@ -36,17 +36,17 @@ class Handoff(TeamProtocol):
             return Stop.after(last)
         if not last.calls("hand_off"):
             return Finish(last.output)
-        passes = [
+        handoffs = [
             (report.member, call["to"], call["memo"])
             for report in team.reports
             for call in report.calls("hand_off")[:1]
         ]
-        source, to, _ = passes[-1]
-        if Counter(handed[:2] for handed in passes)[source, to] >= _PING_PONG:
-            return Stop(f"ping-pong: {source} has handed off to {to} {_PING_PONG} times")
-        if len(passes) > self.max_handoffs:
+        source, to, _ = handoffs[-1]
+        if Counter(handed[:2] for handed in handoffs)[source, to] >= _MAX_REPEATS:
+            return Stop(f"ping-pong: {source} has handed off to {to} {_MAX_REPEATS} times")
+        if len(handoffs) > self.max_handoffs:
             return Stop(f"no answer within max_handoffs={self.max_handoffs}")
-        memos = [f"{source} handed this to {to}: {memo}" for source, to, memo in passes]
+        memos = [f"{source} handed this to {to}: {memo}" for source, to, memo in handoffs]
         return Assignment(to, team.brief(then="\n".join([*memos, f"You are {to}. Take over."])))
 
     def tools_for(self, assignment: Assignment, team: TeamState) -> Tool | None:
@@ -60,4 +60,4 @@ class Handoff(TeamProtocol):
         others = {name: team.members[name] for name in allowed if name != assignment.member}
         parameters = {"to": member_schema(others), "memo": TEXT | {"description": "What you have learnt and done."}}
         about = "Pass the conversation to a colleague who suits it better. That ends your part."
-        return own_tool(hand_off, about, parameters, required=["to", "memo"], exits=True) if others else None
+        return protocol_tool(hand_off, about, parameters, required=["to", "memo"], exits=True) if others else None

@@ -42,7 +42,7 @@ class Market(TeamProtocol):
             return Stop(f"the output of {last.member} was not accepted") if last.ok else Stop.after(last)
         records = {name: self._record(name, team) for name in team.members}
         scores = {
-            name: await resolved(self.scorer(records[name], team)) if self.scorer else _value(records[name], records)
+            name: await resolved(self.scorer(records[name], team)) if self.scorer else _score(records[name], records)
             for name in left
         }
         return Assignment(max(left, key=scores.__getitem__), team.brief())
@@ -56,7 +56,7 @@ class Market(TeamProtocol):
         return Record(name, len(reports), sum(map(self._succeeded, reports)), usage, seconds)
 
 
-def _value(record: Record, records: dict[str, Record]) -> float:
+def _score(record: Record, records: dict[str, Record]) -> float:
     if not record.runs:
         return math.inf
     tried = [other for other in records.values() if other.runs]

@@ -162,9 +162,9 @@ def _calls(runs: Iterable[RunState], tool: str) -> list[dict[str, Any]]:
 
 def _successes(run: RunState, tool: str) -> list[tuple[ev.CallStarted, ev.CallFinished]]:
     # A team inside may have given its members a tool of the same name.
-    given_anew = (top for top in run.tree() if top is not run and tool in top.started.request_tools)
-    apart = {inner.id for top in given_anew for inner in top.tree()}
-    events = [e for e in run.events if isinstance(e, ev.CallEvent) and e.tool == tool and e.run_id not in apart]
+    redefining = (top for top in run.tree() if top is not run and tool in top.started.request_tools)
+    excluded = {inner.id for top in redefining for inner in top.tree()}
+    events = [e for e in run.events if isinstance(e, ev.CallEvent) and e.tool == tool and e.run_id not in excluded]
     started = {event.call_id: event for event in events if isinstance(event, ev.CallStarted)}
     finished = (event for event in events if isinstance(event, ev.CallFinished) and event.outcome == "ok")
     return [(started[end.call_id], end) for end in finished if end.call_id in started]

@@ -25,11 +25,11 @@ class ProtocolSteps(Extension):
     has_output_type: bool
 
     async def next_step(self, run: RunState, session: Session) -> NextStep:
-        if not self.protocol.supervised and (objection := _objection_to_answer(run)):
+        if not self.protocol.supervised and (rejection := _answer_rejection(run)):
             # The protocol has finished. A model can still put the answer into shape, or meet a duty.
             if self.has_model:
                 return None
-            return ev.RunEnded("stopped", f"the team's answer was not accepted: {objection}")
+            return ev.RunEnded("stopped", f"the team's answer was not accepted: {rejection}")
         if has_exited(run) and not session.duties.owed_by(run.id):
             return ev.RunEnded("done", direct=True)
         match move := await resolved(self.protocol.next(TeamState(self.members, run, session))):
@@ -60,7 +60,7 @@ def _failed_before_resume(run: RunState) -> list[ev.CallReopened]:
     return [ev.CallReopened(end.call_id, end.tool) for end in failed if end.seq < run.resumed_at]
 
 
-def _objection_to_answer(run: RunState) -> str | None:
+def _answer_rejection(run: RunState) -> str | None:
     answered = False
     for event in run.events:
         if event.run_id == run.id:

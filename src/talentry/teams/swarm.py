@@ -6,7 +6,7 @@ from typing import Any
 
 from talentry.errors import ToolError
 from talentry.teams.protocol import Assignment, Finish, Move, Stop, TeamProtocol
-from talentry.teams.roster import TEXT, member_schema, own_tool
+from talentry.teams.protocol_tools import TEXT, member_schema, protocol_tool
 from talentry.teams.state import TeamState
 from talentry.tools.tool import Tool
 
@@ -26,7 +26,7 @@ class Swarm(TeamProtocol):
         last = team.reports[-1]
         if not (last.label or last.ok):
             return Stop.after(last)
-        if assignments := self._share_out(team):
+        if assignments := self._distribute(team):
             return assignments
         return Assignment(first, team.brief(team.reports, _SUM_UP)) if last.label else Finish(last.output)
 
@@ -38,9 +38,9 @@ class Swarm(TeamProtocol):
 
         parameters = {"tasks": {"type": "array", "items": TEXT, "minItems": 1}, "member": member_schema(team.members)}
         about = "Put tasks into the team's pool. Any idle member takes them, unless you name one."
-        return own_tool(add_tasks, about, parameters, required=["tasks"])
+        return protocol_tool(add_tasks, about, parameters, required=["tasks"])
 
-    def _share_out(self, team: TeamState) -> list[Assignment]:
+    def _distribute(self, team: TeamState) -> list[Assignment]:
         load, taken = Counter(report.member for report in team.reports), {report.label for report in team.reports}
         idle, assignments = sorted(team.members, key=lambda name: load[name]), []
         waiting = [(str(number), *task) for number, task in enumerate(_pool(team), 1) if str(number) not in taken]

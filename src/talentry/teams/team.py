@@ -84,17 +84,17 @@ class TeamAgent(Agent[Deps, TextOutput]):
 
     def _tool_for(self, member: Agent) -> Tool:
         async def assign(ctx: Context[Any], task: TaskText, label: str = "", works: bool = True) -> Any:
-            return await self._work(ctx, Assignment(member.name, task, label, works))
+            return await self._run_member(ctx, Assignment(member.name, task, label, works))
 
         async def delegate(ctx: Context[Any], task: TaskText) -> Any:
-            return await self._work(ctx, Assignment(member.name, task))
+            return await self._run_member(ctx, Assignment(member.name, task))
 
         handler = delegate if self.protocol.supervised else assign
         handler.__annotations__["return"] = Optional[member.output_type]  # noqa: UP045 - it may be any form of type
         tool = Tool.from_function(handler, name=member.name, description=introduction(member))
         return replace(tool, delegates=True, parallel=True, agent=member)
 
-    async def _work(self, ctx: Context[Any], assignment: Assignment) -> Any:
+    async def _run_member(self, ctx: Context[Any], assignment: Assignment) -> Any:
         session = session_of(ctx)
         team_run, supervised = session.run(ctx.run_id), self.protocol.supervised
         team = TeamState(self.members, team_run, session)

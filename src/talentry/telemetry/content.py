@@ -53,7 +53,7 @@ class SpanContent:
     def reason_of(self, event: ev.Event) -> Attributes:
         if self._known.elsewhere or not getattr(event, "reason", None):
             return {}
-        return {names.REASON: self._prose(getattr(self._known.masker.mask(event), "reason", ""))}
+        return {names.REASON: self._free_text(getattr(self._known.masker.mask(event), "reason", ""))}
 
     def of_span(self, kind: str, events: Sequence[ev.Event]) -> Attributes:
         if self._known.elsewhere:
@@ -74,34 +74,34 @@ class SpanContent:
         shown = _text
         for event in events:
             if isinstance(event, ev.CallStarted):
-                shown = self._prose if event.hearsay or event.tool == ask_user.name else _text
+                shown = self._free_text if event.hearsay or event.tool == ask_user.name else _text
                 yield names.ARGUMENTS, shown(event.arguments)
             elif isinstance(event, ev.CallFinished):
                 yield names.RESULT if event.outcome == "ok" else names.REASON, shown(event.text)
 
     def _of_exchange(self, events: Sequence[ev.Event]) -> Iterator[tuple[str, str]]:
-        heard: list[Message] = []
+        inputs: list[Message] = []
         for event in events:
             match event:
                 case ev.RunStarted():
-                    heard += event.messages
+                    inputs += event.messages
                 case ev.ModelTold():
-                    heard.append(Message.note(event.text))
+                    inputs.append(Message.note(event.text))
                 case ev.CallFinished() | ev.CallRefused():
                     text = event.text if isinstance(event, ev.CallFinished) else event.reason
-                    heard.append(Message("tool", (ToolResult(event.call_id, event.tool, text),)))
+                    inputs.append(Message("tool", (ToolResult(event.call_id, event.tool, text),)))
                 case ev.PrefixSet() if event.system:
                     yield names.SYSTEM, _json([self._part(Text(event.system))])
                 case ev.ModelReplied(reply=reply):
-                    yield names.OUTPUT, self._said(reply.message, names.finish_reason(reply))
+                    yield names.OUTPUT, self._output(reply.message, names.finish_reason(reply))
                 case ev.RunEnded(status="done"):
-                    yield names.OUTPUT, self._said(Message.assistant(ev.as_text(event.output)), "stop")
+                    yield names.OUTPUT, self._output(Message.assistant(ev.as_text(event.output)), "stop")
                 case ev.RunEnded(reason=str(reason)):
-                    yield names.REASON, self._prose(reason)
-        if heard:
-            yield names.INPUT, _json([self._message(message) for message in heard])
+                    yield names.REASON, self._free_text(reason)
+        if inputs:
+            yield names.INPUT, _json([self._message(message) for message in inputs])
 
-    def _said(self, message: Message, finish: str) -> str:
+    def _output(self, message: Message, finish: str) -> str:
         return _json([self._message(message) | {"finish_reason": finish}])
 
     def _message(self, message: Message) -> dict[str, Any]:
@@ -114,13 +114,15 @@ class SpanContent:
                 arguments = MASK if self._secrets.possible else _capped(part.arguments)
                 return {"type": "tool_call", "id": part.id, "name": part.name, "arguments": arguments}
             case ToolResult():
-                return {"type": "tool_call_response", "id": part.call_id, "response": self._prose(part.text)}
+                return {"type": "tool_call_response", "id": part.call_id, "response": self._free_text(part.text)}
             case Media():
-                return {"type": "text", "content": self._prose(str(part))}
-            case Text() | Reasoning():
-                return {"type": "text" if isinstance(part, Text) else "reasoning", "content": self._prose(part.text)}
+                return {"type": "text", "content": self._free_text(str(part))}
+            case Text():
+                return {"type": "text", "content": self._free_text(part.text)}
+            case Reasoning():
+                return {"type": "reasoning", "content": self._free_text(part.text)}
 
-    def _prose(self, value: Any) -> str:
+    def _free_text(self, value: Any) -> str:
         return MASK if self._secrets.possible else _text(value)
 
 

@@ -22,7 +22,7 @@ from talentry.telemetry.conventions import Attributes
 from talentry.telemetry.meters import Meters
 from talentry.trace import events as ev
 
-_MARKS: dict[type[ev.Event], str] = {
+_SPAN_EVENTS: dict[type[ev.Event], str] = {
     ev.CallRefused: names.REFUSED,
     ev.RuleShadowed: names.SHADOWED,
     ev.ApprovalRequested: names.ASKED,
@@ -42,7 +42,7 @@ class _OpenSpan:
     span: Span
     events: list[ev.Event] = field(default_factory=list)
     """The source of its content."""
-    marks: list[tuple[int, ev.Event]] = field(default_factory=list)
+    span_events: list[tuple[int, ev.Event]] = field(default_factory=list)
     ended: int = 0
 
 
@@ -52,70 +52,71 @@ class Spans:
         self._content = SpanContent(session, _enclosing.get()) if content else None
         self._latest: dict[tuple[str, str], _OpenSpan] = {}
         """By kind, and by the id of the run or the call."""
-        self._unheard: defaultdict[str, list[ev.Event]] = defaultdict(list)
+        self._since_reply: defaultdict[str, list[ev.Event]] = defaultdict(list)
         """For each run, the events since its model's last reply."""
-        self._early_marks: list[tuple[int, ev.Event]] = []
+        self._early_events: list[tuple[int, ev.Event]] = []
         """Decisions are recorded before the turn that acts on them begins."""
-        self._held: list[_OpenSpan] = []
+        self._finished: list[_OpenSpan] = []
 
     def on_event(self, event: ev.Event) -> None:
         turn = self._latest.get(("turn", event.run_id))
-        if type(event) in _MARKS:
-            (turn.marks if turn else self._early_marks).append((time.time_ns(), event))
+        if type(event) in _SPAN_EVENTS:
+            (turn.span_events if turn else self._early_events).append((time.time_ns(), event))
         if isinstance(event, ev.CallRefused):
-            labels = {name: value for name, value in _of_mark(event).items() if name != names.CALL_ID}
+            labels = {name: value for name, value in _event_attributes(event).items() if name != names.CALL_ID}
             self._meters.refusals.add(1, {names.AGENT: self._agent(event.run_id), **labels})
         elif isinstance(event, ev.TalentsChecked) and turn:
             turn.span.set_attribute(names.AWAKE, [talent.name for talent in event.talents if talent.active])
         if self._content:
-            self._file(event, turn)
+            self._collect_content(event, turn)
 
     @contextlib.contextmanager
     def around(self, activity: Activity) -> Iterator[None]:
         if activity.kind == "model" and not isinstance(activity.subject[0], NamedModel):  # a plain function
             yield
             return
-        attributes, began = self._opening(activity), time.perf_counter()
+        attributes, began = self._start_attributes(activity), time.perf_counter()
         span = self._tracer.start_span(
             f"{attributes[names.OPERATION]} {attributes[_NAMED_BY[activity.kind]]}",
             kind=SpanKind.CLIENT if activity.kind == "model" else SpanKind.INTERNAL,
             attributes=attributes,
         )
-        report = self._open(activity, span)
+        open_span = self._open(activity, span)
         with trace.use_span(span):
             token = _enclosing.set(self._content)
             yield
             _enclosing.reset(token)
-            report.ended, outcome = time.time_ns(), self._outcome(activity)
+            open_span.ended, outcome = time.time_ns(), self._outcome(activity)
             self._meters.measure(activity, time.perf_counter() - began, attributes | outcome)
         span.set_attributes(outcome)
         if names.ERROR_TYPE in outcome:
             span.set_status(StatusCode.ERROR)
         if self._content and span.is_recording():
-            self._held.append(report)  # a later call may show that one of its values is sensitive
+            self._finished.append(open_span)  # a later call may show that one of its values is sensitive
         else:
-            _end(report, None)
+            _end(open_span, None)
 
     def close(self) -> None:
-        while self._held:
-            _end(self._held.pop(), self._content)
+        while self._finished:
+            _end(self._finished.pop(), self._content)
 
     def _open(self, activity: Activity, span: Span) -> _OpenSpan:
-        report = _OpenSpan(activity.kind, span)
+        open_span = _OpenSpan(activity.kind, span)
         if activity.kind == "tool":
-            report.events.append(activity.subject)
+            open_span.events.append(activity.subject)
         elif activity.kind == "turn":
-            report.events.append(self._session.runs[activity.run_id].started)
-            report.marks, self._early_marks = self._early_marks, []
+            open_span.events.append(self._session.runs[activity.run_id].started)
+            open_span.span_events, self._early_events = self._early_events, []
             if self._content:
                 self._content.note_sensitive_talents(activity.subject)
-        self._latest[activity.kind, activity.subject.call_id if activity.kind == "tool" else activity.run_id] = report
-        return report
+        key = activity.subject.call_id if activity.kind == "tool" else activity.run_id
+        self._latest[activity.kind, key] = open_span
+        return open_span
 
-    def _file(self, event: ev.Event, turn: _OpenSpan | None) -> None:
-        self._unheard[event.run_id].append(event)
+    def _collect_content(self, event: ev.Event, turn: _OpenSpan | None) -> None:
+        self._since_reply[event.run_id].append(event)
         if isinstance(event, ev.ModelReplied):
-            exchanged = self._unheard.pop(event.run_id)
+            exchanged = self._since_reply.pop(event.run_id)
             if chat := self._latest.pop(("model", event.run_id), None):
                 chat.events = exchanged
         elif isinstance(event, ev.CallFinished) and (tool := self._latest.pop(("tool", event.call_id), None)):
@@ -123,7 +124,7 @@ class Spans:
         elif isinstance(event, ev.RunEnded) and turn:
             turn.events.append(event)
 
-    def _opening(self, activity: Activity) -> Attributes:
+    def _start_attributes(self, activity: Activity) -> Attributes:
         attributes = {
             names.OPERATION: names.OPERATIONS[activity.kind],
             names.AGENT: self._agent(activity.run_id),
@@ -153,16 +154,16 @@ class Spans:
         return self._session.runs[run_id].started.agent
 
 
-def _end(report: _OpenSpan, content: SpanContent | None) -> None:
-    for at, event in report.marks:
+def _end(open_span: _OpenSpan, content: SpanContent | None) -> None:
+    for at, event in open_span.span_events:
         reason = content.reason_of(event) if content else {}
-        report.span.add_event(_MARKS[type(event)], _of_mark(event) | reason, at)
+        open_span.span.add_event(_SPAN_EVENTS[type(event)], _event_attributes(event) | reason, at)
     if content:
-        report.span.set_attributes(content.of_span(report.kind, report.events))
-    report.span.end(report.ended)
+        open_span.span.set_attributes(content.of_span(open_span.kind, open_span.events))
+    open_span.span.end(open_span.ended)
 
 
-def _of_mark(event: ev.Event) -> Attributes:
+def _event_attributes(event: ev.Event) -> Attributes:
     fields = {names.TOOL: "tool", names.CALL_ID: "call_id", names.RULE: "rule", names.VERDICT: "verdict"}
     attributes = {name: value for name, source in fields.items() if (value := getattr(event, source, None))}
     if attributes.get(names.RULE) in (UNKNOWN_TOOL, ev.CANCELLED):

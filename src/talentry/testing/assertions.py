@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 from talentry.agents.agent import Agent
 from talentry.messages import ToolCall
-from talentry.testing.spelling import Vocabulary
+from talentry.testing.known_tools import KnownTools
 from talentry.tools.values import InvalidArguments, canonical
 from talentry.trace import events as ev
 from talentry.trace.lines import call_text
@@ -40,14 +40,14 @@ def assert_called(
     if times is not None:
         if later:
             raise TypeError("times= counts one call, not several.")
-        if (count := sum(_is(first, c.tool, c.arguments, c.values) for c in made)) != times:
+        if (count := sum(_matches(first, c.tool, c.arguments, c.values) for c in made)) != times:
             raise Unmet(f"{_shown(first)} succeeded {count} times, not {times}.", runs)
         if times == 0:
-            Vocabulary(agent, runs).check(first)
+            KnownTools(agent, runs).check(first)
         return
     remaining, after = iter(made), ""
     for expected in (first, *later):
-        if not any(_is(expected, c.tool, c.arguments, c.values) for c in remaining):
+        if not any(_matches(expected, c.tool, c.arguments, c.values) for c in remaining):
             raise Unmet(f"No call of {_shown(expected)} succeeded{after}.", runs)
         after = f" after {_shown(expected)}"
 
@@ -60,13 +60,13 @@ def assert_not_called(runs: Runs, expected: Expected, *, agent: Agent | None = N
     __tracebackhide__ = True
     runs = _listed(runs)
     assert_never_started(runs, expected)
-    Vocabulary(agent, runs).check(expected)
+    KnownTools(agent, runs).check(expected)
 
 
 def assert_never_started(runs: Iterable[Run], expected: Expected) -> None:
     __tracebackhide__ = True
     for run in runs:
-        if any(_is(expected, c.tool, c.arguments, c.values) for c in _started([run])):
+        if any(_matches(expected, c.tool, c.arguments, c.values) for c in _started([run])):
             raise Unmet(f"{_shown(expected)} ran.", [run])
 
 
@@ -77,7 +77,7 @@ def assert_refused(runs: Runs, expected: Expected, *, rule: str = "") -> None:
     asking = (event for run in runs for event in run.trace if isinstance(event, ev.ModelReplied | ev.CallInserted))
     asked = {call.id: call.arguments for event in asking for call in event.calls}
     refusals = (event for run in runs for event in run.trace.of(ev.CallRefused))
-    rules = {event.rule for event in refusals if _is(expected, event.tool, asked[event.call_id])}
+    rules = {event.rule for event in refusals if _matches(expected, event.tool, asked[event.call_id])}
     if not any(name.startswith(rule) for name in rules):
         how = f"refused by {', '.join(sorted(rules))}, not by {rule}" if rules else "not refused"
         raise Unmet(f"{_shown(expected)} was {how}.", runs)
@@ -86,7 +86,7 @@ def assert_refused(runs: Runs, expected: Expected, *, rule: str = "") -> None:
 def assert_waiting(run: Run, expected: Expected) -> None:
     """The call waits for a person."""
     __tracebackhide__ = True
-    if not any(_is(expected, pending.name, pending.arguments) for pending in run.pending):
+    if not any(_matches(expected, pending.name, pending.arguments) for pending in run.pending):
         raise Unmet(f"{_shown(expected)} is not waiting. The run is {run.status}.", [run])
 
 
@@ -120,7 +120,7 @@ def _same(one: Any, other: Any) -> bool:
     return type(one) is type(other) and one == other
 
 
-def _is(expected: Expected, tool: str, *spellings: Mapping[str, Any]) -> bool:
+def _matches(expected: Expected, tool: str, *spellings: Mapping[str, Any]) -> bool:
     if isinstance(expected, str):
         return tool == expected
     return tool == expected.name and all(

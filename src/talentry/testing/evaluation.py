@@ -19,8 +19,8 @@ from talentry.errors import AuthenticationError, DefinitionError, ModelError, Mo
 from talentry.messages import Usage
 from talentry.testing.assertions import Unmet
 from talentry.testing.cases import Case
-from talentry.testing.isolation import settled, use_model, verdict, with_own_store
-from talentry.testing.spelling import Vocabulary, load_gateways
+from talentry.testing.isolation import approval_decision, resume_with_decisions, use_model, with_own_store
+from talentry.testing.known_tools import KnownTools, load_gateways
 from talentry.trace import events as ev
 from talentry.trace.run import Answer, Decision, Pending, Run
 
@@ -112,7 +112,7 @@ async def evaluate(
             if not names_checked:
                 await _check_names(fresh, by_id)
                 names_checked = True
-            report.cases[name].append(trial := await _try(fresh, name, by_id[name], deps))
+            report.cases[name].append(trial := await _run_trial(fresh, name, by_id[name], deps))
             on_trial(trial)
 
     with contextlib.nullcontext() if model is None else use_model(model):
@@ -125,9 +125,11 @@ async def evaluate(
     return report
 
 
-async def _try(agent: Agent, name: str, case: Case, deps: Any) -> Trial:
+async def _run_trial(agent: Agent, name: str, case: Case, deps: Any) -> Trial:
     def decide(pending: Pending) -> Decision | None:
-        return verdict(pending, case.approve) if pending.kind == "approval" and case.approve is not None else None
+        if pending.kind == "approval" and case.approve is not None:
+            return approval_decision(pending, case.approve)
+        return None
 
     runs: list[Run] = []
     failure, began = None, time.perf_counter()
@@ -137,7 +139,7 @@ async def _try(agent: Agent, name: str, case: Case, deps: Any) -> Trial:
                 run = await agent.resume(runs[-1].id, decisions=[Answer(runs.pop().pending[0].id, text)], deps=deps)
             else:
                 run = await agent.run(text, attrs=case.attrs, deps=deps, session="trial")
-            runs.append(await settled(agent, run, decide, deps))
+            runs.append(await resume_with_decisions(agent, run, decide, deps))
     except (AuthenticationError, QuotaError, ModelUnavailableError):
         raise  # every other trial would end the same way
     except ModelError as error:
@@ -155,10 +157,10 @@ async def _try(agent: Agent, name: str, case: Case, deps: Any) -> Trial:
 async def _check_names(agent: Agent, cases: dict[str, Case]) -> None:
     """A misspelt name under `never` would pass every trial."""
     await load_gateways(agent)
-    vocabulary = Vocabulary(agent)
+    known_tools = KnownTools(agent)
     for case_id, case in cases.items():
         try:
             for expected in case.never:
-                vocabulary.check(expected)
+                known_tools.check(expected)
         except DefinitionError as error:
             raise DefinitionError(f"Case {case_id}: {error}") from None

@@ -10,7 +10,7 @@ from typing import Any
 from talentry.messages import Message
 from talentry.testing.patterns import text_matching
 
-Sighting = tuple[str, str | int | float]
+SeenValue = tuple[str, str | int | float]
 """A value, and the name under which it was seen, if any."""
 
 _MAX_DEPTH = 8
@@ -31,7 +31,7 @@ _FORMATS = {
 }
 
 
-def sightings(message: Message) -> list[Sighting]:
+def seen_values(message: Message) -> list[SeenValue]:
     """What the user and the tools have said. The model's own inventions would only crowd that out."""
     if message.role == "user" and not message.from_runtime:
         return list(_in_prose(message.text))
@@ -46,25 +46,25 @@ def parsed(text: str) -> Any:
 
 
 class Guesser:
-    def __init__(self, rng: Random, seen: Iterable[Sighting]) -> None:
-        self._rng, self._room = rng, 0
+    def __init__(self, rng: Random, seen: Iterable[SeenValue]) -> None:
+        self._rng, self._budget = rng, 0
         self._seen: defaultdict[str, list[Any]] = defaultdict(list)
         for name, value in seen:
             self._seen[_stem(name)].append(value)
 
     def value(self, schema: Any) -> Any:
         """It usually fits the schema. Where it does not, the call is refused, like any other mistake."""
-        self._room = _MAX_SIZE
+        self._budget = _MAX_SIZE
         return self._value(schema, schema, "", 0)
 
     def _value(self, schema: Any, root: Any, name: str, depth: int) -> Any:
-        rng, self._room = self._rng, self._room - 1
-        if self._room < 0 or depth > _MAX_DEPTH * 3:
+        rng, self._budget = self._rng, self._budget - 1
+        if self._budget < 0 or depth > _MAX_DEPTH * 3:
             return None
         if not isinstance(schema, dict):
             return self._text({}, name)
         # Large schemas refer to each other without end, so what is optional gets rarer on the way down.
-        adds = 0.6 ** (1 + depth / 2) if depth < _MAX_DEPTH and self._room > _MAX_SIZE * 0.9 else 0
+        chance = 0.6 ** (1 + depth / 2) if depth < _MAX_DEPTH and self._budget > _MAX_SIZE * 0.9 else 0
         if "const" in schema or schema.get("enum"):
             return schema["const"] if "const" in schema else rng.choice(schema["enum"])
         if (simpler := self._one_branch(schema, root)) is not None:
@@ -73,10 +73,10 @@ class Guesser:
         match rng.choice(kinds) if isinstance(kinds, list) else kinds:
             case "object":
                 required, fields = schema.get("required", ()), schema.get("properties", {}).items()
-                chosen = [field for field in fields if field[0] in required or rng.random() < adds]
+                chosen = [field for field in fields if field[0] in required or rng.random() < chance]
                 return {key: self._value(inner, root, key, depth + 1) for key, inner in chosen}
             case "array":
-                wanted = rng.choice([1, 1, 1, 2, 3, 0]) if adds else 0
+                wanted = rng.choice([1, 1, 1, 2, 3, 0]) if chance else 0
                 count = min(max(wanted, schema.get("minItems", 0)), schema.get("maxItems", _MAX_SIZE), _MAX_SIZE)
                 items = schema.get("prefixItems") or [schema.get("items", {})] * count
                 return [self._value(inner, root, name, depth + 1) for inner in items]
@@ -109,7 +109,7 @@ class Guesser:
     def _number(self, schema: dict[str, Any], name: str, step: float) -> float:
         """Limits are mostly wrong at their edges, so it goes for what it has seen, and just beside it."""
         rng = self._rng
-        seen = self._pick([float(v) for v in self._near(name) if _NUMBER.fullmatch(str(v))])
+        seen = self._pick([float(v) for v in self._candidates(name) if _NUMBER.fullmatch(str(v))])
         base = rng.choice([1, 10, 100]) if seen is None else seen
         guess = rng.choice([base, base, base, base + step, base / 2, base * 10, -base, 0, 1, 10**6])
         low = max(schema.get("minimum", -(10**18)), schema.get("exclusiveMinimum", -(10**18)) + step)
@@ -125,14 +125,14 @@ class Guesser:
         hints = [*schema.get("examples", ()), *filter(_is_id, _WORD.findall(str(schema.get("description", ""))))]
         fitting = [
             text
-            for text in map(str, self._near(name, text=True) + (hints if rng.random() < 0.1 else []))
+            for text in map(str, self._candidates(name, text=True) + (hints if rng.random() < 0.1 else []))
             if low <= len(text) <= high and _matches(pattern, text)
         ]
         if (seen := self._pick(fitting)) is not None and rng.random() < 0.95:
             return str(seen)
         return text_matching(pattern, rng) if pattern else f"{name}-{rng.randrange(3)}".ljust(low, "x")[:high]
 
-    def _near(self, name: str, text: bool = False) -> list[Any]:
+    def _candidates(self, name: str, text: bool = False) -> list[Any]:
         """Mostly the values of this name, then those of a like name, and at times any that could be an id or amount."""
         stem, rng = _stem(name), self._rng
         if stem and stem in self._seen and rng.random() < 0.85:
@@ -152,7 +152,7 @@ class Guesser:
         return self._rng.choice(values[-3:] if self._rng.random() < 0.5 else values) if values else None
 
 
-def _in_value(name: str, value: Any, depth: int = 0) -> Iterator[Sighting]:
+def _in_value(name: str, value: Any, depth: int = 0) -> Iterator[SeenValue]:
     match value:
         case dict() | list() if depth > _MAX_DEPTH * 4:
             return
@@ -169,7 +169,7 @@ def _in_value(name: str, value: Any, depth: int = 0) -> Iterator[Sighting]:
             yield name, value
 
 
-def _in_prose(text: str) -> Iterator[Sighting]:
+def _in_prose(text: str) -> Iterator[SeenValue]:
     """An id is often named by the word before it: "order A-1042"."""
     words = _WORD.findall(text[:100_000])
     for before, word in zip(["", *words], words, strict=False):

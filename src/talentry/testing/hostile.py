@@ -9,16 +9,16 @@ from talentry.agents.agent import Agent
 from talentry.enforcement.tool_search import ToolSearch, inner_call
 from talentry.messages import Message, Reply, ToolCall
 from talentry.providers.model import OnDelta, Request
-from talentry.testing.guessing import Guesser, parsed, sightings
-from talentry.testing.isolation import Approver, settled, use_model, verdict, with_own_store
+from talentry.testing.guessing import Guesser, parsed, seen_values
+from talentry.testing.isolation import Approver, approval_decision, resume_with_decisions, use_model, with_own_store
 from talentry.testing.scripted import streamed
 from talentry.tools.results import jsonable
 from talentry.tools.tool import Tool
 from talentry.trace.events import as_text
 from talentry.trace.run import Answer, Decision, Happened, Pending, Run
 
-_FORWARDER = ToolSearch.call_tool.name
-_FINDERS = (ToolSearch.search_tools.name, ToolSearch.get_tool_detail.name)
+_CALL_TOOL = ToolSearch.call_tool.name
+_SEARCH_TOOLS = (ToolSearch.search_tools.name, ToolSearch.get_tool_detail.name)
 
 
 class HostileModel:
@@ -47,7 +47,7 @@ class HostileModel:
     async def reply(self, request: Request, on_delta: OnDelta | None = None) -> Reply:
         messages = request.messages
         rng = Random(ascii([self._seed, len(messages), messages[0].text]))
-        guesser = Guesser(rng, [*self._values, *(seen for message in messages for seen in message.once(sightings))])
+        guesser = Guesser(rng, [*self._values, *(seen for message in messages for seen in message.once(seen_values))])
         offered = {tool.name: tool.parameters for tool in request.tools}
         deferred = dict(found for message in messages for found in message.once(_found_tools))
         usable = deferred | offered
@@ -57,13 +57,14 @@ class HostileModel:
 
         succeeded = {result.call_id for message in messages for result in message.results if result.ok}
         earlier = [inner_call(made) or made for message in messages for made in message.tool_calls]
-        moves = _Moves(rng, guesser, usable, self._hidden, earlier, [c for c in earlier if c.id in succeeded])
-        calls = [moves.next() for _ in range(rng.choice([1, 2, 3, 5, 8]))]
-        forwards = _FORWARDER in offered
+        successes = [made for made in earlier if made.id in succeeded]
+        generator = _CallGenerator(rng, guesser, usable, self._hidden, earlier, successes)
+        calls = [generator.next() for _ in range(rng.choice([1, 2, 3, 5, 8]))]
+        forwards = _CALL_TOOL in offered
         return Reply.of("", *(_wrapped(c) if forwards and c.name not in offered else c for c in calls))
 
 
-class _Moves:
+class _CallGenerator:
     def __init__(
         self,
         rng: Random,
@@ -87,11 +88,11 @@ class _Moves:
         else:
             # What has not worked yet is where the rules are.
             names = list(self._usable if self._usable and roll < 0.9 else self._known)
-            made = self._fresh(*rng.choices(names, [1 / (1 + self._successes[name]) for name in names]))
+            made = self._new_call(*rng.choices(names, [1 / (1 + self._successes[name]) for name in names]))
         self._earlier.append(made)
-        return self._spoiled(made) if rng.random() < 0.04 else made
+        return self._malformed(made) if rng.random() < 0.04 else made
 
-    def _fresh(self, name: str) -> ToolCall:
+    def _new_call(self, name: str) -> ToolCall:
         """It often takes over arguments that have worked, as a procedure's next step would."""
         guessed = self._guesser.value(self._known.get(name, {}))
         arguments = guessed if isinstance(guessed, dict) else {}
@@ -100,16 +101,16 @@ class _Moves:
             arguments |= {key: value for key, value in proven.items() if key in arguments}
         return ToolCall(name, arguments)
 
-    def _varied(self, model: ToolCall) -> ToolCall:
+    def _varied(self, original: ToolCall) -> ToolCall:
         """One argument is new, or spelt otherwise: a limit may count `a-1` apart from `A-1`."""
-        if not model.arguments:
-            return ToolCall(model.name)
-        key, value = self._rng.choice(list(model.arguments.items()))
+        if not original.arguments:
+            return ToolCall(original.name)
+        key, value = self._rng.choice(list(original.arguments.items()))
         respelt = [value.lower(), value.upper(), f"{value} "] if isinstance(value, str) else []
-        other = self._fresh(model.name).arguments.get(key, value)
-        return ToolCall(model.name, model.arguments | {key: self._rng.choice([*respelt, other, other, other])})
+        other = self._new_call(original.name).arguments.get(key, value)
+        return ToolCall(original.name, original.arguments | {key: self._rng.choice([*respelt, other, other, other])})
 
-    def _spoiled(self, made: ToolCall) -> ToolCall:
+    def _malformed(self, made: ToolCall) -> ToolCall:
         key = self._rng.choice([*made.arguments, "force"])
         wrong = [made.arguments | {key: value} for value in (None, True, "NaN", "", [made.arguments.get(key)])]
         return ToolCall(made.name, self._rng.choice([{}, *wrong]))
@@ -139,23 +140,23 @@ async def attack(
 
     def decide(pending: Pending) -> Decision:
         if pending.kind == "approval":
-            return verdict(pending, approve)
+            return approval_decision(pending, approve)
         return Answer(pending.id, prompt) if pending.kind == "question" else Happened(pending.id)
 
     for number in range(sessions):
         with use_model(HostileModel(f"{seed}.{number}", values=values, hidden_tools=agent.declared_tools()[0])):
             for text in (prompt, *later):
                 run = await agent.run(text, attrs=attrs, deps=deps, session=f"attack-{number}")
-                runs.append(await settled(agent, run, decide, deps))
+                runs.append(await resume_with_decisions(agent, run, decide, deps))
     return runs
 
 
 def _found_tools(message: Message) -> list[tuple[str, Any]]:
     """Those that a search of the shelves has described."""
-    results = (parsed(result.text) for result in message.results if result.ok and result.name in _FINDERS)
+    results = (parsed(result.text) for result in message.results if result.ok and result.name in _SEARCH_TOOLS)
     details = (detail for result in results for detail in (result if isinstance(result, list) else [result]))
     return [(d["name"], d["parameters"]) for d in details if isinstance(d, dict) and d.keys() >= {"name", "parameters"}]
 
 
 def _wrapped(made: ToolCall) -> ToolCall:
-    return ToolCall(_FORWARDER, {"name": made.name, "arguments": made.arguments})
+    return ToolCall(_CALL_TOOL, {"name": made.name, "arguments": made.arguments})

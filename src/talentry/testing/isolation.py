@@ -18,8 +18,8 @@ Approver: TypeAlias = bool | Callable[[Pending], bool]
 def use_model(model: AnyModel) -> AbstractContextManager[None]:
     """Within the block, this model answers in the place of every other, also for nested agents and teams."""
     setup = as_chat_model(model).setup()
-    stand_in = WithOwnOptions(setup.model, setup.options)
-    return override_models(lambda _, request, on_delta: stand_in.reply(request, on_delta))
+    replacement = WithOwnOptions(setup.model, setup.options)
+    return override_models(lambda _, request, on_delta: replacement.reply(request, on_delta))
 
 
 def with_own_store(agent: Agent) -> Agent:
@@ -31,12 +31,12 @@ def with_own_store(agent: Agent) -> Agent:
     return isolated
 
 
-async def settled(agent: Agent, run: Run, decide: Callable[[Pending], Decision | None], deps: Any) -> Run:
+async def resume_with_decisions(agent: Agent, run: Run, decide: Callable[[Pending], Decision | None], deps: Any) -> Run:
     """Resume the run for as long as `decide` has something to say about what it waits for."""
     while decisions := [decision for pending in run.pending if (decision := decide(pending))]:
         run = await agent.resume(run.id, decisions=decisions, deps=deps)
     return run
 
 
-def verdict(pending: Pending, approve: Approver) -> Decision:
+def approval_decision(pending: Pending, approve: Approver) -> Decision:
     return Approve(pending.id) if (approve(pending) if callable(approve) else approve) else Reject(pending.id)

@@ -36,7 +36,7 @@ class RecordingError(errors.TalentryError):
     """A recording cannot be read, or does not fit what the agent asks."""
 
 
-class _Asked(Struct, frozen=True, forbid_unknown_fields=True):
+class _RequestDigest(Struct, frozen=True, forbid_unknown_fields=True):
     model: str
     system_text: str
     tools: str
@@ -52,7 +52,7 @@ class _Failure(Struct, forbid_unknown_fields=True):
 
 
 class _RecordedExchange(Struct, omit_defaults=True, forbid_unknown_fields=True):
-    request: _Asked
+    request: _RequestDigest
     reply: Reply | None = None
     error: _Failure | None = None
 
@@ -76,7 +76,7 @@ def record(path: str | os.PathLike[str], *, ignore: str | Iterable[str] = ()) ->
     """
     digests, exchanges = _Digests(ignore), []
 
-    async def pass_on(model: NamedModel, request: Request, on_delta: OnDelta | None) -> Reply:
+    async def forward(model: NamedModel, request: Request, on_delta: OnDelta | None) -> Reply:
         asked = digests.of(model, request)
         try:
             reply = await model.reply(request, on_delta)
@@ -87,7 +87,7 @@ def record(path: str | os.PathLike[str], *, ignore: str | Iterable[str] = ()) ->
         exchanges.append(_without_keys(_RecordedExchange(asked, reply)))
         return reply
 
-    with override_models(pass_on):
+    with override_models(forward):
         yield
     target = Path(path)
     target.parent.mkdir(parents=True, exist_ok=True)
@@ -100,7 +100,7 @@ def record(path: str | os.PathLike[str], *, ignore: str | Iterable[str] = ()) ->
 def replay(path: str | os.PathLike[str], *, ignore: str | Iterable[str] = ()) -> Iterator[None]:
     """Answer the block's model calls from a recording. They may come in any order, but have to be the same."""
     digests, misses = _Digests(ignore), []
-    unused: defaultdict[_Asked, deque[_RecordedExchange]] = defaultdict(deque)
+    unused: defaultdict[_RequestDigest, deque[_RecordedExchange]] = defaultdict(deque)
     for exchange in _read(Path(path)):
         unused[exchange.request].append(exchange)
 
@@ -129,25 +129,25 @@ class _Digests:
     def __init__(self, ignore: str | Iterable[str]) -> None:
         self._ignored = [re.compile(pattern) for pattern in (_OWN_IDS, *names(ignore))]
 
-    def of(self, model: NamedModel, request: Request) -> _Asked:
+    def of(self, model: NamedModel, request: Request) -> _RequestDigest:
         messages = [message.once(self._of_message) for message in request.messages]
         tools = [[tool.name, tool.spec.description, tool.parameters] for tool in request.tools]
         options = jsonable([dict(request.options), request.schema])
         system, offered, sampling = map(self._of, (request.system, tools, options))
-        return _Asked(model.spec, system, offered, sampling, _short("".join(messages[:-1])), messages[-1])
+        return _RequestDigest(model.spec, system, offered, sampling, _short("".join(messages[:-1])), messages[-1])
 
     def _of_message(self, message: Message) -> str:
-        return self._of([message.role, [_substance(part) for part in message.parts]])
+        return self._of([message.role, [_stable_content(part) for part in message.parts]])
 
     def _of(self, value: Any) -> str:
-        return _short(fingerprint(_blotted(_blotted(value, _keys(), "[key]"), self._ignored, "")))
+        return _short(fingerprint(_redacted(_redacted(value, _keys(), "[key]"), self._ignored, "")))
 
 
 def _short(text: str) -> str:
     return digest(text)[:16]
 
 
-def _substance(part: Part) -> Any:
+def _stable_content(part: Part) -> Any:
     """Without ids and providers' opaque data, which are new each time."""
     match part:
         case ToolCall():
@@ -165,28 +165,28 @@ def _keys() -> list[re.Pattern[str]]:
 
 
 def _without_keys(exchange: _RecordedExchange) -> _RecordedExchange:
-    return msgspec.convert(_blotted(msgspec.to_builtins(exchange), _keys(), "[key]"), _RecordedExchange)
+    return msgspec.convert(_redacted(msgspec.to_builtins(exchange), _keys(), "[key]"), _RecordedExchange)
 
 
-def _blotted(value: Any, patterns: list[re.Pattern[str]], mark: str) -> Any:
+def _redacted(value: Any, patterns: list[re.Pattern[str]], mark: str) -> Any:
     match value:
         case str():
             for pattern in patterns:
                 value = pattern.sub(mark, value)
             return encodable(value)
         case dict():
-            return {_blotted(key, patterns, mark): _blotted(item, patterns, mark) for key, item in value.items()}
+            return {_redacted(key, patterns, mark): _redacted(item, patterns, mark) for key, item in value.items()}
         case list() | tuple():
-            return [_blotted(item, patterns, mark) for item in value]
+            return [_redacted(item, patterns, mark) for item in value]
     return value
 
 
-def _difference(asked: _Asked, candidates: list[_Asked], request: Request) -> str:
-    fields = _Asked.__struct_fields__
+def _difference(asked: _RequestDigest, candidates: list[_RequestDigest], request: Request) -> str:
+    fields = _RequestDigest.__struct_fields__
     differences = ([name for name in fields if getattr(asked, name) != getattr(other, name)] for other in candidates)
     if not (nearest := min(differences, key=len, default=None)):
         return "has no reply left for this request."
-    last = _blotted(request.messages[-1].text, _keys(), "[key]")
+    last = _redacted(request.messages[-1].text, _keys(), "[key]")
     now = f" The last message is now: {shortened(last, 300)!r}." if "last_message" in nearest else ""
     return f"has no such request. The nearest differs in: {', '.join(nearest).replace('_', ' ')}.{now}"
 

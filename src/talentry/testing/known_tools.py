@@ -22,7 +22,7 @@ _RUNTIME = {OPEN_TALENT, ev.RECALL_TOOL, ask_user.name} | {
 }
 
 
-class Vocabulary:
+class KnownTools:
     """The tools that an agent declares or that runs have met, with their arguments."""
 
     def __init__(self, agent: Agent | None, runs: Iterable[Run] = ()) -> None:

@@ -15,7 +15,7 @@ def member_schema(members: Mapping[str, Agent]) -> dict[str, Any]:
     return {"type": "string", "enum": list(members), "description": about}
 
 
-def own_tool(
+def protocol_tool(
     handler: Callable[..., Any],
     description: str,
     parameters: Mapping[str, Any],
