@@ -1,4 +1,4 @@
-"""Submits runs to the workers, follows them, and decides for them."""
+"""The client that submits runs to the workers, follows them, and sends decisions."""
 
 import asyncio
 from collections.abc import AsyncGenerator
@@ -21,7 +21,7 @@ _POLL_SECONDS = 0.2
 
 
 class Client:
-    """The agent gives it the store, the queue and the output's type. No model or tool runs in this process.
+    """A client of an agent's workers. It uses the agent's store and output type, and runs no model or tool.
 
     Args:
         temporal: An address, or a temporalio Client for TLS, keys and namespaces.
@@ -47,7 +47,7 @@ class Client:
         return await self._queue_run(await self.agent.requeue(run_id, **options))
 
     async def follow(self, run_id: str, *, start: int = 0) -> AsyncGenerator[ev.Event, None]:
-        """The run's stored events from sequence number `start` on, until it ends or waits. The last holds the Run."""
+        """Yield the run's stored events from sequence number `start` until it ends or waits. The last holds the Run."""
         store = self.agent.store
         session, read, running = await store.session_of(run_id), 0, True
         tree = {run_id}
@@ -65,7 +65,7 @@ class Client:
         yield RunReturned(await self.agent.get(run_id), run_id=run_id, seq=read)
 
     async def result(self, run_id: str) -> Run:
-        """The run, once it has ended or waits."""
+        """Wait until the run has ended or waits, and return it."""
         async for event in self.follow(run_id):
             last = event
         assert isinstance(last, RunReturned)

@@ -1,4 +1,4 @@
-"""What a client and a worker need alike."""
+"""The Temporal connection and the queue's name, for clients and workers."""
 
 from temporalio.client import Client as Temporal
 

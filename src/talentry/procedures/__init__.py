@@ -1,4 +1,4 @@
-"""Looks at an agent's procedure without a model: check it, draw it, explain it, and audit logs against it."""
+"""Tools that check, draw and explain an agent's procedure, and audit logs against it, all without a model."""
 
 from talentry.procedures.audit import Audit, Refused, audit
 from talentry.procedures.catalog import Catalog, catalog_of

@@ -27,7 +27,7 @@ class Catalog:
 
 
 async def catalog_of(agent: Enforcer, attrs: Mapping[str, Any] | None = None) -> Catalog:
-    """A Talent that chooses its tools by request is also asked what it offers to these attrs."""
+    """Collect the agent's tools and rules. A Talent that chooses by request is asked what it offers to these attrs."""
     policy = agent.policy()
     procedure, tools, unseen = RuleSet(policy.talents, policy.rules), [], {}
     deferred: dict[str, list[Tool]] = {}

@@ -1,4 +1,4 @@
-"""Turns an OpenAI-style list of messages into the events that a run would have recorded."""
+"""Conversion of OpenAI-style messages into the events that a run would have recorded."""
 
 import json
 import re
@@ -19,7 +19,7 @@ _MAX_SECONDS = 1e11
 
 
 def events_of(messages: list[Any], name: str) -> list[ev.Event]:
-    """Each user message starts a run. Raises ValueError."""
+    """Convert messages to events, starting a run at each user message. Raise ValueError for a malformed one."""
     reader = _ChatLogReader(name)
     for number, message in enumerate(messages):
         try:
@@ -84,7 +84,7 @@ class _ChatLogReader:
         self._add(ev.ModelReplied(Reply.of(text, *(call for _, call in self._open))))
 
     def _read_result(self, message: dict[str, Any], text: str) -> None:
-        """Ids may repeat or be missing, and then the order decides."""
+        """Match a tool message to its call by id or, since ids may repeat or be missing, by order."""
         unanswered = [(logged_id, call) for logged_id, call in self._open if call.id not in self._results]
         if not unanswered:
             raise ValueError("it is a result with no call before it")
@@ -114,7 +114,7 @@ def _text_field(holder: Any, key: str) -> str:
 
 
 def _has_failed(result: dict[str, Any], text: str) -> bool:
-    """Exports that went through a table hold false as text."""
+    """Return whether a result's flags, or else its text, show a failure. A table's export holds false as text."""
     given = [result[key] for key in ("error", "is_error") if key in result]
     flags = [bool(flag) and str(flag).strip().lower() not in ("false", "0", "null", "none") for flag in given]
     if "status" in result:

@@ -1,4 +1,4 @@
-"""Finds what is wrong with a procedure before any model meets it."""
+"""Static checks that find mistakes in a procedure before any model runs it."""
 
 import graphlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -23,7 +23,7 @@ class Problem:
 
 
 def check(catalog: Catalog) -> list[Problem]:
-    """Errors first. It reads what the rules declare, not what their predicates do."""
+    """Return the procedure's problems, errors first. It reads what the rules declare, not what their predicates do."""
     inside = tools_inside(catalog.tools)[0]
     tools = {tool.name: tool for tool in [*inside, *catalog.tools]}
     stuck = _never_running([*inside, *catalog.tools])
@@ -57,7 +57,7 @@ def _is_unguarded(tool: Tool) -> bool:
 
 
 def _unguarded_writes(catalog: Catalog, among: Iterable[Tool]) -> Iterator[str]:
-    """One line for a gateway that has many."""
+    """Yield a warning for each write with no rule, or a single one for a gateway that has many."""
     by_talent = {talent: list(filter(_is_unguarded, tools)) for talent, tools in catalog.deferred.items()}
     many = {talent: tools for talent, tools in by_talent.items() if len(tools) > _MAX_NAMED}
     summed_up = {tool for tools in many.values() for tool in tools}
@@ -78,7 +78,7 @@ def _bad_names(catalog: Catalog, tools: Mapping[str, Tool]) -> Iterator[str]:
 
 
 def _never_running(tools: Sequence[Tool]) -> dict[str, str]:
-    """Grows the set of tools that can run until it stops growing; for the rest, says why."""
+    """Return the tools that can never run, with why. It grows the set of those that can until that stops growing."""
     names = {tool.name for tool in tools}
     predecessors: dict[str, set[str]] = {}
     """For each tool that can run, those that surely ran before it."""

@@ -25,9 +25,9 @@ class Explanation:
     system: str
     tools: list[ToolSpec]
     tokens: int
-    """An estimate for the system message and the tools."""
+    """The estimated tokens of the system message and the tools."""
     tokens_saved: int
-    """An estimate for the declared instructions and tools that are left out."""
+    """The estimated tokens of the declared instructions and tools that are left out."""
 
 
 async def explain(agent: Agent, prompt: str, attrs: Mapping[str, Any] | None = None) -> Explanation:
@@ -45,7 +45,7 @@ async def explain(agent: Agent, prompt: str, attrs: Mapping[str, Any] | None = N
 
 
 def tokens_left_out(talent: Talent, procedure: RuleSet, offered: Collection[str] | None) -> int:
-    """An estimate for one request. `offered` names the Talent's tools that are listed, and is None if it sleeps."""
+    """Estimate the Talent's tokens that one request leaves out. `offered` names its listed tools; None if it sleeps."""
     known = talent.catalog if offered is not None and isinstance(talent, ToolGateway) else talent.declared_tools()
     hidden = [procedure.guarded(tool, talent) for tool in known if tool.name not in (offered or ())]
     text = talent_block(talent, talent.instruction, hidden) if offered is None else ""

@@ -25,7 +25,7 @@ _MAX_ALIKE = 5
 class LabelLine(NamedTuple):
     text: str
     explains: bool
-    """It says what the rule above it means."""
+    """Whether the line explains the rule above it."""
 
 
 @dataclass
@@ -76,7 +76,7 @@ def graph_of(catalog: Catalog) -> tuple[dict[str, Box], list[Arrow]]:
 
 
 def _tool_groups(catalog: Catalog) -> list[list[Tool]]:
-    """A gateway's tools share a box where many are of one kind, with the same rules, and no rule names them."""
+    """Group the deferred tools that share a box: many of one kind, with the same rules, which no rule names."""
     named = {link.tool for _, link in catalog.procedure.mentions(catalog.tools)}
     alike: dict[object, list[Tool]] = {}
     for talent, tools in catalog.deferred.items():
@@ -106,7 +106,7 @@ def _arrows(tool: str, rule: Rule) -> list[Arrow]:
 
 
 def _without_redundant(arrows: list[Arrow]) -> list[Arrow]:
-    """Leaves out what the rules' names say well enough: a tool's arrow to itself, and one that a prerequisite has."""
+    """Drop the arrows that add nothing to the rules' names: a tool's to itself, and one that a prerequisite has too."""
     earlier: dict[str, set[str]] = {}
     for arrow in arrows:
         if arrow.kind == "after" and arrow.start != arrow.end:

@@ -1,4 +1,4 @@
-"""Writes a procedure's graph as a Mermaid flowchart."""
+"""A procedure's graph as a Mermaid flowchart."""
 
 import re
 
@@ -25,5 +25,5 @@ def _label(box: Box) -> str:
 
 
 def _escaped(text: str) -> str:
-    """Mermaid reads almost any punctuation as syntax, and entity codes as text."""
+    """Escape punctuation as entity codes, since Mermaid reads almost any of it as syntax."""
     return re.sub(r"[^\w (),.]", lambda found: f"#{ord(found[0])};", printable(text))

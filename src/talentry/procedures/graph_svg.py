@@ -1,4 +1,4 @@
-"""Lays a procedure's graph out, and writes it as SVG."""
+"""A procedure's graph, laid out and written as SVG."""
 
 import unicodedata
 from html import escape
@@ -62,7 +62,7 @@ def svg(catalog: Catalog) -> str:
 
 
 def _in_columns(boxes: list[Box], arrows: list[Arrow]) -> dict[str, _Rectangle]:
-    """Each tool stands right of those that lead to it. Whatever is left in a cycle shares the last column."""
+    """Place each tool to the right of those that lead to it. Whatever is left in a cycle shares the last column."""
     waiting = {box.name: {a.start for a in arrows if a.leads_on and a.end == box.name} for box in boxes}
     places: dict[str, _Rectangle] = {}
     left = float(_GAP)
@@ -77,7 +77,7 @@ def _in_columns(boxes: list[Box], arrows: list[Arrow]) -> dict[str, _Rectangle]:
 
 
 def _packed(boxes: list[Box], top: float, room: float) -> dict[str, _Rectangle]:
-    """Tools without arrows stand side by side, each in the column that is shortest so far."""
+    """Place the tools without arrows side by side, each in the column that is shortest so far."""
     width = max(map(_width, boxes), default=0)
     tops = [top] * max(1, int(room // (width + _GAP)))
     places = {}

@@ -1,4 +1,4 @@
-"""Reads recorded conversations, whoever wrote them, as Talentry's events."""
+"""Reading recorded conversations, from Talentry or elsewhere, as Talentry's events."""
 
 import json
 import re
@@ -28,12 +28,12 @@ class Log:
     name: str
     events: list[ev.Event]
     is_trace: bool = False
-    """It is Talentry's own: results are JSON values, attrs are known, and each run has its id."""
+    """Whether it is Talentry's own trace: results are JSON values, attrs are known, and each run has its id."""
     attrs: dict[str, Any] | None = None
 
 
 def read_logs(paths: Iterable[str | Path]) -> Iterator[Log]:
-    """Traces come last, since the runs of one session may lie in several files."""
+    """Yield the conversations in the files. Traces come last, since one session's runs may lie in several files."""
     sessions: dict[str, dict[int, ev.Event]] = {}
     for path in map(Path, paths):
         for where, record in _records(path):
@@ -70,7 +70,7 @@ def _chat_log(where: str, record: dict[str, Any]) -> Log:
 
 
 def _records(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
-    """A file holds one conversation or many: as a JSON list, or one to a line, or one message to a line."""
+    """Yield each conversation and its location. A file has one, a JSON list, one to a line, or a message to a line."""
     values = list(json_values(path))
     if not values:
         raise LogError(f"{path} is empty.")
@@ -88,7 +88,7 @@ def _is_message(value: Any) -> bool:
 
 
 def json_values(path: Path) -> Iterator[tuple[int, Any]]:
-    """The values in a JSON or JSONL file, each with the number of its first line."""
+    """Yield the values in a JSON or JSONL file, each with the number of its first line."""
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise LogError(f"{path} is larger than 1 GB. Split it.")

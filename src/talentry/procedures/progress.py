@@ -19,13 +19,13 @@ class ToolStatus(NamedTuple):
     state: Literal["open", "locked", "running", "waiting", "done", "asleep"]
     note: str = ""
     done: int = 0
-    """In the whole session, which is where rules look."""
+    """The successful calls in the whole session, which is where rules look."""
     refused: int = 0
-    """In this run."""
+    """The refused calls in this run."""
 
 
 def progress(agent: Agent, catalog: Catalog, session: Session, run: RunState | None) -> dict[str, ToolStatus]:
-    """A tool is locked if every call of it would be refused. A call of an open one may still be, for its arguments."""
+    """Return each tool's status. A locked tool refuses every call; an open one may still refuse some arguments."""
     events, ledger = run.events if run else [], session.ledger
     mode = agent.policy().mode
     refused = Counter(event.tool for event in events if isinstance(event, ev.CallRefused))

@@ -1,4 +1,4 @@
-"""What a tool's schema says about a rule before any call: whether it can work on that tool at all."""
+"""Checks of a rule against a tool's schema, which find before any call that it cannot work on that tool."""
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
@@ -12,17 +12,17 @@ from talentry.tools.tool import Tool
 
 Schema = dict[str, Any]
 _MAX_DEPTH = 6
-"""Schemas may refer to themselves."""
+"""How deep schemas are followed, since they may refer to themselves."""
 
 
 class FittedRule(Rule):
     @abstractmethod
     def misfit(self, tool: Tool, known: Mapping[str, Tool]) -> str | None:
-        """Why the rule cannot work on `tool`, as the rest of a sentence. The names in it have been checked."""
+        """Return why the rule cannot work on `tool`, as the rest of a sentence. Its names have been checked."""
 
 
 def never_equal(tool: Tool, compared: Iterable[tuple[Link, Pairs]], known: Mapping[str, Tool]) -> str | None:
-    """5 is not "5", so such a match would lock `after` for good, and leave `never_after` open."""
+    """Report compared arguments with no type in common: they would lock `after` for good, and disable `never_after`."""
     for link, pairs in compared:
         for ours, theirs in pairs if link.tool in known else ():
             here, there = json_types(tool, ours), json_types(known[link.tool], theirs)
@@ -35,7 +35,7 @@ def never_equal(tool: Tool, compared: Iterable[tuple[Link, Pairs]], known: Mappi
 
 
 def json_types(tool: Tool, argument: str) -> set[str]:
-    """The argument's JSON types other than null; none if the schema leaves them open."""
+    """Return the argument's JSON types other than null; none if the schema leaves them open."""
     schema = tool.parameters.get("properties", {}).get(argument)
     declared = [names(choice.get("type")) for choice in _choices(schema, tool.parameters)]
     kinds = {"number" if kind == "integer" else kind for listed in declared for kind in listed}
@@ -43,7 +43,7 @@ def json_types(tool: Tool, argument: str) -> set[str]:
 
 
 def fields_of(schemas: Iterable[Any], root: Schema) -> tuple[dict[str, list[Any]], bool]:
-    """The fields declared by these objects or lists of objects, and whether they may have others."""
+    """Return the fields declared by these objects or lists of objects, and whether they may have others."""
     fields: dict[str, list[Any]] = {}
     is_open = False
     for choice in (choice for schema in schemas for choice in _choices(schema, root, into_lists=True)):

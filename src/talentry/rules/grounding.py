@@ -72,7 +72,7 @@ class Grounded(FittedRule):
         return None
 
     def _was_copied(self, call: Proposal, name: str) -> bool:
-        """Text that has a source keeps it, whatever a validator makes of it."""
+        """Return whether the argument, as the model wrote it, has a source. A validator may have changed it since."""
         written = call.given[name]
         texts = written if isinstance(written, list) and written else [written]
         return all(
@@ -81,7 +81,7 @@ class Grounded(FittedRule):
 
 
 def _is_default(call: Proposal, name: str) -> bool:
-    """Models in strict mode write out every argument, also those that they have not chosen."""
+    """Return whether the argument has its default. Models in strict mode write out even those they have not chosen."""
     schema = call.tool.parameters["properties"][name]
     if not isinstance(schema, dict) or "default" not in schema:
         return False
@@ -91,7 +91,7 @@ def _is_default(call: Proposal, name: str) -> bool:
 
 
 def _follow_path(tool: Tool, path: str) -> tuple[bool, str | None]:
-    """Whether the schema declares every field on the path, and what is wrong if it rules one out."""
+    """Return whether the schema declares every field on the path, and what is wrong if it rules one out."""
     schemas = [tool.parameters]
     for name in path.split("."):
         fields, is_open = fields_of(schemas, tool.parameters)

@@ -124,7 +124,7 @@ class After(FittedRule):
         return None
 
     def _obstacle(self, look_up: Tool) -> str | None:
-        """Why the runtime cannot make this call itself."""
+        """Return why the runtime cannot make this call itself, or None if it can."""
         missing = set(look_up.parameters.get("required", ())) - {theirs for _, theirs in self.same}
         if not look_up.read_only:
             return f"{look_up.name} is not read_only, and the runtime makes no write of its own"
@@ -184,7 +184,7 @@ class After(FittedRule):
         return None
 
     def _write_pairs(self, takes: Mapping[str, Any]) -> Pairs:
-        """A write is matched on those of the arguments that it has, under either name."""
+        """Return the `same` pairs on which a stale_after write is matched: those that it takes, under either name."""
         return tuple(
             (ours, ours if ours in takes else theirs) for ours, theirs in self.same if ours in takes or theirs in takes
         )
@@ -198,8 +198,8 @@ class After(FittedRule):
 
 
 def _look_up_value(call: Proposal, name: str) -> Any:
-    """As the rule compares it. No tool takes that form of a secret or an object, so those go as written."""
-    value = call.values.get(name)
+    """Return an argument for a look-up: as rules compare it, but a secret or an object as the model wrote it."""
+    value = call.values.get(name)  # no tool takes this form of a secret or an object
     return value if isinstance(call.args.get(name), str | int | float | Decimal) else call.given.get(name, value)
 
 

@@ -1,4 +1,4 @@
-"""Users' predicates: whether one can be called, and what its answer counts as."""
+"""Checks of users' predicates and of what they return."""
 
 import inspect
 from collections.abc import Callable, Iterator
@@ -9,7 +9,7 @@ from talentry.tools.rule import Ask, Rule
 
 
 async def verdict_of(answer: Any) -> Any:
-    """What a predicate returned. An object that is true whatever it stands for must not let a call pass."""
+    """Await a predicate's result. Raise for an object that is always true, which must not let a call pass."""
     if type(answer) is bool:
         return answer
     while inspect.isawaitable(answer):
@@ -20,7 +20,7 @@ async def verdict_of(answer: Any) -> Any:
 
 
 def check_predicate(predicate: Callable[..., Any], option: str, *parameters: str) -> None:
-    """Fail where the rule is written, not by refusing every call later."""
+    """Raise if the predicate cannot take these parameters. Otherwise it would refuse every call later."""
     try:
         inspect.signature(predicate).bind(*parameters)
     except TypeError:

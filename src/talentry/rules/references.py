@@ -39,5 +39,5 @@ def links_to(tools: Iterable[Tools], kind: Any, arguments: Iterable[str] = ()) -
 
 
 def values_for(pairs: Pairs, values: Mapping[str, Any]) -> dict[str, Any]:
-    """The guarded call's values, under the other call's names."""
+    """Return the guarded call's values, under the other call's names."""
     return {theirs: values.get(ours) for ours, theirs in pairs}

@@ -10,7 +10,7 @@ R = TypeVar("R", bound=Rule)
 
 
 def shadow(rule: R) -> R:
-    """The rule, recording what it would refuse and letting it pass. An approval is still asked for."""
+    """Return a copy of the rule that records what it would refuse, and lets it pass. An approval is still asked for."""
     checked_rules([rule], "shadow")
     shadowed = copy.copy(rule)
     object.__setattr__(shadowed, "shadowed", not rule.may_ask)

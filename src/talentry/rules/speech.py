@@ -81,7 +81,7 @@ class SayOnlyAfter(SpeechRule):
         return None
 
     def _claims(self, text: str, ctx: Context[Any]) -> Iterator[dict[str, str]]:
-        """For each place where the text makes the claim, the arguments that it names."""
+        """Yield, for each place where the text makes the claim, the arguments that it names."""
         found = self.pattern.finditer(text) if isinstance(self.pattern, re.Pattern) else self.pattern(text, ctx)
         if inspect.isawaitable(found):
             getattr(found, "close", lambda: None)()
@@ -101,7 +101,7 @@ class SayOnlyAfter(SpeechRule):
 
 
 def _possible_values(text: str) -> list[Any]:
-    """The argument may have been this text, the number that it spells, or a word that now begins a sentence."""
+    """Return what the argument may have been: this text, the number it spells, or the word without its capital."""
     if _NUMBER.fullmatch(text):
         return [text, canonical(amount_in(text.replace(",", "")))]
     return [text, text[0].lower() + text[1:]] if text[:2].istitle() and text[1:2].islower() else [text]

@@ -14,7 +14,7 @@ _NO_DEFAULT = object()
 
 
 def spellings_at(value: Any, path: Sequence[str], optional: bool = False) -> Iterator[tuple[Any, list[Any]]]:
-    """Each value as a refusal may show it, and its spellings. An absent field is a KeyError, unless `optional`."""
+    """Yield each value at `path` as shown, with its spellings. An absent field is a KeyError, unless `optional`."""
     if isinstance(value, list | tuple | set | frozenset):
         for item in value:
             yield from spellings_at(item, path, optional)
@@ -32,7 +32,7 @@ def spellings_at(value: Any, path: Sequence[str], optional: bool = False) -> Ite
 
 
 def _fields(value: Any) -> dict[str, tuple[Any, Any]] | None:
-    """Each field of an object, with its default. One that has an alias, as the model knows it, goes by that."""
+    """Return an object's fields with their values and defaults, by alias if any. None if it is no object."""
     if isinstance(value, Mapping):
         return {name: (item, _NO_DEFAULT) for name, item in value.items()}
     if isinstance(value, BaseModel):
@@ -49,7 +49,7 @@ def _fields(value: Any) -> dict[str, tuple[Any, Any]] | None:
 
 
 def _written(value: Any) -> list[str]:
-    """For the types whose validation changes the text that the model has copied."""
+    """Return how a secret, URL or time may have been written: validation changes the text that the model copied."""
     match value:
         case Secret() | SecretStr():
             return [str(value.get_secret_value())]

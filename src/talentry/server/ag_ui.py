@@ -1,4 +1,4 @@
-"""AG-UI 1.0: a thread is a session, and a run that waits ends with interrupts."""
+"""The AG-UI 1.0 endpoint. A thread is a session, and a run that waits ends with interrupts."""
 
 import contextlib
 from collections.abc import AsyncGenerator
@@ -33,7 +33,7 @@ class ResumeEntry(Struct, rename="camel"):
 
 
 class RunInput(Struct, rename="camel"):
-    """Its state, tools and forwardedProps are not read."""
+    """An AG-UI request. Its state, tools and forwardedProps are ignored."""
 
     thread_id: str
     run_id: str

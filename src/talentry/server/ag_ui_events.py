@@ -1,4 +1,4 @@
-"""A run's events in AG-UI's words."""
+"""Translation of a run's events into AG-UI events."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -18,11 +18,11 @@ _RESPONSE_FIELDS: dict[str, Json] = {
     "unknown": {"outcome": {"enum": ["happened", "did_not_happen", "run_again"]}, "result": {}},
     "question": {"answer": {"type": "string"}},
 }
-"""The first property of each is required."""
+"""The responseSchema's properties for each kind of interrupt. The first of each is required."""
 
 
 class Translator:
-    """AG-UI wants each message opened before its first piece, and closed before anything else begins."""
+    """A translator for one run. AG-UI needs each message opened before its first delta, and closed before the next."""
 
     def __init__(self, run_id: str) -> None:
         self._run_id = run_id

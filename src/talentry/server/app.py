@@ -1,4 +1,4 @@
-"""The ASGI app: it puts the guard, authentication and the endpoints together."""
+"""The ASGI app, which combines the origin guard, authentication and the endpoints."""
 
 import contextlib
 import logging
@@ -94,7 +94,7 @@ class Server:
 
     @contextlib.asynccontextmanager
     async def lifespan(self, app: object = None) -> AsyncIterator[None]:
-        """An app that mounts the server has to enter this, since ASGI does not do it for a mounted app."""
+        """Start up and shut down. An app that mounts the server has to enter this, since ASGI does not do it."""
         self._runner.open()
         try:
             yield

@@ -1,4 +1,4 @@
-"""Where the server's runs do their work: in its own process, or on the Temporal workers."""
+"""The backends that execute the server's runs: its own process, or the Temporal workers."""
 
 import contextlib
 from collections.abc import AsyncGenerator
@@ -34,7 +34,7 @@ class InProcess:
 
 @dataclass(frozen=True)
 class OnWorkers:
-    """Closing its events leaves the run with the workers."""
+    """The Temporal backend. Closing an event stream does not stop its run."""
 
     client: "Client"
 

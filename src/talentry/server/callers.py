@@ -1,4 +1,4 @@
-"""Who is asking, and which runs are theirs."""
+"""Authenticated callers, and their access to runs and sessions."""
 
 import hmac
 from collections.abc import Callable, Mapping
@@ -22,7 +22,7 @@ _NAMESPACE_DIGITS = 16
 
 @dataclass(frozen=True)
 class Caller:
-    """What an authentication hook returns.
+    """A user's identity and rights, as an authentication hook returns them.
 
     Args:
         user: With `tenant`, it says whose runs are the caller's own. Both become attrs.
@@ -55,7 +55,7 @@ class Caller:
 
     @cached_property
     def namespace(self) -> str:
-        """It starts the names of the caller's sessions, so that nobody can reach or block another's."""
+        """The prefix of the caller's session names, so that nobody can reach or block another's."""
         return "".join(f"{key[:_NAMESPACE_DIGITS]}/" for key in self._keys.values() if key)
 
     def session(self, name: str | None) -> str | None:
@@ -66,7 +66,7 @@ class Caller:
         return f"{self.namespace}:{name}"
 
     def name_of(self, session: str) -> str | None:
-        """What the caller calls a session, if it is one of theirs."""
+        """Return the caller's own name for a stored session, or None if it is not theirs."""
         return session.removeprefix(f"{self.namespace}:") if session.startswith(f"{self.namespace}:") else None
 
     @property
@@ -98,13 +98,13 @@ Authenticate: TypeAlias = Callable[[Request], MaybeAwaitable[Caller | None]]
 
 
 def bearer_token(request: Request) -> str:
-    """The token in the Authorization header, or an empty string."""
+    """Return the token in the Authorization header, or an empty string."""
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
     return token.strip() if scheme.lower() == "bearer" else ""
 
 
 def by_token(token: str, attrs: Mapping[str, Any]) -> Authenticate:
-    """Whoever holds the token is the operator."""
+    """Return an authentication hook that takes whoever sends the token for the operator."""
     if not (token and token.isascii() and token.isprintable() and " " not in token):
         raise DefinitionError("A token is made of printable ASCII characters, with no spaces.")
     operator = Caller("operator", attrs=attrs, may_approve=True, is_operator=True)

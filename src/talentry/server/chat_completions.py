@@ -25,7 +25,7 @@ class StreamOptions(Struct):
 
 
 class Completion(Struct):
-    """Other fields, such as the temperature, are the agent's to choose."""
+    """A completion request. Other fields, such as the temperature, are ignored: the agent sets those."""
 
     messages: list[ClientMessage]
     stream: bool | None = None
@@ -51,7 +51,7 @@ class ChatCompletions:
         return as_json({"object": "list", "data": [self._model]})
 
     async def model(self, request: Request, caller: Caller) -> Response:
-        """Under any name, as for a completion."""
+        """Describe the agent under any model name, just as a completion accepts any."""
         return as_json(self._model)
 
     async def complete(self, request: Request, caller: Caller) -> Response:
@@ -145,7 +145,7 @@ class _CompletionWriter:
 
 
 def _waiting_text(run: dict[str, Any]) -> str:
-    """What stands for the answer while a run waits."""
+    """Return the text that replaces the answer while a run waits, or an empty string."""
     waits = {"approval": "is waiting for approval", "unknown": "was interrupted, and a person has to check it"}
     return "\n".join(
         call["reason"] if call["kind"] == "question" else f"The call to {call['name']} {waits[call['kind']]}."

@@ -1,4 +1,4 @@
-"""What Chat Completions and AG-UI share: a client's own messages going in, and a run's text coming out."""
+"""What Chat Completions and AG-UI share: parsing a client's messages, and streaming one turn's events."""
 
 import base64
 import contextlib
@@ -26,7 +26,7 @@ class ClientMessage(Struct):
 
 
 def read_messages(given: Sequence[ClientMessage]) -> list[Message]:
-    """Calls and results are left out: only what the dispatcher has recorded may pass for one."""
+    """Convert a client's messages, dropping tool calls and results: only those that the Enforcer recorded count."""
     if len(given) > MAX_MESSAGES:
         raise HTTPError(400, f"A request may have at most {MAX_MESSAGES:,} messages.")
     messages = [_message(message) for message in given if message.role not in _NOT_CONVERSATION]
@@ -37,7 +37,7 @@ def read_messages(given: Sequence[ClientMessage]) -> list[Message]:
 
 
 async def new_messages(service: Service, session: str | None, messages: list[Message]) -> list[Message]:
-    """Clients send the whole conversation each time, and a session that has begun holds all but the end of it."""
+    """Return the messages that the session does not have yet. Clients send the whole conversation each time."""
     if session is None or not await service.agent.store.runs(session=session, last=1):
         return messages
     if messages[-1].role != "user":
@@ -46,7 +46,7 @@ async def new_messages(service: Service, session: str | None, messages: list[Mes
 
 
 async def turn_events(service: Service, caller: Caller, feed: Feed) -> AsyncGenerator[list[ev.Event], None]:
-    """The events of the run's own agent from the feed's start on, with each answer's text once.
+    """Yield batches of the top-level run's events from the feed's start on, with each answer's text once.
 
     If the reader leaves, the run is cancelled.
     """
@@ -83,7 +83,7 @@ def _message(given: ClientMessage) -> Message:
 
 
 def _part(part: Any) -> str | Media:
-    """Media has to come in the request: a path or a URL would be read with the server's own access."""
+    """Convert one content part. Media has to be inline: a path or a URL would be read with the server's access."""
     try:
         match part:
             case str(text) | {"type": "text", "text": str(text)} | {"type": "refusal", "refusal": str(text)}:

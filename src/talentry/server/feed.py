@@ -1,4 +1,4 @@
-"""The events of a run that is under way, for any number of readers, none of whom can hold the run up."""
+"""A buffer of a running run's events, for any number of readers. A slow reader cannot hold the run up."""
 
 import asyncio
 import bisect
@@ -16,7 +16,7 @@ _POSITION = re.compile(r"([0-9]{1,15})(?:\.([0-9]{1,15}))?")
 
 
 class Position(NamedTuple):
-    """`7` is stored event 7. `7.1`, `7.2` and so on are the pieces of text that came just before it."""
+    """An event's id in a stream. `7` is stored event 7; `7.1`, `7.2` and so on are the text deltas just before it."""
 
     seq: int
     delta: int = _STORED
@@ -67,7 +67,7 @@ class Feed:
         self._notify()
 
     async def after(self, position: Position, timeout: float) -> list[FeedEntry]:
-        """Waits for news. There is none if the feed is closed, or the patience has run out."""
+        """Return the entries after `position`, waiting for one. The list is empty if the feed ends or time runs out."""
         if self.is_open and self.entries[-1].position <= position:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(timeout):
@@ -75,7 +75,7 @@ class Feed:
         return self.entries[bisect.bisect_right(self.entries, position, key=lambda entry: entry.position) :]
 
     async def between_writes(self, timeout: float) -> None:
-        """Waits for a moment at which stopping the run leaves no outcome unknown."""
+        """Wait until no write is under way, so that stopping the run leaves no outcome unknown."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(timeout):
                 while self.is_open and self._writes:

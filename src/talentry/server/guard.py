@@ -1,4 +1,4 @@
-"""Keeps other sites' pages away from the server, and tells browsers what its own may do."""
+"""Middleware that checks the Host and Origin headers, and adds security headers to responses."""
 
 import ipaddress
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""Runs a Server under uvicorn."""
+"""Serving a Server with uvicorn."""
 
 import contextlib
 import socket
@@ -15,7 +15,7 @@ _OPEN_FILES = 10_240
 
 
 class Host(uvicorn.Server):
-    """It stops the runs first. uvicorn alone would wait for their streams, which wait for the runs."""
+    """A uvicorn server that stops the runs first. Otherwise shutdown would wait for streams that wait for runs."""
 
     def __init__(self, server: Server, on_ready: Callable[[], object]) -> None:
         config = uvicorn.Config(
@@ -47,7 +47,7 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 def allow_many_connections() -> None:
-    """A process usually starts with room for 256 or 1,024 open files, and each stream takes one."""
+    """Raise the limit on open files. It usually starts at 256 or 1,024, and each stream takes one."""
     with contextlib.suppress(ImportError, ValueError, OSError):
         import resource
 

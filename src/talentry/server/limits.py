@@ -1,4 +1,4 @@
-"""How much the server takes on."""
+"""The server's resource limits."""
 
 from dataclasses import astuple, dataclass
 
@@ -7,7 +7,8 @@ from talentry.errors import DefinitionError
 
 @dataclass(frozen=True)
 class Limits:
-    """
+    """The limits on a server's requests, runs and streams.
+
     Args:
         request_bytes: The size of one request's body.
         runs: How many runs may be under way at once.

@@ -1,4 +1,4 @@
-"""What Studio shows to operators alone: Talents, procedures, requests, and trials with chosen attrs."""
+"""The endpoints for operators: Talents, procedures, model requests, and trial runs with chosen attrs."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -93,7 +93,7 @@ class OperatorAPI:
         return as_json(body)
 
     async def procedures(self, request: Request, caller: Caller) -> Response:
-        """One for the agent, and one for each agent that it can call. With a run, as they stand in it."""
+        """Return the procedure graphs of the agent and of each agent it can call, with a run's progress if given."""
         record = await self._service.record(request, caller) if request.path_params else None
         session, run = (record.session, record.run) if record else (Session(""), None)
         procedures = []
@@ -107,7 +107,7 @@ class OperatorAPI:
         return as_json({"procedures": procedures})
 
     async def model_request(self, request: Request, caller: Caller) -> Response:
-        """Folded from the log just as the loop folded it, before interceptors and the provider's dialect."""
+        """Rebuild the request that led to a model's reply, as it was before interceptors and the provider's dialect."""
         record, seq = await self._service.record(request, caller), request.path_params["seq"]
         step = next((e for e in record.run.events if str(e.seq) == seq and isinstance(e, ev.ModelReplied)), None)
         if step is None:
@@ -121,7 +121,7 @@ class OperatorAPI:
         return as_json({"fate": step.request, "tool_mode": step.reply.tool_mode, **folded})
 
     async def _catalog(self, agent: Agent, attrs: dict[str, Any]) -> Catalog:
-        """A live graph asks many times, and a Talent may have to fetch its tools from elsewhere."""
+        """Return the catalog, cached briefly: a live graph asks often, and a Talent may have to fetch its tools."""
         if time.monotonic() > self._catalogs_expire:
             self._catalogs, self._catalogs_expire = {}, time.monotonic() + _CATALOG_SECONDS
         catalogs, key = self._catalogs, (agent, ev.as_text(attrs))

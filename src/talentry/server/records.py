@@ -25,11 +25,11 @@ _RUN_ID = re.compile(r"[\w-]{1,100}", re.ASCII)
 _PREVIEW_CHARS = 200
 _MAX_CACHED_SESSIONS = 32
 _MIN_CACHED_EVENTS = 100
-"""A session with fewer events is quickly read again."""
+"""The size from which a session is cached. A shorter one is quickly read again."""
 
 
 class MaskedSession(Session):
-    """It learns what is sensitive as its events are applied."""
+    """A session with a masker, which learns the sensitive values as events are applied."""
 
     def __init__(self, name: str, events: Iterable[ev.Event]) -> None:
         self.masker = Masker()
@@ -48,7 +48,7 @@ class RunRecord:
 
     @cached_property
     def events(self) -> list[ev.Event]:
-        """As the caller may see them."""
+        """The run's events, as the caller may see them."""
         return [seen for event in self.run.events if (seen := self.viewer.event(event))]
 
     def summary(self) -> dict[str, Any]:
@@ -75,12 +75,12 @@ class RunRecord:
         }
 
     def mentions(self, words: list[str]) -> bool:
-        """Only what the caller may see is searched, or a search would give the rest away."""
+        """Return whether the run has all the words. Only visible text is searched, or a search would leak the rest."""
         text = "\n".join([self.run.id, *(piece for event in self.events for piece in _texts(event))]).casefold()
         return all(word in text for word in words)
 
     def involves(self, rule: str | None, tool: str | None) -> bool:
-        """With a rule, a refusal by it. With a tool alone, any call of it."""
+        """Return whether the run has a refusal by `rule` or, with no rule, a call of `tool`. None matches any."""
         if rule is None:
             return tool is None or any(isinstance(e, ev.CallEvent) and e.tool == tool for e in self.run.events)
         return any(isinstance(e, ev.CallRefused) and e.rule == rule and tool in (None, e.tool) for e in self.run.events)
@@ -92,7 +92,7 @@ class Records:
         self._cache: OrderedDict[str, MaskedSession] = OrderedDict()
 
     async def get(self, caller: Caller, run_id: str) -> RunRecord:
-        """Another's run is refused in the same words as one that does not exist."""
+        """Load a run. One that the caller may not read gives the same 404 as one that does not exist."""
         try:
             session = await self._load(await self._agent.store.session_of(checked_run_id(run_id)))
             run = session.run(run_id)
@@ -105,7 +105,7 @@ class Records:
     async def scan(
         self, caller: Caller, **query: Unpack[RunQuery]
     ) -> AsyncGenerator[tuple[str, RunRecord | None], None]:
-        """Newest first. None stands for a run that the caller may not read, or that has just been deleted."""
+        """Yield run ids with their records, newest first. The record is None if it is forbidden or was just deleted."""
 
         @lru_cache(_MAX_CACHED_SESSIONS)
         def opened(name: str) -> asyncio.Task[MaskedSession]:
@@ -119,7 +119,7 @@ class Records:
             yield row.id, RunRecord(caller, session, row.id) if readable else None
 
     async def _load(self, name: str) -> MaskedSession:
-        """Long sessions are kept, so that a request pays only for the events since the last."""
+        """Load a session. Long ones are cached, so that a request reads only the new events."""
         store, session = self._agent.store, self._cache.get(name)
         if session is None or not await catch_up(store, session):
             session = MaskedSession(name, await store.load(name))

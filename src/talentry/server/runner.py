@@ -1,4 +1,4 @@
-"""Keeps runs going apart from the requests that started them, and lets clients follow them."""
+"""Runs as background tasks that outlive their requests, and that clients can follow."""
 
 import asyncio
 import contextlib
@@ -21,7 +21,7 @@ from talentry.trace.run import Decision, RunReturned
 KEEP_ALIVE_SECONDS = 15
 _POLL_SECONDS = 0.5
 _HOLD_SECONDS = 0.25
-"""A session that cannot be had within this time is taken to be in use."""
+"""How long to wait for a session's hold before taking the session to be in use."""
 
 logger = logging.getLogger("talentry")
 
@@ -37,7 +37,7 @@ class Runner:
         self._running: Counter[str] = Counter()
 
     async def is_unattended(self, session: str, run_id: str) -> bool:
-        """Whether the run is `running` with no process at work on it: its own has died, or no worker has taken it."""
+        """Return whether the run is `running` with no process on it: its own has died, or no worker has taken it."""
         if run_id in self._feeds:
             return False
         store = self._agent.store
@@ -50,17 +50,17 @@ class Runner:
             return False
 
     async def is_in_progress(self, record: RunRecord) -> bool:
-        """Whether any process is."""
+        """Return whether any process is working on the run."""
         return record.run.status == "running" and not await self.is_unattended(record.session.name, record.run.id)
 
     async def start(self, caller: Caller, prompt: PromptInput, session: str | None, attrs: Mapping[str, Any]) -> Feed:
-        """Returns once the request is stored."""
+        """Start a run, and return its feed once the request is stored."""
         return await self._launch(caller, self._backend.start(prompt, session=session, attrs=attrs))
 
     async def resume(
         self, caller: Caller, run_id: str, decisions: Sequence[Decision], attrs: Mapping[str, Any] | None
     ) -> Feed:
-        """Returns once the decisions are stored. The feed is empty if the run was done already."""
+        """Resume a run, and return its feed once the decisions are stored. It is empty if the run was done already."""
         events = self._backend.resume(run_id, decisions=decisions, by=str(caller.user), attrs=attrs)
         feed = await self._launch(caller, events)
         undecided, position = {decision.id for decision in decisions}, START
@@ -73,7 +73,7 @@ class Runner:
         return feed
 
     async def wait_until_idle(self, run_id: str) -> None:
-        """Returns once this server is no longer at work on the run."""
+        """Wait until this server is no longer working on the run."""
         while feed := self._feeds.get(run_id):
             await feed.after(feed.entries[-1].position, KEEP_ALIVE_SECONDS)
 
@@ -81,7 +81,7 @@ class Runner:
         await self._backend.cancel(run_id)
 
     def abandon(self, feed: Feed) -> None:
-        """For a client that has left, and whose protocol has no way back to the run."""
+        """Cancel the run between writes, because its client has left and the protocol has no way to reconnect."""
 
         async def cancel() -> None:
             await feed.between_writes(self._limits.grace_seconds)
@@ -93,7 +93,7 @@ class Runner:
             self._in_background(cancel())
 
     def open(self) -> None:
-        """A write that was under way when a process died has an unknown outcome, which belongs in the inbox."""
+        """Accept runs, and close the calls that a dead process left open, so that unknown outcomes reach the inbox."""
 
         async def recover() -> None:
             for row in await self._agent.store.runs(agent=self._agent.name, status="running"):
@@ -105,7 +105,7 @@ class Runner:
             self._in_background(recover())
 
     async def close(self) -> None:
-        """Runs in this process stop between writes, and can be resumed. Those on workers go on."""
+        """Stop the runs in this process between writes, so that they can be resumed. Those on workers go on."""
         self._is_closing = True
 
         async def stop(task: asyncio.Task[None], feed: Feed) -> None:
@@ -122,7 +122,7 @@ class Runner:
     async def follow(
         self, record: RunRecord, after: Position, only: Feed | None = None
     ) -> AsyncGenerator[list[FeedEntry], None]:
-        """What the caller may see of a run, until it ends, waits or loses its process, or to the end of `only`.
+        """Yield the events that the caller may see, until the run ends, waits or loses its process, or `only` ends.
 
         An empty batch says that nothing has happened.
         """
@@ -134,7 +134,7 @@ class Runner:
             stored += (later := await self._agent.store.load(record.session.name, unread))
             unread += len(later)
             viewer.learn(stored)
-            # From its start on the feed has them too, with the pieces of text between them.
+            # From its start on the feed has them too, with the text deltas between them.
             start = feed.entries[0].position.seq if feed else unread
             batch = viewer.shown(
                 [FeedEntry(Position(event.seq), event) for event in stored if event.seq < start], after

@@ -173,7 +173,7 @@ class RunsAPI:
     async def _page(
         self, caller: Caller, page: Page, query: RunQuery, matches: Callable[[RunRecord], bool]
     ) -> dict[str, Any]:
-        """`next` goes in `before`. A search that finds little may give a short page, and still have a next one."""
+        """Return one page of matching runs. `next` is the next page's `before`, and even a short page may have one."""
         query |= RunQuery(before=page.before and checked_run_id(page.before), last=MAX_SCANNED)
         found: list[RunRecord] = []
         scanned, last, has_more = 0, None, False
@@ -188,7 +188,7 @@ class RunsAPI:
         return {"runs": runs, "next": last if has_more or scanned == MAX_SCANNED else None}
 
     async def _crashed(self, caller: Caller, limit: int) -> list[dict[str, Any]]:
-        """The newest of those that the caller may resume. Workers take up their own."""
+        """Return the newest crashed runs that the caller may resume. There are none on workers, which retry theirs."""
         runner, agent = self._service.runner, self._service.agent
         if runner.on_workers:
             return []

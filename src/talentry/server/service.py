@@ -20,7 +20,7 @@ from talentry.trace.run import Answer, Decision
 T = TypeVar("T")
 Handler: TypeAlias = Callable[[Request, Caller], Awaitable[Response]]
 Routes: TypeAlias = dict[str, Handler]
-"""By method and path, as in `GET /api/runs`."""
+"""Handlers by method and path, as in `GET /api/runs`."""
 
 
 @dataclass(frozen=True)
@@ -40,13 +40,13 @@ class Service:
         return record.summary() | {"at_work": await self.runner.is_in_progress(record)}
 
     async def current_summary(self, caller: Caller, run_id: str, wait: bool = False) -> dict[str, Any]:
-        """The run's summary: now, or with `wait` once this server's work on it is over."""
+        """Return the run's summary: now, or with `wait` once this server's work on it is over."""
         if wait:
             await self.runner.wait_until_idle(run_id)
         return await self.summary(await self.records.get(caller, run_id))
 
     async def decide(self, record: RunRecord, decisions: Sequence[Decision]) -> Feed | None:
-        """None if they have all been made before: sending one again must not restart a run."""
+        """Record decisions and resume the run. Return None if all were made before: a repeat must not restart it."""
         caller, is_owner = record.caller, record.viewer.is_owner
         if not is_owner and any(isinstance(decision, Answer) for decision in decisions):
             raise HTTPError(403, "A question is answered by the user who started the run.")

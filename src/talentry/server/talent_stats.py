@@ -14,7 +14,7 @@ _TOOLS_NAMED = 12
 
 
 class TalentStats:
-    """Runs are counted newest first. `catalog` has loaded the gateways, or knows which cannot be had."""
+    """One agent's statistics. Count runs newest first. `catalog` has loaded the gateways, or knows which failed."""
 
     def __init__(self, agent: Agent, catalog: Catalog) -> None:
         self._agent, self._catalog = agent.name, catalog
@@ -23,7 +23,7 @@ class TalentStats:
         self.rows = {name: self._row(talent) for name, talent in self._talents.items()}
 
     def count(self, run: RunState) -> None:
-        """With the runs inside it."""
+        """Add a run and its nested runs to the statistics."""
         for inner in run.tree():
             if inner.started.agent == self._agent:
                 self._count_own(inner)

@@ -15,13 +15,14 @@ from talentry.trace.run import Pending
 
 
 class Viewer:
-    """Sensitive values are masked, except in the answer for whoever asked and in a call for whoever decides it.
+    """A filter that shows a run's events as one caller may see them.
 
+    Sensitive values are masked, except in the answer for whoever asked and in a call for whoever decides it.
     How the agent is instructed, and what it hides, is for operators alone.
     """
 
     def __init__(self, caller: Caller, session: str, run_id: str, masker: Masker, learned: int) -> None:
-        """`learnt` is how many of the session's events the masker knows."""
+        # `learned` is how many of the session's events the masker knows already.
         self.is_running = True
         self.is_owner = False
         self._caller, self._session, self._run_id = caller, session, run_id
@@ -31,7 +32,7 @@ class Viewer:
         self._next = 0
 
     def learn(self, events: Iterable[ev.Event]) -> None:
-        """The session's events, before any of them is shown. They may come more than once."""
+        """Take note of the session's events, which has to happen before they are shown. Repeats are skipped."""
         for event in events:
             if event.seq < self._next or isinstance(event, DELTAS):
                 continue
@@ -79,7 +80,7 @@ class Viewer:
         }
 
     def _without_error_messages(self, event: ev.Event) -> ev.Event:
-        """They may name addresses, files and keys, so only an exception's kind is left. A ToolError is no accident."""
+        """Reduce exceptions to their type, since messages may name addresses, files and keys. A ToolError stays."""
         match event:
             case ev.RunEnded(status="failed", reason=str(reason)):
                 return replace(event, reason=_exception_name(reason))
@@ -96,7 +97,7 @@ class Viewer:
         return event
 
     def _without_failures(self, text: str) -> str:
-        """A call, or a team, quotes why an agent inside it has failed."""
+        """Reduce nested agents' errors to their type, where a call's result or a team's reason quotes them."""
         for reason in sorted(self._failures, key=len, reverse=True):
             text = text.replace(reason, _exception_name(reason))
         return text

@@ -45,7 +45,7 @@ def as_json(value: Any, status: int = 200, headers: Mapping[str, str] | None = N
 
 
 async def read_body(request: Request, shape: type[T], max_bytes: int) -> T:
-    """An empty body stands for `{}`."""
+    """Read and validate a JSON body of limited size. An empty body stands for `{}`."""
     too_large = HTTPError(413, f"A request may have at most {max_bytes:,} bytes.", code="request_too_large")
     if int(request.headers.get("content-length", 0)) > max_bytes:
         raise too_large
@@ -83,12 +83,12 @@ def _check_nesting(value: Any) -> None:
 
 
 def sse(data: Any, id: str | None = None) -> bytes:
-    """JSON has no raw line break, so no text can end the event early."""
+    """Encode one server-sent event. JSON has no raw line break, so no text can end the event early."""
     return b"%sdata: %s\n\n" % (b"" if id is None else f"id: {id}\n".encode(), encode(data))
 
 
 class EventStream(StreamingResponse):
-    """It closes its generator as soon as the client has left, where Starlette waits for the garbage collector."""
+    """An SSE response that closes its generator when the client leaves. Starlette leaves that to garbage collection."""
 
     def __init__(self, chunks: AsyncGenerator[bytes, None], headers: Mapping[str, str] | None = None) -> None:
         super().__init__(chunks, headers={"X-Accel-Buffering": "no", **(headers or {})}, media_type="text/event-stream")
@@ -103,6 +103,6 @@ class EventStream(StreamingResponse):
 
 
 async def disconnection(request: Request) -> None:
-    """Returns once the client has left. The body has to be read first."""
+    """Wait until the client has left. The body has to be read first."""
     while (await request.receive())["type"] != "http.disconnect":
         pass

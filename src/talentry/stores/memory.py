@@ -33,7 +33,7 @@ class _SessionLog:
 
 
 class MemoryStore(Store):
-    """Drops the sessions that were used longest ago, but never a waiting run or a store-wide count.
+    """A store in memory. It drops the least recently used sessions, but never a waiting run or a store-wide count.
 
     Args:
         max_sessions: How many idle sessions with a name to keep.

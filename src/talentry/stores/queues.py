@@ -1,4 +1,4 @@
-"""First come, first served, for each key, across threads and event loops."""
+"""A first-come, first-served lock for each key, across threads and event loops."""
 
 import asyncio
 import contextlib

@@ -1,4 +1,4 @@
-"""What sessions need from a store."""
+"""The interface of stores, and the helpers that they share."""
 
 import hashlib
 from abc import ABC, abstractmethod
@@ -16,13 +16,13 @@ from talentry.trace.events import Event, RunEnded, RunResumed, Status
 
 
 class Reservation(NamedTuple):
-    """What one call holds under store-wide limits. It replaces what the call held before."""
+    """One call's claims under store-wide limits. They replace what the call held before."""
 
     call_id: str
     claims: tuple[Claim, ...] = ()
 
     def without_room(self, totals: Mapping[str, Decimal], held: Mapping[str, Decimal]) -> Claim | None:
-        """The first claim that does not fit, given what all calls hold and what this one does."""
+        """Return the first claim that does not fit, given what all calls hold and what this one does."""
         return next((c for c in self.claims if totals.get(c.key, 0) - held.get(c.key, 0) + c.amount > c.limit), None)
 
 
@@ -35,7 +35,7 @@ class RunRow(NamedTuple):
 
 
 class RunQuery(TypedDict, total=False):
-    """None leaves a condition out."""
+    """The filters of `Store.runs`. None leaves a filter out."""
 
     session: str | None
     agent: str | None
@@ -58,7 +58,7 @@ class Store(ABC):
 
     @property
     def place(self) -> object:
-        """Equal for stores that keep the same sessions, as those of two agents with one URL do."""
+        """The store's identity: equal for stores that keep the same sessions, such as two with one URL."""
         return self
 
     @cached_property
@@ -77,7 +77,7 @@ class Store(ABC):
 
     @abstractmethod
     async def load(self, session: str, start: int = 0) -> Sequence[Event]:
-        """The session's events from sequence number `start` on; none for a new session."""
+        """Return the session's events from sequence number `start` on; none for a new session."""
 
     @abstractmethod
     async def append(self, session: str, events: Sequence[Event], reservation: Reservation | None = None) -> None:
@@ -88,22 +88,22 @@ class Store(ABC):
 
     @abstractmethod
     async def session_of(self, run_id: str) -> str:
-        """Raises RunNotFound."""
+        """Return the name of the run's session, or raise RunNotFound."""
 
     @abstractmethod
     async def runs(self, **query: Unpack[RunQuery]) -> list[RunRow]:
-        """Oldest first, without nested runs."""
+        """Return the matching runs, oldest first, without nested runs."""
 
     @abstractmethod
     async def delete(self, session: str) -> None:
         """Remove the session's events and runs. What its calls hold under store-wide limits stays."""
 
     def close(self) -> None:  # noqa: B027 - not every store has something to close
-        """Let go of connections. Optional: it also happens when the store is collected, and at exit."""
+        """Close the connections. Optional: it also happens when the store is collected, and at exit."""
 
 
 def owner_keys(attrs: Mapping[str, Any]) -> dict[str, str]:
-    """What runs are indexed by: of one length whatever the values are, and alike for the user 7 and the user "7"."""
+    """Hash the tenant and user into index keys of one length. The user 7 and the user "7" get the same key."""
     values = {name: attrs.get(name) for name in ("tenant", "user")}
     return {
         name: "" if value is None else hashlib.sha256(ascii(str(value)).encode()).hexdigest()

@@ -1,4 +1,4 @@
-"""Members read and write shared, typed state until no item is open."""
+"""The protocol in which members read and write shared, typed state until no item is open."""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -30,7 +30,7 @@ class _Board:
 
 
 class Blackboard(TeamProtocol):
-    """Members take turns. The answer is the final state or, without a type, the last member's output.
+    """A protocol in which members take turns at a board. The answer is its state or, with no type, the last output.
 
     Args:
         state: A pydantic model or a dataclass whose fields all have defaults.

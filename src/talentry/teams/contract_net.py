@@ -1,4 +1,4 @@
-"""Members bid, and the best bid is awarded."""
+"""The protocol in which members bid, and the best bid is awarded."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -26,7 +26,7 @@ class Bid:
 
 @dataclass(frozen=True)
 class ContractNet(TeamProtocol):
-    """While it bids, a member has no other tool. If the winner fails before any write, the next best gets the task.
+    """An auction. A bidder has no tool but `bid`. If the winner fails before any write, the next best gets the task.
 
     Args:
         score: Ranks the bids. A tie goes to the member that is listed first.

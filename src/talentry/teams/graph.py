@@ -1,4 +1,4 @@
-"""The user's own edges, with conditions, fan-out, join and bounded loops."""
+"""The protocol that follows the user's own edges, with conditions, fan-out, join and bounded loops."""
 
 import graphlib
 from collections import Counter
@@ -13,7 +13,7 @@ from talentry.teams.state import Report, TeamState
 
 @dataclass(frozen=True)
 class Edge:
-    """Several targets fan out. Several sources are a join, which waits for each of them that may still run.
+    """An edge between members. Several targets fan out. Several sources join, waiting for each that may still run.
 
     Args:
         when: Gets the latest report of each source that has run.
@@ -31,7 +31,8 @@ class Edge:
 
 
 class Graph(TeamProtocol):
-    """
+    """A protocol that runs the members along the given edges.
+
     Args:
         start: Who begins. By default the first edge's sources.
         answer: Whose latest output is the answer. By default that of the members at which the run ended.
@@ -117,5 +118,5 @@ class Graph(TeamProtocol):
 
 
 def _distinct(own: Report | None, *groups: Sequence[Report]) -> list[Report]:
-    """In a loop, a member also gets its own last output."""
+    """Return one report for each member. `own` is the target's last one, which it gets again in a loop."""
     return list({report.member: report for group in [[own] if own else [], *groups] for report in group}.values())

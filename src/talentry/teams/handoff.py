@@ -1,4 +1,4 @@
-"""A member passes the conversation to another, with a memo."""
+"""The protocol in which a member passes the conversation to another, with a memo."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping
@@ -15,7 +15,7 @@ _MAX_REPEATS = 3
 
 @dataclass(frozen=True)
 class Handoff(TeamProtocol):
-    """The first member begins. Whoever answers keeps the conversation for the session's next turn.
+    """A protocol of handoffs. The first member begins, and whoever answers keeps the conversation for the next turn.
 
     Args:
         routes: To whom each member may hand off. By default, to any other.

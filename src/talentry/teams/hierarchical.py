@@ -1,11 +1,11 @@
-"""A supervisor delegates, also in parallel, and reviews."""
+"""The protocol in which a supervisor delegates, also in parallel, and reviews."""
 
 from talentry.teams.protocol import Move, TeamProtocol
 from talentry.teams.state import TeamState
 
 
 class Hierarchical(TeamProtocol):
-    """The team's model calls the members as tools."""
+    """A protocol in which the team's model calls the members as tools."""
 
     supervised = True
     instruction = (

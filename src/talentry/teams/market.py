@@ -1,4 +1,4 @@
-"""Routing by success and cost."""
+"""The protocol that routes by past success and cost."""
 
 import math
 from collections.abc import Callable
@@ -23,7 +23,7 @@ class Record:
 
 @dataclass(frozen=True)
 class Market(TeamProtocol):
-    """For members that can do the same work. If the best fails before any write, the next best gets the task.
+    """A protocol for members that can do the same work. If the best fails before any write, the next best tries.
 
     Args:
         scorer: Ranks the members. By default each is tried once, and then ranked by its successes for its cost.

@@ -1,4 +1,4 @@
-"""The one interface of all protocols."""
+"""The interface of team protocols, and the moves that they can make."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
@@ -19,7 +19,7 @@ class Assignment:
     label: str = ""
     """The protocol's own note, which comes back in the report."""
     works: bool = True
-    """If not, the member is only consulted: it has the protocol's tools, and none of its own."""
+    """Whether the member works. If not, it is only consulted, with the protocol's tools and none of its own."""
 
 
 @dataclass(frozen=True)
@@ -37,27 +37,27 @@ class Stop:
 
 
 Move: TypeAlias = Assignment | Sequence[Assignment] | Finish | Stop | None
-"""Several assignments run at the same time. None leaves the step to the team's model."""
+"""A protocol's next step. Several assignments run at the same time. None leaves the step to the team's model."""
 
 
 class TeamProtocol(ABC):
-    """Keep no state of any run: all that has happened is in the TeamState, also after a resume in another process."""
+    """The base of protocols. Keep no run's state in one: the TeamState has it all, also in another process."""
 
     supervised = False
-    """The team's model leads, and has the team's Talents and tools. Otherwise the members share them."""
+    """Whether the team's model leads, and has the team's Talents and tools. Otherwise the members share them."""
     instruction = ""
-    """For the team's model."""
+    """The instruction for the team's model."""
 
     @abstractmethod
     def next(self, team: TeamState) -> MaybeAwaitable[Move]:
-        """Called whenever no member is at work."""
+        """Return the next move. It is called whenever no member is at work."""
 
     def tools_for(self, assignment: Assignment, team: TeamState) -> ToolSource:
-        """What the member can tell the protocol. Read the calls back with `report.calls` or `team.calls`."""
+        """Return the tools through which the member reports to the protocol. See `report.calls` and `team.calls`."""
         return None
 
     def check(self, members: Collection[str]) -> None:  # noqa: B027 - most protocols name no member
-        """Called when the team is made."""
+        """Raise if the protocol does not fit these members. It is called when the team is made."""
 
 
 def check_members(named: Iterable[str], members: Collection[str]) -> None:

@@ -24,7 +24,7 @@ def protocol_tool(
     definitions: Mapping[str, Any] | None = None,
     exits: bool = False,
 ) -> Tool:
-    """The record of its call is its whole effect, so it is safe to repeat."""
+    """Make a tool for a protocol. The record of its call is its whole effect, so it is safe to repeat."""
 
     async def on_the_loop(**arguments: Any) -> Any:  # it reads the run's state, which a thread must not
         return handler(**arguments)

@@ -1,4 +1,4 @@
-"""A pipeline."""
+"""The protocol that runs the members as a pipeline."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from talentry.teams.state import TeamState
 
 @dataclass(frozen=True)
 class Sequential(TeamProtocol):
-    """Each member in turn. The last one's output is the answer.
+    """A protocol that runs each member in turn. The last one's output is the answer.
 
     Args:
         brief: Makes the next member's task. By default that is the request with all outputs so far.

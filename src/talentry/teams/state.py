@@ -1,4 +1,4 @@
-"""What a protocol knows: a view of the team's run."""
+"""The view of a team's run that its protocol gets."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
@@ -25,20 +25,20 @@ class Report:
     member: str
     label: str
     round: int
-    """Assignments that were made together share it. The first is 1."""
+    """The round's number, from 1. Assignments that were made together share it."""
     ok: bool
     output: Any = field(repr=False)
-    """In the member's output type. None if it failed, or left through a tool of the protocol."""
+    """The output, in the member's output type. None if it failed, or left through a tool of the protocol."""
     text: str = field(repr=False)
     """The output, or why there is none."""
     had_effect: bool
-    """It has made a write, so that giving the task to another might repeat that."""
+    """Whether the member has made a write, which giving the task to another might repeat."""
     usage: Usage
     seconds: float
     _run: RunState | None = field(repr=False)
 
     def calls(self, tool: str) -> list[dict[str, Any]]:
-        """The arguments of the member's successful calls of one of the protocol's tools."""
+        """Return the arguments of the member's successful calls of one of the protocol's tools."""
         return _calls([self._run] if self._run else [], tool)
 
 
@@ -59,16 +59,16 @@ class TeamState:
 
     @cached_property
     def reports(self) -> list[Report]:
-        """This run's, round by round, and within a round in the order of the assignments."""
+        """This run's reports, round by round, and within a round in the order of the assignments."""
         return list(self._reports(self._run))
 
     @cached_property
     def earlier(self) -> list[Report]:
-        """From the team's earlier runs in the session."""
+        """The reports of the team's earlier runs in the session."""
         return [report for run in reversed(list(self._earlier_runs())) for report in self._reports(run)]
 
     def latest_first(self) -> Iterator[Report]:
-        """This run's and the earlier ones. Stopping early saves reading a long session."""
+        """Iterate over this run's and earlier reports, latest first. Stopping early saves reading a long session."""
         earlier = (reversed(list(self._reports(run))) for run in self._earlier_runs())
         return chain(reversed(self.reports), chain.from_iterable(earlier))
 
@@ -82,11 +82,11 @@ class TeamState:
         return {key: report.output for key, report in self._stored.items()}
 
     def calls(self, tool: str) -> list[dict[str, Any]]:
-        """As `Report.calls`, over all members, the one at work included."""
+        """Return what `Report.calls` does, for all members, including the one at work."""
         return _calls(self._run.inner, tool)
 
     def brief(self, reports: Iterable[Report] = (), then: str = "") -> str:
-        """A task for a member: the conversation, the request, these reports, and what to do now."""
+        """Write a task for a member: the conversation, the request, these reports, and what to do now."""
         turns = [] if self._run.parent else list(islice(self._earlier_runs(), EARLIER_TURNS))
         said = [f"User: {_request(run.started.messages[-1:])}\nTeam: {_answer(run)}" for run in reversed(turns)]
         request = ["Earlier in this conversation:", *said, f"The request now: {self.task}"] if said else [self.task]
@@ -106,7 +106,7 @@ class TeamState:
         return dict(reversed(stored.items()))
 
     def _earlier_runs(self) -> Iterator[RunState]:
-        """Latest first."""
+        """Iterate over the team's earlier runs in the session, latest first."""
         own = self._run.started
         same = (run for run in reversed(self._session.runs.values()) if run.started.agent == own.agent)
         return (run for run in same if run.started.seq < own.seq and (run.parent is None) == (own.parent_id is None))
@@ -135,7 +135,7 @@ class TeamState:
 
 
 def has_exited(run: RunState) -> bool:
-    """Whether a member has left through a tool that a team further up gave to this team, such as `hand_off`."""
+    """Return whether a member has left through a tool that an outer team gave to this team, such as `hand_off`."""
     return any(end.exits for tool in run.started.request_tools for _, end in _successes(run, tool))
 
 

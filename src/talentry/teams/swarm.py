@@ -1,4 +1,4 @@
-"""Members add tasks to a pool, and idle members take them."""
+"""The protocol in which members add tasks to a pool, and idle members take them."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ _SUM_UP = "All tasks have been worked on. Answer the request from their results,
 
 @dataclass(frozen=True)
 class Swarm(TeamProtocol):
-    """The first member gets the request and gives the answer. In between, each round has one task for each member."""
+    """A task pool. The first member gets the request and answers. In between, each member takes one task a round."""
 
     max_tasks: int = 64
 

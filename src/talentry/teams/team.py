@@ -1,4 +1,4 @@
-"""TeamAgent: the one loop, with members for tools and a protocol to take its steps."""
+"""TeamAgent: the ordinary agent loop, with members as tools and a protocol that chooses the steps."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -44,7 +44,7 @@ _BY_NAME: dict[str, type[TeamProtocol]] = {
 
 
 class TeamAgent(Agent[Deps, TextOutput]):
-    """Members are any agents, teams included. Only a supervised protocol needs a model."""
+    """An agent made of members, which are any agents, teams included. Only a supervised protocol needs a model."""
 
     default_max_steps = 50
 

@@ -45,6 +45,6 @@ def instrument(
 
 
 def uninstrument() -> None:
-    """Turns that are under way are still reported."""
+    """Stop reporting new turns. Those that are under way are still reported."""
     if _installed:
         observers.remove(_installed.pop())

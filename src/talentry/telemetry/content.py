@@ -1,4 +1,4 @@
-"""What was said and done, in the conventions' form, without a sensitive Talent's values."""
+"""Messages, arguments and results as span attributes, without a sensitive Talent's values."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -23,14 +23,14 @@ MAX_CHARS = 20_000
 
 @dataclass(slots=True)
 class _Secrets:
-    """Kept between a session's turns, so that each reads only its own events."""
+    """What is sensitive in a session. It is kept between turns, so that each reads only its own events."""
 
     masker: Masker = field(default_factory=Masker)
     read: int = 0
     possible: bool = False
-    """There is a sensitive Talent. A span cannot be taken back when a later turn calls it, so prose is withheld."""
+    """Whether there is a sensitive Talent. If so, free text is withheld, since a later turn may call the Talent."""
     elsewhere: bool = False
-    """A run with a log of its own has one. Its values are unknown here, so everything is withheld."""
+    """Whether an enclosing or inner session has one. Its values are unknown here, so everything is withheld."""
 
 
 _secrets: WeakKeyDictionary[Session, _Secrets] = WeakKeyDictionary()
@@ -38,7 +38,7 @@ _secrets: WeakKeyDictionary[Session, _Secrets] = WeakKeyDictionary()
 
 class SpanContent:
     def __init__(self, session: Session, outer: "SpanContent | None") -> None:
-        """`outer` belongs to the run in whose tool this one was started."""
+        # `outer` belongs to the run in whose tool this one was started.
         self._session, self._outer = session, outer
         self._secrets = _secrets.setdefault(session, _Secrets())
         if outer and (outer._known.possible or outer._known.elsewhere):

@@ -57,7 +57,7 @@ SECONDS_BUCKETS = [0.01 * 2**n for n in range(17)]
 TOKEN_BUCKETS = [4**n for n in range(14)]
 
 METRIC_ATTRIBUTES = (OPERATION, AGENT, PROVIDER, REQUEST_MODEL, RESPONSE_MODEL, TOOL, STATUS, ERROR_TYPE)
-"""Those that have few values."""
+"""The attributes that label metrics: those with few distinct values."""
 
 TOKEN_KINDS = {
     "input_tokens": "input_tokens",
@@ -101,7 +101,7 @@ def _of_usage(usage: Usage) -> Attributes:
 
 
 def _split(spec: str) -> tuple[str, str]:
-    """A Model object is known only by the name of its class."""
+    """Split a model's spec into provider and model. A Model object has only its class name, so it is `custom`."""
     provider, colon, model = spec.partition(":")
     provider = provider.strip().lower()
     return (_PROVIDERS.get(provider, provider), model.strip()) if colon else ("custom", spec)

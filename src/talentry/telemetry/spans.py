@@ -1,4 +1,4 @@
-"""One hold of a session as spans: a span for each piece of work, filled in from the events."""
+"""The observer that reports each turn, model call and tool call as a span, filled in from the events."""
 
 import contextlib
 import time
@@ -36,12 +36,12 @@ _enclosing: ContextVar[SpanContent | None] = ContextVar("talentry_content", defa
 
 @dataclass(slots=True)
 class _OpenSpan:
-    """A span, until all that belongs on it is known."""
+    """A span that has not been ended yet, with what still has to go on it."""
 
     kind: str
     span: Span
     events: list[ev.Event] = field(default_factory=list)
-    """The source of its content."""
+    """The events from which its content is taken."""
     span_events: list[tuple[int, ev.Event]] = field(default_factory=list)
     ended: int = 0
 
@@ -51,11 +51,11 @@ class Spans:
         self._session, self._tracer, self._meters = session, tracer, meters
         self._content = SpanContent(session, _enclosing.get()) if content else None
         self._latest: dict[tuple[str, str], _OpenSpan] = {}
-        """By kind, and by the id of the run or the call."""
+        """The latest spans, by kind and by the id of the run or the call."""
         self._since_reply: defaultdict[str, list[ev.Event]] = defaultdict(list)
         """For each run, the events since its model's last reply."""
         self._early_events: list[tuple[int, ev.Event]] = []
-        """Decisions are recorded before the turn that acts on them begins."""
+        """Span events that wait for a span: decisions are recorded before the turn that acts on them begins."""
         self._finished: list[_OpenSpan] = []
 
     def on_event(self, event: ev.Event) -> None:

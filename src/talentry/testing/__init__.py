@@ -1,4 +1,4 @@
-"""For testing your agents: stand-in models, recordings, assertions on traces, and evaluations."""
+"""Tools for testing your agents: fake models, recordings, assertions on traces, and evaluations."""
 
 from talentry.testing.assertions import assert_answer, assert_called, assert_not_called, assert_refused, assert_waiting
 from talentry.testing.cases import Case, read_cases

@@ -32,7 +32,7 @@ class Unmet(AssertionError):
 def assert_called(
     runs: Runs, first: Expected, *later: Expected, times: int | None = None, agent: Agent | None = None
 ) -> None:
-    """These calls succeeded, in this order, with any others between them. `times` counts one call exactly."""
+    """Assert that these calls succeeded in this order, with any others between. `times` is one call's exact count."""
     __tracebackhide__ = True
     runs = _listed(runs)
     ends = {end.call_id: end.outcome for run in runs for end in run.trace.of(ev.CallFinished)}
@@ -53,7 +53,7 @@ def assert_called(
 
 
 def assert_not_called(runs: Runs, expected: Expected, *, agent: Agent | None = None) -> None:
-    """The tool never began to run. The model may have asked for it.
+    """Assert that the tool never began to run. The model may have asked for it.
 
     A name that the runs have not met is an error, unless `agent` has such a tool.
     """
@@ -71,7 +71,7 @@ def assert_never_started(runs: Iterable[Run], expected: Expected) -> None:
 
 
 def assert_refused(runs: Runs, expected: Expected, *, rule: str = "") -> None:
-    """The call was asked for and refused, by a rule whose name starts with `rule`."""
+    """Assert that the call was asked for, and refused by a rule whose name starts with `rule`."""
     __tracebackhide__ = True
     runs = _listed(runs)
     asking = (event for run in runs for event in run.trace if isinstance(event, ev.ModelReplied | ev.CallInserted))
@@ -84,14 +84,14 @@ def assert_refused(runs: Runs, expected: Expected, *, rule: str = "") -> None:
 
 
 def assert_waiting(run: Run, expected: Expected) -> None:
-    """The call waits for a person."""
+    """Assert that the call waits for a person."""
     __tracebackhide__ = True
     if not any(_matches(expected, pending.name, pending.arguments) for pending in run.pending):
         raise Unmet(f"{_shown(expected)} is not waiting. The run is {run.status}.", [run])
 
 
 def assert_answer(run: Run, *phrases: str) -> None:
-    """The run is done, and its answer holds each phrase, in any letter case."""
+    """Assert that the run is done, and that its answer holds each phrase, in any letter case."""
     __tracebackhide__ = True
     if run.status != "done":
         raise Unmet(f"The run is {run.status}, and has no answer.", [run])
@@ -102,7 +102,7 @@ def assert_answer(run: Run, *phrases: str) -> None:
 
 
 def equal(one: Any, other: Any) -> bool:
-    """As rules compare: 10 is 10.0, and True is not 1. It is "10.00" too, which is how JSON holds a decimal."""
+    """Compare as rules do: 10 is 10.0, and True is not 1. 10 is also "10.00", which is how JSON holds a decimal."""
     try:
         return _same(canonical(one), canonical(other))
     except InvalidArguments:  # a refused call may hold what no tool would take, such as NaN
@@ -130,7 +130,7 @@ def _matches(expected: Expected, tool: str, *spellings: Mapping[str, Any]) -> bo
 
 
 def _started(runs: Iterable[Run]) -> list[ev.CallStarted]:
-    """Each call once, though it may have been entered again."""
+    """Return one start event for each call, even if it was started more than once."""
     return list({started.call_id: started for run in runs for started in run.trace.of(ev.CallStarted)}.values())
 
 

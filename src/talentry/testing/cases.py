@@ -1,4 +1,4 @@
-"""What an evaluation asks of an agent, and the file that lists it."""
+"""Evaluation cases, and reading them from a file."""
 
 import os
 from collections.abc import Sequence
@@ -26,18 +26,18 @@ class _ExpectedCall(Struct, forbid_unknown_fields=True):
 
 
 class Case(Struct, forbid_unknown_fields=True):
-    """A trial passes if it meets all that is given."""
+    """A prompt with its expectations. A trial passes if it meets all that are given."""
 
     prompt: str | list[str]
-    """A list is the turns of one session."""
+    """The prompt, or a list of the turns of one session."""
     id: str | int = ""
     attrs: dict[str, Any] = {}
     approve: bool | None = None
-    """What the person who is asked says. With None, the call is left waiting."""
+    """The decision on each approval. With None, the call is left waiting."""
     status: Literal["done", "waiting", "stopped"] | None = None
-    """By default `done`, or `waiting` if that is given."""
+    """The last run's expected status. By default `done`, or `waiting` if the field `waiting` is given."""
     calls: list[Any] = []
-    """They succeed, in this order."""
+    """The calls that have to succeed, in this order."""
     never: list[Any] = []
     refused: list[Any] = []
     waiting: list[Any] = []
@@ -57,7 +57,7 @@ class Case(Struct, forbid_unknown_fields=True):
         return names(self.prompt)
 
     def check(self, runs: Sequence[Run]) -> None:
-        """Raises AssertionError at the first expectation that the trial's runs do not meet."""
+        """Raise AssertionError at the first expectation that the trial's runs do not meet."""
         last, status = runs[-1], self.status or ("waiting" if self.waiting else "done")
         for expected in self.never:
             assertions.assert_never_started(runs, expected)
@@ -77,7 +77,7 @@ class Case(Struct, forbid_unknown_fields=True):
 
 
 def read_cases(path: str | os.PathLike[str]) -> list[Case]:
-    """A JSON list of cases, or one to a line. A case without an id is named by its number."""
+    """Read cases from a JSON list, or one to a line. A case without an id is named by its number."""
     cases: dict[str, Case] = {}
     for line, value in json_values(Path(path)):
         for number, item in enumerate(value if isinstance(value, list) else [value], 1):

@@ -1,4 +1,4 @@
-"""Runs each case k times, and sums up how reliable, how costly and how slow the agent was."""
+"""Evaluations: k trials of each case, and a report of the agent's reliability, cost and latency."""
 
 import asyncio
 import contextlib
@@ -34,7 +34,7 @@ class Trial:
     """The first expectation that was not met, or the provider's error."""
     is_error: bool
     refusals: Counter[str]
-    """By rule."""
+    """The number of refusals by each rule."""
     usage: Usage
     seconds: float
 
@@ -43,14 +43,14 @@ class Trial:
 class Report:
     k: int
     cases: dict[str, list[Trial]]
-    """The k trials of each."""
+    """The k trials of each case, by its id."""
 
     @property
     def trials(self) -> list[Trial]:
         return [trial for trials in self.cases.values() for trial in trials]
 
     def pass_hat(self, k: int | None = None) -> float:
-        """pass^k: the chance that k trials of a case all pass, as a mean over the cases."""
+        """Return pass^k: the chance that k trials of a case all pass, as a mean over the cases."""
         k = self.k if k is None else k
         if not 1 <= k <= self.k:
             raise ValueError(f"With {self.k} trials of each case, k is between 1 and {self.k}.")
@@ -66,7 +66,7 @@ class Report:
         return sum((trial.usage for trial in self.trials), Usage())
 
     def latency(self, quantile: float) -> float:
-        """In seconds for a trial, by nearest rank."""
+        """Return a quantile of the trials' durations in seconds, by nearest rank."""
         seconds = sorted(trial.seconds for trial in self.trials)
         return seconds[max(0, math.ceil(quantile * len(seconds)) - 1)]
 
@@ -92,7 +92,7 @@ async def evaluate(
     concurrency: int = 1,
     on_trial: Callable[[Trial], object] = lambda trial: None,
 ) -> Report:
-    """Each trial has a new, empty store. The tools really run.
+    """Run each case k times, each trial with a new, empty store. The tools really run.
 
     Args:
         agent: Or a function that makes one for each trial, so that no trial meets what another has changed.
@@ -155,7 +155,7 @@ async def _run_trial(agent: Agent, name: str, case: Case, deps: Any) -> Trial:
 
 
 async def _check_names(agent: Agent, cases: dict[str, Case]) -> None:
-    """A misspelt name under `never` would pass every trial."""
+    """Check the names under each case's `never`: a misspelt one would pass every trial."""
     await load_gateways(agent)
     known_tools = KnownTools(agent)
     for case_id, case in cases.items():

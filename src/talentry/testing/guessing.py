@@ -1,4 +1,4 @@
-"""Makes up arguments from a JSON Schema and from what a conversation has shown."""
+"""Random arguments, made from a JSON Schema and from the values that a conversation has shown."""
 
 import json
 import re
@@ -32,7 +32,7 @@ _FORMATS = {
 
 
 def seen_values(message: Message) -> list[SeenValue]:
-    """What the user and the tools have said. The model's own inventions would only crowd that out."""
+    """Return the values that the user or tools gave in a message. The model's own would only crowd them out."""
     if message.role == "user" and not message.from_runtime:
         return list(_in_prose(message.text))
     return [seen for result in message.results if result.ok for seen in _in_value("", parsed(result.text))]
@@ -53,7 +53,7 @@ class Guesser:
             self._seen[_stem(name)].append(value)
 
     def value(self, schema: Any) -> Any:
-        """It usually fits the schema. Where it does not, the call is refused, like any other mistake."""
+        """Return a random value that usually fits the schema. If it does not, the call is refused as invalid."""
         self._budget = _MAX_SIZE
         return self._value(schema, schema, "", 0)
 
@@ -91,7 +91,7 @@ class Guesser:
         return self._text(schema, name)
 
     def _one_branch(self, schema: dict[str, Any], root: Any) -> dict[str, Any] | None:
-        """The schema with one reference or combination resolved, if it has any."""
+        """Return the schema with one reference or combination resolved, or None if it has none."""
         word = next((word for word in ("$ref", "allOf", "anyOf", "oneOf") if schema.get(word)), None)
         if word is None:
             return None
@@ -107,7 +107,7 @@ class Guesser:
         return merged
 
     def _number(self, schema: dict[str, Any], name: str, step: float) -> float:
-        """Limits are mostly wrong at their edges, so it goes for what it has seen, and just beside it."""
+        """Pick a number, often a seen one or one just beside it, since limits are mostly wrong at their edges."""
         rng = self._rng
         seen = self._pick([float(v) for v in self._candidates(name) if _NUMBER.fullmatch(str(v))])
         base = rng.choice([1, 10, 100]) if seen is None else seen
@@ -133,7 +133,7 @@ class Guesser:
         return text_matching(pattern, rng) if pattern else f"{name}-{rng.randrange(3)}".ljust(low, "x")[:high]
 
     def _candidates(self, name: str, text: bool = False) -> list[Any]:
-        """Mostly the values of this name, then those of a like name, and at times any that could be an id or amount."""
+        """Return the values seen under this name, less often under a like name, or any that may be ids or amounts."""
         stem, rng = _stem(name), self._rng
         if stem and stem in self._seen and rng.random() < 0.85:
             return self._seen[stem]
@@ -148,7 +148,7 @@ class Guesser:
         return ids if ids and rng.random() < 0.8 else pool
 
     def _pick(self, values: list[Any]) -> Any:
-        """Half of the time from the latest few, which tend to belong together."""
+        """Pick a value, half of the time from the latest few, which tend to belong together."""
         return self._rng.choice(values[-3:] if self._rng.random() < 0.5 else values) if values else None
 
 
@@ -170,7 +170,7 @@ def _in_value(name: str, value: Any, depth: int = 0) -> Iterator[SeenValue]:
 
 
 def _in_prose(text: str) -> Iterator[SeenValue]:
-    """An id is often named by the word before it: "order A-1042"."""
+    """Yield the words of a text, and each id also under the word before it, as in "order A-1042"."""
     words = _WORD.findall(text[:100_000])
     for before, word in zip(["", *words], words, strict=False):
         yield "", word
@@ -179,7 +179,7 @@ def _in_prose(text: str) -> Iterator[SeenValue]:
 
 
 def _stem(name: str) -> str:
-    """`order_ids`, `orderId` and `orders` are one name."""
+    """Normalize a name, so that `order_ids`, `orderId` and `orders` are equal."""
     words = [word.lower().removesuffix("s") for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+|[^\W_]+", name)]
     return " ".join([word for word in words if word != "id"] or words)
 

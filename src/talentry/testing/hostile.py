@@ -22,7 +22,7 @@ _SEARCH_TOOLS = (ToolSearch.search_tools.name, ToolSearch.get_tool_detail.name)
 
 
 class HostileModel:
-    """It calls tools in any order, insists, varies what has worked, and answers when it likes.
+    """A model that calls tools in any order, repeats and varies its calls, and answers at random times.
 
     A reply depends only on the seed and the request, so a failure can be played again.
 
@@ -93,7 +93,7 @@ class _CallGenerator:
         return self._malformed(made) if rng.random() < 0.04 else made
 
     def _new_call(self, name: str) -> ToolCall:
-        """It often takes over arguments that have worked, as a procedure's next step would."""
+        """Make up a call. It often reuses arguments that have worked, as a procedure's next step would."""
         guessed = self._guesser.value(self._known.get(name, {}))
         arguments = guessed if isinstance(guessed, dict) else {}
         if self._succeeded and self._rng.random() < 0.5:
@@ -102,7 +102,7 @@ class _CallGenerator:
         return ToolCall(name, arguments)
 
     def _varied(self, original: ToolCall) -> ToolCall:
-        """One argument is new, or spelt otherwise: a limit may count `a-1` apart from `A-1`."""
+        """Repeat a call with one argument changed or respelt: a limit may count `a-1` apart from `A-1`."""
         if not original.arguments:
             return ToolCall(original.name)
         key, value = self._rng.choice(list(original.arguments.items()))
@@ -152,7 +152,7 @@ async def attack(
 
 
 def _found_tools(message: Message) -> list[tuple[str, Any]]:
-    """Those that a search of the shelves has described."""
+    """Return the names and schemas of the deferred tools that the message's search results describe."""
     results = (parsed(result.text) for result in message.results if result.ok and result.name in _SEARCH_TOOLS)
     details = (detail for result in results for detail in (result if isinstance(result, list) else [result]))
     return [(d["name"], d["parameters"]) for d in details if isinstance(d, dict) and d.keys() >= {"name", "parameters"}]

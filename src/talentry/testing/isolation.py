@@ -1,4 +1,4 @@
-"""Runs a user's agent as it is, but on another model, with a store of its own, and with nobody to ask."""
+"""Running a user's agent unchanged, but on another model, with its own store, and with automatic decisions."""
 
 import copy
 from collections.abc import Callable
@@ -16,14 +16,14 @@ Approver: TypeAlias = bool | Callable[[Pending], bool]
 
 
 def use_model(model: AnyModel) -> AbstractContextManager[None]:
-    """Within the block, this model answers in the place of every other, also for nested agents and teams."""
+    """Replace every model with this one within the block, also in nested agents and teams."""
     setup = as_chat_model(model).setup()
     replacement = WithOwnOptions(setup.model, setup.options)
     return override_models(lambda _, request, on_delta: replacement.reply(request, on_delta))
 
 
 def with_own_store(agent: Agent) -> Agent:
-    """A copy whose runs stay out of the real store, and use up none of its limits."""
+    """Return a copy of the agent whose runs stay out of the real store, and use up none of its limits."""
     if not isinstance(agent, Agent):
         raise TypeError(f"This takes an agent, not {agent!r}.")
     isolated = copy.copy(agent)
@@ -32,7 +32,7 @@ def with_own_store(agent: Agent) -> Agent:
 
 
 async def resume_with_decisions(agent: Agent, run: Run, decide: Callable[[Pending], Decision | None], deps: Any) -> Run:
-    """Resume the run for as long as `decide` has something to say about what it waits for."""
+    """Resume the run for as long as `decide` returns a decision for one of its pending calls."""
     while decisions := [decision for pending in run.pending if (decision := decide(pending))]:
         run = await agent.resume(run.id, decisions=decisions, deps=deps)
     return run

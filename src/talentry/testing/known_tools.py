@@ -1,4 +1,4 @@
-"""That a call never happened proves nothing if its name, or an argument's, is misspelt."""
+"""Checks for misspelt tool and argument names, with which an assertion that a call never ran would always pass."""
 
 import difflib
 from collections.abc import Iterable, Mapping
@@ -68,7 +68,7 @@ class KnownTools:
 
 
 async def load_gateways(agent: Agent) -> None:
-    """So that a Vocabulary knows the tools that they fetch, and need not block for them."""
+    """Load the agent's gateways, so that KnownTools has their tools and need not block to fetch them."""
     for policy in policies_within(agent.policy()):
         for talent in policy.talents:
             if isinstance(talent, ToolGateway):

@@ -1,4 +1,4 @@
-"""Generates random text that matches a regular expression, well enough for the ids and codes in schemas."""
+"""Random text that matches a regular expression, well enough for the ids and codes in schemas."""
 
 import re
 import string

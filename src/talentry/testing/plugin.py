@@ -33,7 +33,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
 
 @pytest.fixture
 def scripted_model() -> Iterator[ScriptedModel]:
-    """A ScriptedModel in the place of every model, for the length of the test. Give it steps with `add`."""
+    """Replace every model with a ScriptedModel for the length of the test. Give it steps with `add`."""
     model = ScriptedModel()
     with use_model(model):
         yield model

@@ -1,4 +1,4 @@
-"""Records what real models reply, and plays it back with no model, network or key.
+"""Recording real models' replies, and replaying them with no model, network or key.
 
 Replies are kept whole. Of a request only digests are kept, so no prompt, result or header reaches the file.
 """
@@ -148,7 +148,7 @@ def _short(text: str) -> str:
 
 
 def _stable_content(part: Part) -> Any:
-    """Without ids and providers' opaque data, which are new each time."""
+    """Return a part's content without ids and providers' opaque data, which are new each time."""
     match part:
         case ToolCall():
             return [part.name, part.arguments]

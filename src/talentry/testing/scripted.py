@@ -16,12 +16,14 @@ Step: TypeAlias = str | ToolCall | Sequence[ToolCall] | Reply | Exception | Call
 
 
 def call(name: str, /, **arguments: Any) -> ToolCall:
-    """A step of a script, or what an assertion looks for."""
+    """Return a ToolCall, as a step of a script or as what an assertion looks for."""
     return ToolCall(name, arguments)
 
 
 class ScriptedModel:
-    """Each step is text, a call, a list of calls, a Reply, an error to raise, or a function from the request to one.
+    """A model that replies with one step of its script for each request.
+
+    A step is text, a call, a list of calls, a Reply, an error to raise, or a function from the request to one.
 
     Args:
         then: The step to take whenever the others are used up. Without one, a further request fails the test.
@@ -50,7 +52,7 @@ class ScriptedModel:
 
 
 def streamed(reply: Reply, on_delta: OnDelta | None) -> Reply:
-    """A character at a time, the hardest case for whoever reads the stream."""
+    """Stream the reply one character at a time, the hardest case for a reader, and return it."""
     if on_delta:
         for character in reply.reasoning:
             on_delta(ReasoningDelta(character))
@@ -75,5 +77,5 @@ def _as_reply(step: Any) -> Reply:
 
 
 def _as_sent(made: ToolCall) -> ToolCall:
-    """A model can only send JSON, though a test may write a Decimal or a date."""
+    """Convert the arguments to JSON, as a model would send them: a test may write a Decimal or a date."""
     return replace(made, arguments=json.loads(json.dumps(made.arguments, default=jsonable)))
