@@ -9,7 +9,7 @@ import aiohttp
 from talentry import Message, OutageError, ReActAgent, Reply, Talent, TextDelta, ToolCall, Usage, tool
 from talentry.rules import approval
 from talentry.server import Caller, Server, bearer_token
-from talentry.server.hosting import Host, listen, url_of
+from talentry.server.hosting import UvicornServer, listen, url_of
 from tests.support import Refunds
 
 SUPPORT = {"role": "support"}
@@ -93,7 +93,7 @@ def make_agent(**options):
 @contextlib.asynccontextmanager
 async def hosted(server):
     ready = asyncio.Event()
-    host = Host(server, ready.set)
+    host = UvicornServer(server, ready.set)
     with listen("127.0.0.1", 0) as listening:
         serving = asyncio.create_task(host.serve([listening]))
         await asyncio.wait_for(ready.wait(), 30)

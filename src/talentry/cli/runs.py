@@ -17,7 +17,7 @@ from talentry.cli.interactive import EXIT_CODES, current_user, has_terminal, pri
 from talentry.cli.loading import load_value
 from talentry.cli.storage import add_running_arguments, load_run_manager, store_flag
 from talentry.enforcement.runs import RunManager
-from talentry.trace.events import Status
+from talentry.trace.events import CANCELLED, Status
 from talentry.trace.lines import call_text
 from talentry.trace.run import Answer, Approve, Decision, DidNotHappen, Happened, Reject, Run, RunAgain
 
@@ -151,7 +151,7 @@ def _format_run(run: Run, options: argparse.Namespace) -> str:
     lines.append(f"{run.id} is {run.status}.")
     # Unmasked, like the approval prompt: nobody can decide on what they have not seen.
     lines += (f"  {call.id}  {call.kind}  {call_text(call.name, call.arguments)}" for call in run.pending)
-    if run.status in ("stopped", "failed") and not with_trace and run.reason != "cancelled":
+    if run.status in ("stopped", "failed") and not with_trace and run.reason != CANCELLED:
         resume = f"Go on with: talentry runs resume {run.id} --agent MODULE:AGENT{store_flag(options)}"
         lines.append("It goes on when its MCP client asks again." if run.agent.startswith("mcp:") else resume)
     return "\n".join(lines)

@@ -57,7 +57,7 @@ def execute(options: argparse.Namespace) -> int:
 
 def host(server: "Server", options: argparse.Namespace) -> int:
     import_extra("uvicorn", "server")
-    from talentry.server.hosting import Host, allow_many_connections, listen, url_of
+    from talentry.server.hosting import UvicornServer, allow_many_connections, listen, url_of
 
     logging.basicConfig(format="%(asctime)s %(message)s")
     allow_many_connections()
@@ -66,7 +66,9 @@ def host(server: "Server", options: argparse.Namespace) -> int:
         if not ipaddress.ip_address(listening.getsockname()[0]).is_loopback:
             lines.append("Other machines can reach it, over plain HTTP. Put a proxy with TLS in front.")
         try:
-            Host(server, lambda: print(printable("\n".join(lines)), file=sys.stderr, flush=True)).run([listening])
+            UvicornServer(server, lambda: print(printable("\n".join(lines)), file=sys.stderr, flush=True)).run(
+                [listening]
+            )
         except KeyboardInterrupt:
             print("Stopped.", file=sys.stderr)
     return 0

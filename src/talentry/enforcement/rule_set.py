@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from talentry.errors import DefinitionError
 from talentry.rules import shadow
-from talentry.rules.fitting import FittedRule
+from talentry.rules.schema_checks import SchemaCheckedRule
 from talentry.talents.talent import Talent
 from talentry.tools.collect import tools_inside
 from talentry.tools.names import check_tools, misnamed
@@ -118,17 +118,17 @@ def check_names(rule_set: RuleSet, tools: Sequence[Tool], known: Mapping[str, To
         is_typo = link.tool not in known and difflib.get_close_matches(link.tool, known, 1, _NEAR_MISS)
         if (complete or is_typo or link.tool in known) and (problem := misnamed(where, link, known)):
             raise DefinitionError(problem)
-    if problem := next(misfits(tools, known), None):
+    if problem := next(schema_problems(tools, known), None):
         raise DefinitionError(problem)
 
 
-def misfits(tools: Iterable[Tool], known: Mapping[str, Tool]) -> Iterator[str]:
+def schema_problems(tools: Iterable[Tool], known: Mapping[str, Tool]) -> Iterator[str]:
     """Describe each rule whose names are right, and that still cannot work on its tool."""
     for tool in tools:
         for rule in tool.rules:
             if isinstance(rule, SpeechRule):
                 yield f"Rule {rule.name} on {tool.name} is about what is said. Put it in a Talent's list of rules."
-            elif isinstance(rule, FittedRule) and (problem := rule.misfit(tool, known)):
+            elif isinstance(rule, SchemaCheckedRule) and (problem := rule.schema_problem(tool, known)):
                 yield f"Rule {rule.name} on {tool.name} {problem}"
 
 

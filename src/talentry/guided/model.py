@@ -73,7 +73,7 @@ class GuidedModel:
 
 
 def steps_to(goal: Tool, tools: Sequence[Tool]) -> list[Tool]:
-    """Return the goal's prerequisites, then the goal. If one is not in `tools`, the dispatcher refuses the call."""
+    """Return the goal's prerequisites, then the goal. If one is not in `tools`, the Enforcer refuses the call."""
     by_name = {tool.name: tool for tool in tools}
     steps: list[Tool] = []
     seen: set[str] = set()

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from talentry.enforcement.rule_set import misfits
+from talentry.enforcement.rule_set import schema_problems
 from talentry.procedures.catalog import Catalog
 from talentry.rules.limits import AtMost
 from talentry.tools.collect import tools_inside
@@ -28,7 +28,7 @@ def check(catalog: Catalog) -> list[Problem]:
     tools = {tool.name: tool for tool in [*inside, *catalog.tools]}
     stuck = _never_running([*inside, *catalog.tools])
     errors = [
-        *(list(_bad_names(catalog, tools)) or misfits(catalog.tools, tools)),
+        *(list(_bad_names(catalog, tools)) or schema_problems(catalog.tools, tools)),
         *(f"These tools wait for each other in a cycle: {cycle}." for cycle in _cycles(_waits(stuck, tools))),
         *(f"{name} can never run: {why}." for name, why in stuck.items()),
         *_impossible_duties(catalog, tools, stuck),

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from talentry.errors import DefinitionError
-from talentry.rules.fitting import FittedRule, never_equal
 from talentry.rules.references import Pairs, Same, Tools, links_to, pairs_in, values_for
+from talentry.rules.schema_checks import SchemaCheckedRule, never_equal
 from talentry.rules.wording import sentence, with_same
 from talentry.tools.rule import Link, Proposal, Rule, Ruling
 from talentry.tools.tool import Tool
@@ -35,7 +35,7 @@ def before_answer(
 
 
 @dataclass(frozen=True)
-class BeforeAnswer(FittedRule):
+class BeforeAnswer(SchemaCheckedRule):
     owed: Link
     triggers: tuple[Link, ...]
     same: Pairs
@@ -66,7 +66,7 @@ class BeforeAnswer(FittedRule):
             raise DefinitionError(f"{self.name}: same= needs once=, the tool whose arguments are taken over.")
         return Duty(self.name, self.owed.tool, {}, self.why, standing=self.scope)
 
-    def misfit(self, tool: Tool, known: Mapping[str, Tool]) -> str | None:
+    def schema_problem(self, tool: Tool, known: Mapping[str, Tool]) -> str | None:
         if self.triggers and all(trigger.tool != tool.name for trigger in self.triggers):
             return "has once=, so it belongs in the Talent's list of rules."
         if self.scope == "session":

@@ -6,7 +6,7 @@ from decimal import Decimal
 
 from talentry._support import shortened
 from talentry.errors import DefinitionError
-from talentry.rules.fitting import FittedRule, fields_of
+from talentry.rules.schema_checks import SchemaCheckedRule, fields_of
 from talentry.rules.spellings import spellings_at
 from talentry.rules.wording import sentence
 from talentry.tools.evidence import Source
@@ -37,7 +37,7 @@ def grounded(*arguments: str, source: Source = "any", why: str = "") -> Rule:
 
 
 @dataclass(frozen=True)
-class Grounded(FittedRule):
+class Grounded(SchemaCheckedRule):
     paths: tuple[str, ...]
     source: Source
     why: str
@@ -52,7 +52,7 @@ class Grounded(FittedRule):
     def arguments(self) -> tuple[str, ...]:
         return tuple(path.partition(".")[0] for path in self.paths)
 
-    def misfit(self, tool: Tool, known: Mapping[str, Tool]) -> str | None:
+    def schema_problem(self, tool: Tool, known: Mapping[str, Tool]) -> str | None:
         return next(filter(None, (_follow_path(tool, path)[1] for path in self.paths)), None)
 
     async def check(self, call: Proposal) -> Ruling:

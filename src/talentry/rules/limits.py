@@ -9,8 +9,8 @@ from typing import Literal, get_args
 
 from talentry._support import names
 from talentry.errors import DefinitionError
-from talentry.rules.fitting import FittedRule, json_types
 from talentry.rules.references import argument_names
+from talentry.rules.schema_checks import SchemaCheckedRule, json_types
 from talentry.rules.wording import sentence, with_values
 from talentry.tools.evidence import Subject
 from talentry.tools.rule import Claim, Proposal, Refuse, Rule, Ruling
@@ -51,7 +51,7 @@ def at_most(
 
 
 @dataclass(frozen=True)
-class AtMost(FittedRule):
+class AtMost(SchemaCheckedRule):
     limit: Decimal
     scope: Scope
     of: str | None
@@ -71,7 +71,7 @@ class AtMost(FittedRule):
     def arguments(self) -> tuple[str, ...]:
         return self.per + names(self.of)
 
-    def misfit(self, tool: Tool, known: Mapping[str, Tool]) -> str | None:
+    def schema_problem(self, tool: Tool, known: Mapping[str, Tool]) -> str | None:
         if self.of and (kinds := json_types(tool, self.of)) and kinds.isdisjoint({"number", "string"}):
             return f"adds up `{self.of}`, which is no number."
         return None

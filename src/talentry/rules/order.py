@@ -10,9 +10,9 @@ from typing import Any
 
 from talentry._support import MaybeAwaitable
 from talentry.errors import DefinitionError
-from talentry.rules.fitting import FittedRule, never_equal
 from talentry.rules.predicates import check_predicate, verdict_of
 from talentry.rules.references import Pairs, Same, Tools, links_to, pairs_in, values_for
+from talentry.rules.schema_checks import SchemaCheckedRule, never_equal
 from talentry.rules.wording import listed, sentence, with_same, with_values
 from talentry.tools.evidence import EarlierCall
 from talentry.tools.rule import Link, LookUp, Proposal, Refuse, Rule, Ruling
@@ -77,7 +77,7 @@ def never_after(*tools: Tools, same: Same = None, why: str = "") -> Rule:
 
 
 @dataclass(frozen=True)
-class After(FittedRule):
+class After(SchemaCheckedRule):
     needed: tuple[Link, ...]
     same: Pairs
     where: ResultTest | None
@@ -110,7 +110,7 @@ class After(FittedRule):
     def links(self) -> tuple[Link, ...]:
         return self.needed + self.stale_after
 
-    def misfit(self, tool: Tool, known: Mapping[str, Tool]) -> str | None:
+    def schema_problem(self, tool: Tool, known: Mapping[str, Tool]) -> str | None:
         compared = [(link, self.same) for link in self.needed]
         for link in (link for link in self.stale_after if link.tool in known):
             compared.append((link, self._write_pairs(known[link.tool].parameters.get("properties", {}))))
@@ -218,7 +218,7 @@ def _latest(calls: Sequence[EarlierCall | None]) -> EarlierCall | None:
 
 
 @dataclass(frozen=True)
-class NeverAfter(FittedRule):
+class NeverAfter(SchemaCheckedRule):
     blockers: tuple[Link, ...]
     same: Pairs
     why: str
@@ -236,7 +236,7 @@ class NeverAfter(FittedRule):
     def links(self) -> tuple[Link, ...]:
         return self.blockers
 
-    def misfit(self, tool: Tool, known: Mapping[str, Tool]) -> str | None:
+    def schema_problem(self, tool: Tool, known: Mapping[str, Tool]) -> str | None:
         return never_equal(tool, [(link, self.same) for link in self.blockers], known)
 
     async def check(self, call: Proposal) -> Ruling:

@@ -14,7 +14,7 @@ _SHUTDOWN_SECONDS = 5
 _OPEN_FILES = 10_240
 
 
-class Host(uvicorn.Server):
+class UvicornServer(uvicorn.Server):
     """A uvicorn server that stops the runs first. Otherwise shutdown would wait for streams that wait for runs."""
 
     def __init__(self, server: Server, on_ready: Callable[[], object]) -> None:

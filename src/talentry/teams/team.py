@@ -7,7 +7,7 @@ from typing import Any, Optional, Unpack
 from typing_extensions import TypeForm
 
 from talentry._support import Deps
-from talentry.agents.agent import Agent, AgentOptions, TextOutput
+from talentry.agents.agent import TEXT, Agent, AgentOptions, TextOutput
 from talentry.agents.chat import AnyModel, as_chat_model
 from talentry.agents.delegation import TaskText, introduction, output_of
 from talentry.enforcement.policy import Policy
@@ -54,7 +54,7 @@ class TeamAgent(Agent[Deps, TextOutput]):
         *,
         members: Iterable[Agent],
         protocol: TeamProtocol | str = "hierarchical",
-        output_type: TypeForm[TextOutput] | None = None,
+        output_type: TypeForm[TextOutput] = TEXT,
         **options: Unpack[AgentOptions],
     ) -> None:
         self.members = _by_name(members)

@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 from opentelemetry import trace
 from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer
 
-from talentry.enforcement.attempt import Waiting
 from talentry.enforcement.builtin_tools import Question
 from talentry.enforcement.checks import UNKNOWN_TOOL
 from talentry.providers.model_override import NamedModel
 from talentry.session.observers import Activity
+from talentry.session.run_state import Waiting
 from talentry.session.state import Session
 from talentry.telemetry import conventions as names
 from talentry.telemetry.content import SpanContent

@@ -15,9 +15,9 @@ _MAX_DEPTH = 6
 """How deep schemas are followed, since they may refer to themselves."""
 
 
-class FittedRule(Rule):
+class SchemaCheckedRule(Rule):
     @abstractmethod
-    def misfit(self, tool: Tool, known: Mapping[str, Tool]) -> str | None:
+    def schema_problem(self, tool: Tool, known: Mapping[str, Tool]) -> str | None:
         """Return why the rule cannot work on `tool`, as the rest of a sentence. Its names have been checked."""
 
 
