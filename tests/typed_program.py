@@ -119,8 +119,11 @@ async def deps(shop: Shop) -> None:
     await ReActAgent[Shop]("openai:x").run("Hi", deps=3)  # error: arg-type
     await ReActAgent("openai:x").run("Hi", deps=3)
 
-    enforcer = Enforcer[Shop](talents=[Orders()], rules={"cancel": [Quota()]}, interceptors=[Logging()])
-    assert_type(await enforcer.conversation("c", deps=shop).call("cancel", {"order_id": "A"}), Outcome)
+    enforcer = Enforcer[Shop](
+        talents=[Orders()], tools=[refund], rules={"cancel": [Quota()], refund: []}, interceptors=[Logging()]
+    )
+    outcome: Outcome = await enforcer.conversation("c", deps=shop).call("cancel", {"order_id": "A"})
+    await enforcer.decide(outcome.run_id, approve=[outcome.pending[0].id], by="lead")
     enforcer.conversation("c", deps="shop")  # error: arg-type
 
 

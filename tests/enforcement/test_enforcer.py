@@ -27,7 +27,18 @@ from talentry import (
 from talentry.gates import keywords
 from talentry.gateways import ToolGateway
 from talentry.procedures import audit, read_logs
-from talentry.rules import after, approval, at_most, before_answer, grounded, only_if, say_only_after, shadow
+from talentry.rules import (
+    Claim,
+    Rule,
+    after,
+    approval,
+    at_most,
+    before_answer,
+    grounded,
+    only_if,
+    say_only_after,
+    shadow,
+)
 from tests.support import Order, Refunds, Script, call, refusals
 
 B = {"order_id": "B", "amount": 120}
@@ -88,7 +99,7 @@ async def test_an_approval_outlives_the_process_and_callers_at_once_run_the_call
     assert (sorted(outcome.status for outcome in outcomes), paid) == (["ok", "waiting", "waiting"], [1])
 
 
-@pytest.mark.parametrize("repeated", [120, 120.0, 80])
+@pytest.mark.parametrize("repeated", [120, "120", 80, "80"])
 async def test_an_amended_call_is_collected_by_its_original_or_its_amended_arguments(repeated):
     enforcer, paid = paying(approval(when=lambda args: args["amount"] > 100))
     chat = enforcer.conversation("c")
@@ -194,7 +205,7 @@ async def test_a_write_of_unknown_outcome_is_not_repeated(decision, status):
     chat = enforcer.conversation("c")
     unknown = await chat.call("send", {"amount": 5})
     assert unknown.status == (await chat.call("send", {"amount": 5})).status == "unknown"
-    assert (await chat.call("send", {"amount": "5"})).rule == "unknown outcome"
+    assert (await chat.call("send", {"amount": "5"})).run_id == unknown.run_id
     await enforcer.decide(unknown.run_id, decisions=[decision(unknown.pending[0].id)])
     assert ((await chat.call("send", {"amount": 5})).status, sent) == (status, [5])
 
@@ -318,3 +329,102 @@ async def test_mistakes_in_the_definition_are_named():
     ]:
         with pytest.raises(DefinitionError, match=cause):
             await Enforcer(tools=[pay], **options).conversation("c").call("pay")
+
+
+async def test_an_approved_call_survives_a_cancelled_repeat_and_a_new_role():
+    checking, slow = asyncio.Event(), []
+
+    async def test(args, ctx):
+        checking.set()
+        return not slow or await slow.pop().wait()
+
+    enforcer, paid = paying(only_if(test), approval())
+    chat = enforcer.conversation("c", attrs={"user": "ann", "role": "support"})
+    waiting = await chat.call("pay")
+    await enforcer.decide(waiting.run_id, approve=waiting.pending[0].id)
+    checking.clear()
+    slow.append(asyncio.Event())
+    repeat = asyncio.create_task(chat.call("pay"))
+    await checking.wait()
+    repeat.cancel()
+    await asyncio.wait([repeat])
+
+    promoted = enforcer.conversation("c", attrs={"user": "ann", "role": "lead"}, switch_identity=True)
+    assert ((await promoted.call("pay", waiting.pending[0].arguments)).run_id, paid) == (waiting.run_id, [1])
+
+
+async def test_log_only_leaves_a_waiting_call_to_its_approver():
+    enforcer, _ = paying(approval())
+    trial, paid = paying(approval(), store=enforcer.store, log_only=True)
+    waiting = await enforcer.conversation("c").call("pay")
+    assert ((await trial.conversation("c").call("pay")).run_id, paid) == (waiting.run_id, [])
+
+
+async def test_an_agents_loop_does_not_take_over_a_conversations_call():
+    agent = ReActAgent(Script(), tools=[tool(lambda: None, name="pay", rules=[approval()])])
+    waiting = await agent.conversation("c").call("pay")
+    with pytest.raises(SessionError, match="belongs to a Conversation"):
+        await agent.resume(waiting.run_id, approve=waiting.pending[0].id)
+
+
+async def test_a_nested_write_of_unknown_outcome_shows_after_the_outer_call_has_ended():
+    sent = []
+
+    async def send():
+        sent.append(1)
+        await asyncio.Event().wait()
+
+    class Impatient(Interceptor):
+        async def on_tool(self, call, ctx, proceed):
+            async with asyncio.timeout(0.2 if call.name == "clerk" else None):
+                return await proceed(call)
+
+    clerk = ReActAgent(Script(call("send"), call("send")), name="clerk", tools=[send])
+    chat = Enforcer(tools=[clerk.as_tool()], interceptors=[Impatient()]).conversation("c")
+    assert ([(await chat.call("clerk", {"task": "Send"})).status for _ in range(2)], sent) == (["unknown"] * 2, [1])
+
+
+@pytest.mark.parametrize("wrapped", [False, True])
+async def test_a_write_whose_result_cannot_be_printed_still_counts(wrapped):
+    paid = []
+
+    class Receipt:
+        def __str__(self):
+            raise RuntimeError("closed")
+
+    def pay():
+        paid.append(1)
+        return [Receipt()]
+
+    rules = {pay: [at_most(1, scope="store")]}
+    chat = Enforcer(tools=[pay], rules=rules, interceptors=[Interceptor()] * wrapped).conversation("c")
+    assert ([(await chat.call("pay")).status for _ in range(2)], paid) == (["ok", "refused"], [1])
+
+
+async def test_a_custom_claim_takes_any_number_but_no_negative_one():
+    class Quota(Rule):
+        def describe(self):
+            return "within the quota"
+
+        async def check(self, call):
+            return Claim("quota", 100, call.args["amount"] / 1, "The quota is used up.")
+
+    enforcer, paid = paying(Quota())
+    for amount in (-1000, 900, 60, 60):
+        await enforcer.conversation("c").call("pay", {"amount": amount})
+    assert paid == [60]
+
+
+async def test_cancel_stops_a_call_that_is_running():
+    started = asyncio.Event()
+
+    @tool(read_only=True)
+    async def wait():
+        started.set()
+        await asyncio.Event().wait()
+
+    enforcer = Enforcer(tools=[wait])
+    calling = asyncio.create_task(enforcer.conversation("c").call("wait"))
+    await started.wait()
+    (run,) = await enforcer.runs()
+    assert ((await enforcer.cancel(run.id)).reason, (await calling).status) == ("cancelled", "error")

@@ -211,3 +211,10 @@ async def test_an_answer_that_skips_a_duty_is_reported(audited):
 async def test_a_bad_file_names_the_place_and_the_cause(audited, content, message):
     with pytest.raises(LogError, match=message):
         await audited(agent_with(), content)
+
+
+@pytest.mark.parametrize(("idempotent", "expected"), [(False, ["unknown outcome"]), (True, [])])
+async def test_the_repeat_of_a_write_that_has_no_result_is_found(audited, idempotent, expected):
+    agent = ReActAgent(Script(), tools=[tool(lambda amount: None, name="pay", idempotent=idempotent)])
+    report = await audited(agent, [user(), asks("pay", amount=5), user("Again"), asks("pay", amount=5), result()])
+    assert [refused.rule for refused in report.refused] == expected

@@ -6,7 +6,7 @@ from decimal import Decimal
 import pytest
 
 from benchmarks.hostile.scenario import attack
-from talentry.enforcement import limits
+from talentry.enforcement import store_limits
 from talentry.enforcement.activation import VisibleTool
 from talentry.enforcement.executor import CallExecutor
 from talentry.rules.approvals import Approval
@@ -47,7 +47,7 @@ def never_queued(self, slot, is_queued=False, needed_for=(), execute=CallExecuto
     [
         (After, "_staleness", lambda *_: None, "forbidden call"),
         (Ledger, "used", lambda *_, **__: Decimal(0), "forbidden call"),
-        (limits, "Reservation", lambda *_: None, "forbidden call"),
+        (store_limits, "Reservation", lambda *_: None, "forbidden call"),
         (Approval, "check", passes, "forbidden call"),
         (VisibleTool, "enabled", True, "forbidden call"),
         (Sources, "has", lambda *_: False, "allowed call refused"),

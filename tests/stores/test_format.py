@@ -6,9 +6,12 @@ import sqlite3
 from decimal import Decimal
 
 import pytest
+from mcp import Client
 
 from benchmarks.services import free_port
-from talentry import DefinitionError, FormatError, ReActAgent, SessionError, StoreError, events, tool
+from talentry import DefinitionError, FormatError, ReActAgent, SessionError, StoreError, TalentDesc, events, tool
+from talentry.enforcement.runs import RunManager
+from talentry.gateways import TalentServer
 from talentry.stores import open_store
 from talentry.trace import codec
 from tests.stores import version_1
@@ -50,6 +53,21 @@ async def test_version_1_opens_and_goes_on(stored):
         assert refusals(await agent.run("A once more")) == [("refund", "at_most(1)")]
         with pytest.raises(SessionError, match="another user"):
             await agent.run("Hi", session="s", attrs={"user": "v"})
+
+
+async def test_what_an_mcp_server_stored_in_version_1_goes_on(tmp_path):
+    """Release 0.1.0 served `pay(amount=7)`, which waits, and `close()`, whose rule raised an OSError."""
+    sql(tmp_path / "runs.db", version_1.DUMP.with_name("version-1-served.sql").read_text(encoding="utf-8"))
+    paid = []
+    till = TalentDesc("Till", tools=[tool(lambda amount: paid.append(amount), name="pay")])
+    server = TalentServer(till, store=f"sqlite:///{tmp_path}/runs.db")
+    with contextlib.closing(server.store):
+        waiting, refused = await (manager := RunManager(server.store)).runs()
+        assert refused.trace.of(events.CallRefused)[0].raised == "OSError"
+        await manager.decide(waiting.id, approve=waiting.pending[0].id)
+        async with Client(server.protocol()) as client:
+            results = [await client.call_tool("get_call_outcome", {"run_id": waiting.id}) for _ in range(2)]
+    assert ([result.is_error for result in results], paid) == ([False, False], [7])
 
 
 @pytest.mark.parametrize(

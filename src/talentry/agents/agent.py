@@ -1,6 +1,5 @@
 """What ChatModel and every agent can do: run, stream and resume."""
 
-import asyncio
 import contextlib
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Mapping, Sequence
@@ -20,7 +19,7 @@ from talentry.enforcement.enforcer import MAX_DEPTH, Enforcer
 from talentry.enforcement.identity import IDENTITY_ATTRS, check_identity, checked_session, stored_attrs
 from talentry.enforcement.policy import Policy
 from talentry.enforcement.runs import MAX_RESULT_CHARS
-from talentry.enforcement.turns import ErrorTest
+from talentry.enforcement.turns import ErrorTest, cancellable
 from talentry.engine.compaction import Compaction
 from talentry.engine.interceptors import Interceptor
 from talentry.engine.loop import Turn
@@ -276,6 +275,8 @@ class Agent(Enforcer[Deps, Output]):
         started = run.started
         if started.agent != self.name:
             raise SessionError(f"Run {started.run_id} belongs to agent {started.agent}, not to {self.name}.")
+        if started.request_id:
+            raise SessionError(f"Run {started.run_id} belongs to a Conversation. Decide it, and repeat the call there.")
         missing = [f"Talent {name}" for name in started.request_talents if name not in talents]
         missing += (f"tool {name}" for name in started.request_tools if name not in {tool.name for tool in tools})
         if missing:
@@ -284,23 +285,9 @@ class Agent(Enforcer[Deps, Output]):
     async def _advance(
         self, journal: Journal, setup: Setup, goes_on_elsewhere: ErrorTest = lambda error: False
     ) -> Run[Output]:
-        turn, loop = Turn(setup, journal), asyncio.get_running_loop()
-        cancellers = self.store.live_runs.cancellers
-
-        def expire() -> None:
-            if journal.run.status == "running" and not scope.expired():
-                scope.reschedule(0)
-
-        # A timeout is asyncio's way to cancel a block without cancelling the caller's whole task.
-        try:
-            async with asyncio.timeout(None) as scope:
-                cancellers[journal.run_id] = lambda: loop.call_soon_threadsafe(expire)
-                await turn.advance(lambda error: not scope.expired() and goes_on_elsewhere(error))
-        except TimeoutError:
-            if not scope.expired():
-                raise
-        finally:
-            del cancellers[journal.run_id]
+        turn = Turn(setup, journal)
+        async with cancellable(journal) as scope:
+            await turn.advance(lambda error: not scope.expired() and goes_on_elsewhere(error))
         return journal.session.snapshot(journal.run_id, turn.output)
 
     def policy(self, talents: Iterable[Talent] = (), tools: Sequence[Tool] = ()) -> Policy:

@@ -93,7 +93,7 @@ class Activation:
             self._plain = {**self._plain, "its parent": [tool for tool in offered if share.covers(tool.name)]}
             self.rule_set = RuleSet(self.talents, self.policy.rules)
         self._parent = parent
-        self.rule_set.inherit(parent.rule_set, self.talents, parent.mode)
+        self.rule_set.inherit(parent.rule_set, self.talents, "enforce" if self.mode == "log_only" else parent.mode)
         if parent.mode == "enforce" and parent._passes_rules_down(shares_talents):
             self.mode = "enforce"
 

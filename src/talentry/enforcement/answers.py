@@ -45,7 +45,8 @@ class AnswerChecker:
 
     def objections(self, *texts: str, shadowed: bool) -> Iterator[Refusal]:
         """Yield the refusal of each shadowed, or each enforced, rule on speech that objects. One that raises does."""
-        for rule in (rule for rule in self._activation.speech_rules if rule.shadowed == shadowed):
+        is_log_only = self._activation.mode == "log_only"
+        for rule in (rule for rule in self._activation.speech_rules if (rule.shadowed or is_log_only) == shadowed):
             ctx = self._context()
             try:
                 refused = next((r for text in texts if (r := rule.check_text(text, ctx)) is not None), None)

@@ -1,6 +1,7 @@
 """One attempt at a call: runs the tool, and turns whatever happens into the event that ends the call."""
 
 import asyncio
+import contextlib
 import time
 from typing import Any
 
@@ -64,7 +65,8 @@ async def run_tool(invocation: Invocation, args: dict[str, Any], seconds_left: f
     end = invocation.finished("ok", result, began)
     end.media = media
     if result is not value:
-        end.exact = tool.signature.lost_in_json(value, result)
+        with contextlib.suppress(Exception):  # the tool has had its effect, which must be recorded
+            end.exact = tool.signature.lost_in_json(value, result)
     return Attempt(end, value)
 
 

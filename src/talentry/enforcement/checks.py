@@ -93,7 +93,7 @@ def check_readable(call: ToolCall) -> None:
 
 async def check_call(tool: Tool, call: ToolCall, asked_at: int, ctx: Context, ledger: Ledger, mode: Mode) -> Clearance:
     """Validate the arguments and ask every rule, or raise the first enforced Refusal. Nothing is recorded."""
-    clearance = _validate(tool, call)
+    clearance = validate(tool, call)
     _check_earlier_outcome(tool, call, clearance, ledger, mode)
     if tool.rules:
         args, values = {**tool.signature.defaults, **clearance.args}, clearance.values
@@ -113,7 +113,7 @@ def object_to(clearance: Clearance, refusal: Refusal, shadowed: bool) -> None:
     clearance.shadowed.append(refusal)
 
 
-def _validate(tool: Tool, call: ToolCall) -> Clearance:
+def validate(tool: Tool, call: ToolCall) -> Clearance:
     try:
         args = tool.signature.validate(call.arguments)
         return Clearance(args, canonical({**tool.signature.defaults, **args}))

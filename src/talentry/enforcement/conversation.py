@@ -5,7 +5,7 @@ Each message, call and answer is stored as a small run. Those from one user mess
 
 import contextlib
 import json
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from copy import deepcopy
 from typing import TYPE_CHECKING, Any
 
@@ -15,13 +15,13 @@ from msgspec.structs import replace
 from talentry.enforcement.answers import feedback_for
 from talentry.enforcement.approvals import only_logged, reason_to_wait
 from talentry.enforcement.budget import BudgetMeter
-from talentry.enforcement.checks import Refusal
+from talentry.enforcement.checks import Refusal, validate
 from talentry.enforcement.executor import CallExecutor
-from talentry.enforcement.identity import check_identity, checked_session, stored_attrs
+from talentry.enforcement.identity import check_identity, checked_session, person_in, stored_attrs
 from talentry.enforcement.outcome import Outcome, outcome_of, waiting_text
 from talentry.enforcement.scheduler import execute_open_calls, reply_event
 from talentry.enforcement.system_text import system_text
-from talentry.enforcement.turns import run_turn
+from talentry.enforcement.turns import cancellable, run_turn
 from talentry.errors import RunNotFound
 from talentry.messages import Message, Reply, ToolCall, ToolSpec, new_id
 from talentry.session.closing import waiting
@@ -104,12 +104,9 @@ class Conversation:
             if earlier and (earlier.run.pending or not earlier.run.open):
                 return self._recorded_outcome(earlier)
             executor = await self._begin_turn(earlier or self._for_request(journal))
-            if earlier:
-                slot = list(earlier.run.open.values())[-1]  # its look-ups come before it
-            else:
-                slot = OpenCall(
-                    reply_event(Reply.of("", call), executor.activation).calls[0], len(journal.session.events)
-                )
+            (call,) = reply_event(Reply.of("", call), executor.activation).calls
+            # Among a run's open calls, the look-ups come first.
+            slot = list(earlier.run.open.values())[-1] if earlier else OpenCall(call, len(journal.session.events))
             try:
                 clearance = await executor.check(slot)
             except Refusal as refusal:
@@ -127,23 +124,21 @@ class Conversation:
         """
         if not isinstance(text, str):
             raise TypeError(f"An answer is text, not a {type(text).__name__}.")
-        outcome = Outcome("ok", text)
+        outcome = Outcome("refused", "The check of the answer was cancelled.", rule=ev.CANCELLED)
 
-        async def judge() -> ev.RunEnded:
-            executor = await self._begin_turn(journal, meter)
+        async def judge(executor: CallExecutor) -> ev.RunEnded:
             withheld = executor.answers.objection(text) is not None
-            replied = ev.ModelReplied(Reply.of(text), request="led", withheld=withheld)
-            await journal.record(executor.activation.event(), replied)
+            await journal.record(replied := ev.ModelReplied(Reply.of(text), request="led", withheld=withheld))
             if refusal := await executor.answers.check(text):
-                outcome.status, outcome.text, outcome.rule = "refused", refusal.reason, refusal.rule
+                outcome.text, outcome.rule = refusal.reason, refusal.rule
                 await journal.record(feedback_for(refusal))
                 return ev.RunEnded("stopped", f"the answer was refused: {refusal.rule}")
+            outcome.status, outcome.text, outcome.rule = "ok", text, None
             return ev.RunEnded("done", output=replied.reply.text)
 
         async with self._open() as journal:
             await journal.record(self._run_started(self._for_request(journal).run_id))
-            meter = BudgetMeter(self._enforcer.budget, journal.run, None)
-            await run_turn(journal, self._enforcer.policy(), meter, judge)
+            await self._take_turn(journal, judge)
             outcome.run_id, outcome.owed = journal.run_id, journal.session.duties.owed_by(journal.run_id)
             outcome.would_refuse = next((e.rule for e in journal.run.events if isinstance(e, ev.RuleShadowed)), None)
         return outcome
@@ -170,24 +165,47 @@ class Conversation:
     async def _begin_turn(self, journal: Journal, meter: BudgetMeter | None = None) -> CallExecutor:
         session, enforcer = journal.session, self._enforcer
         request_id = session.ledger.request_of(journal.run_id)
-        messages = (
-            session.history.as_of(request_id) if self._has_user and request_id in session.runs else NO_USER_MESSAGE
+        has_messages = self._has_user and request_id in session.runs
+        prompt = Prompt(
+            session.history.as_of(request_id) if has_messages else NO_USER_MESSAGE, attrs=deepcopy(self._attrs)
         )
-        prompt = Prompt(messages, attrs=deepcopy(self._attrs))
         return await enforcer.begin_turn(journal, enforcer.policy(), prompt, deps=self._deps, meter=meter)
+
+    async def _take_turn(self, journal: Journal, work: Callable[[CallExecutor], Awaitable[ev.RunEnded]]) -> None:
+        meter = BudgetMeter(self._enforcer.budget, journal.run, None)
+
+        async def begin_and_work() -> ev.RunEnded:
+            executor = await self._begin_turn(journal, meter)
+            await journal.record(executor.activation.event())
+            return await work(executor)
+
+        async with cancellable(journal):
+            await run_turn(journal, self._enforcer.policy(), meter, begin_and_work)
 
     def _uncollected(self, journal: Journal, call: ToolCall) -> Journal | None:
         """Return the journal of the same call's run, if that had to wait and its outcome has not been collected."""
-        run_id = None if call.problem else journal.session.uncollected.run_of(self._enforcer.name, call)
-        if run_id is None or not self._owns(run := journal.session.run(run_id)):
+        session, enforcer = journal.session, self._enforcer
+        if call.problem or not session.uncollected.by_run:
             return None
-        return None if run.pending and self._enforcer.log_only else journal.for_run(run_id)
+        spellings = [call.arguments]
+        for tool in (tool for tool in enforcer.policy().declared_tools() if tool.name == call.name):
+            with contextlib.suppress(Refusal):
+                spellings.append(validate(tool, call).values)
+        for run_id in filter(None, (session.uncollected.run_of(enforcer.name, call.name, each) for each in spellings)):
+            run = session.run(run_id)
+            is_waived = enforcer.log_only and any(pending.kind == "unknown" for pending in run.pending)
+            if self._owns(run) and not is_waived:
+                return journal.for_run(run_id)
+        return None
 
     def _owns(self, run: RunState) -> bool:
-        return run.started.agent == self._enforcer.name and (run.started.identity or {}) == self._identity
+        return run.started.agent == self._enforcer.name and person_in(run.started.identity or {}) == person_in(
+            self._identity
+        )
 
     async def _collect(self, journal: Journal) -> Outcome:
-        if journal.run.pending or not (journal.run.open or journal.run_id in journal.session.uncollected):
+        is_over = not journal.run.open and journal.run_id not in journal.session.uncollected.by_run
+        if is_over or journal.run.pending:
             return self._recorded_outcome(journal)
         # With the caller's attrs of today, so that a role that was taken away counts.
         await journal.record(ev.RunResumed(self._attrs))
@@ -195,30 +213,26 @@ class Conversation:
 
     async def _execute(self, journal: Journal, new_call: ToolCall | None) -> Outcome:
         """Execute the run's call: a new one, or the one that it has open."""
-        run, meter = journal.run, BudgetMeter(self._enforcer.budget, journal.run, None)
         executed: dict[str, Outcome] = {}
 
-        async def execute() -> ev.RunEnded:
-            executor = await self._begin_turn(journal, meter)
-            events: list[ev.Event] = [executor.activation.event()]
+        async def execute(executor: CallExecutor) -> ev.RunEnded:
             if new_call:
-                events.append(replace(reply_event(Reply.of("", new_call), executor.activation), request="led"))
-            await journal.record(*events)
+                await journal.record(replace(reply_event(Reply.of("", new_call), executor.activation), request="led"))
             executed.update(await execute_open_calls(executor))
-            return _ending_of(run)
+            return _ending_of(journal.run)
 
-        await run_turn(journal, self._enforcer.policy(), meter, execute)
-        outcome = self._recorded_outcome(journal)
-        if (call := run.direct_call) and call.id in executed:
-            outcome.result = executed[call.id].result
+        await self._take_turn(journal, execute)
+        call = journal.run.direct_call
+        outcome = executed[call.id] if call and call.id in executed else self._recorded_outcome(journal)
+        outcome.owed = journal.session.duties.owed_by(journal.run_id)
         return outcome
 
     def _recorded_outcome(self, journal: Journal) -> Outcome:
         call = journal.run.direct_call
         outcome = outcome_of(journal.run, call.id if call else "")
-        if isinstance(end := outcome.event, ev.CallFinished):
-            outcome.result = deepcopy(end.result) if end.outcome == "ok" and end.shown is None else None
-            outcome.owed = journal.session.duties.owed_by(journal.run_id)
+        if outcome.status == "ok" and isinstance(end := outcome.event, ev.CallFinished) and end.shown is None:
+            outcome.result = deepcopy(end.result)
+        outcome.owed = journal.session.duties.owed_by(journal.run_id)
         return outcome
 
 
@@ -241,7 +255,7 @@ def _as_call(name: str, arguments: Mapping[str, Any] | str | None) -> ToolCall:
 def _ending_of(run: RunState) -> ev.RunEnded:
     call = run.direct_call
     end = run.closed.get(call.id) if call else None
-    if end is None:
+    if end is None or run.pending:
         return waiting(run)
     if isinstance(end, ev.CallRefused):
         return ev.RunEnded("stopped", f"{end.tool} was refused: {end.rule}")

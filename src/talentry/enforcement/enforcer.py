@@ -22,7 +22,7 @@ from talentry.talents.registry import Talents
 from talentry.talents.talent import Talent
 from talentry.tools.collect import ToolSource, collect_tools
 from talentry.tools.context import Context
-from talentry.tools.rule import Mode, SpeechRule
+from talentry.tools.rule import Mode, Rule, SpeechRule
 from talentry.tools.tool import Tool, checked_rules
 
 MAX_DEPTH = 5
@@ -66,7 +66,10 @@ class Enforcer(RunManager[Output], Generic[Deps, Output]):
         self.name = name or type(self).__name__
         self.talents = Talents(talents)
         self.tools = collect_tools(tools)
-        self.rules: RulesByTool = {tool: checked_rules(given, self.name) for tool, given in (rules or {}).items()}
+        self.rules: dict[str | Tool, tuple[Rule, ...]] = {}
+        for key, given in (rules or {}).items():
+            tool: Any = getattr(key, "__name__", key)  # a plain function goes by its name
+            self.rules[tool] = (*self.rules.get(tool, ()), *checked_rules(given, self.name))
         self.log_only = log_only
         self.interceptors = list(interceptors)
         self.identity_attrs = names(identity_attrs)

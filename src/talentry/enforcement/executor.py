@@ -6,7 +6,7 @@ from functools import partial
 from types import MappingProxyType
 from typing import Any
 
-from talentry.enforcement import approvals, limits
+from talentry.enforcement import approvals, store_limits
 from talentry.enforcement.activation import Activation
 from talentry.enforcement.answers import AnswerChecker
 from talentry.enforcement.attempt import Attempt, Invocation, run_tool
@@ -79,7 +79,7 @@ class CallExecutor:
         tool = find_visible(call.name, self.activation)
         check_readable(call)
         clearance = await self._check(tool, slot, call, self.context(call.id, call.id))
-        await limits.reserve(call.id, clearance, mode, self.journal.check_room)
+        await store_limits.reserve(call.id, clearance, mode, self.journal.check_room)
         return clearance
 
     async def _attempt(
@@ -136,7 +136,7 @@ class CallExecutor:
         return ctx
 
     async def _record_with_claims(self, event: ev.CallEvent, clearance: Clearance) -> None:
-        await limits.reserve(
+        await store_limits.reserve(
             event.call_id, clearance, self.activation.mode, lambda held: self.journal.record(event, reservation=held)
         )
 

@@ -43,6 +43,10 @@ def check_identity(session: str, held: Mapping[str, Any] | None, given: Mapping[
 
 
 def check_same_person(session: str, held: Mapping[str, Any], attrs: Mapping[str, Any]) -> None:
-    """Check the identity on resume, except the role: it may have changed during the wait, so the gates run again."""
-    kept = {name: value for name, value in held.items() if name != "role"}
+    kept = person_in(held)
     check_identity(session, kept, {name: attrs.get(name, value) for name, value in kept.items()})
+
+
+def person_in(identity: Mapping[str, Any]) -> dict[str, Any]:
+    """Return an identity without its role, which may change while a call waits. That is why the gates run again."""
+    return {name: value for name, value in identity.items() if name != "role"}

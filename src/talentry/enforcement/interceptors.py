@@ -51,29 +51,38 @@ class InterceptedCall:
         innermost: CallTool = self._proceed
         chain = functools.reduce(wrap, reversed(interceptors), innermost)
         try:
-            value = await chain(replace(self._call, arguments=deepcopy(self._call.arguments)))
+            try:
+                value = await chain(replace(self._call, arguments=deepcopy(self._call.arguments)))
+            finally:
+                await self._stop_attempts()
+            return Attempt(self._record_value(self._latest.end, value), value)
         except BaseException as error:
-            end = await self._final_end()
-            is_own = isinstance(error, Exception) and error is not self._latest.error
+            end, is_own = self._latest.end, isinstance(error, Exception) and error is not self._latest.error
             return Attempt(self._record_error(end, error) if is_own else end, error=error)
-        return Attempt(self._record_value(await self._final_end(), value), value)
 
     async def _proceed(self, call: ToolCall) -> Any:
         self._check_repeat(call)
         self._running = asyncio.current_task()
         try:
             attempt = await self._attempt(replace(self._call, arguments=jsonable(call.arguments)))
+        except Exception as error:
+            if not self._invocation.slot.in_flight:
+                raise
+            # The tool may have run, so this must pass neither for a refusal nor for a reason to try again.
+            attempt = Attempt(ev.CallInterrupted(self._call.id, self._call.name, described(error)), error=error)
         finally:
             self._running = None
-        earlier = self._latest.end
-        had_effect = not self._tool.read_only and may_have_happened(earlier)
-        says_less = (
-            not isinstance(attempt.error, Waiting) if attempt.end is None else had_effect and _did_nothing(attempt.end)
-        )
-        self._latest = replace(attempt, end=earlier) if says_less else attempt
+        self._latest = replace(attempt, end=self._latest.end) if self._keeps_earlier_end(attempt) else attempt
         if attempt.error is not None:
             raise attempt.error
         return attempt.value
+
+    def _keeps_earlier_end(self, retry: Attempt) -> bool:
+        """Whether a retry came to so little that the earlier attempt's end is the one to record."""
+        if self._latest.end is None or isinstance(retry.error, Waiting):
+            return False
+        had_effect = not self._tool.read_only and may_have_happened(self._latest.end)
+        return not may_have_happened(retry.end) and (had_effect or isinstance(retry.error, asyncio.CancelledError))
 
     def _check_repeat(self, call: ToolCall) -> None:
         """Raise ToolError if another attempt could have the call's effect twice."""
@@ -81,21 +90,19 @@ class InterceptedCall:
             raise ToolError("An interceptor may change a call's arguments, but not its tool.")
         earlier, started = self._latest.end, self._invocation.slot.started
         is_same = started is not None and call.arguments == started.arguments
-        harmless = (
-            earlier is None or _did_nothing(earlier) or self._tool.read_only or (self._tool.idempotent and is_same)
-        )
+        harmless = not may_have_happened(earlier) or self._tool.read_only or (self._tool.idempotent and is_same)
         if self._running or self._has_returned or isinstance(self._latest.error, Waiting) or not harmless:
             raise ToolError(f"{call.name} is not run a second time: that could have its effect twice.")
 
-    async def _final_end(self) -> CallEnd | None:
-        """Stop an attempt that an interceptor has left running, and return how the attempts have ended."""
+    async def _stop_attempts(self) -> None:
+        """Stop an attempt that an interceptor has left running. A repeatable call that it cut off has just failed."""
         self._has_returned = True
         if (running := self._running) and running.cancel():
             await asyncio.wait([running])
         end = self._latest.end
         if isinstance(end, ev.CallInterrupted) and self._tool.repeatable and not self._journal.is_cancelled:
-            return self._invocation.finished("error" if self._tool.read_only else "failed", end.reason)
-        return end
+            failed = self._invocation.finished("error" if self._tool.read_only else "failed", end.reason)
+            self._latest = replace(self._latest, end=failed)
 
     def _record_value(self, end: CallEnd | None, value: Any) -> CallEnd | None:
         """Record what the interceptors have returned: beside the tool's result, or as the result if there is none."""
@@ -121,7 +128,3 @@ class InterceptedCall:
 
     def _may_end(self) -> bool:
         return not (isinstance(self._latest.error, Waiting) or self._journal.failure)
-
-
-def _did_nothing(end: CallEnd) -> bool:
-    return isinstance(end, ev.CallRefused) or (isinstance(end, ev.CallFinished) and end.outcome == "error")

@@ -24,7 +24,8 @@ class Outcome:
     """What the tool returned. If the call had ended earlier, it is the recorded JSON."""
     rule: str | None = None
     """The rule that refused."""
-    run_id: str | None = None
+    run_id: str = ""
+    """Empty after `check`, which stores nothing."""
     pending: Sequence[Pending] = ()
     would_refuse: str | None = None
     """The first rule that objected, but was only logged."""
@@ -42,12 +43,14 @@ class Outcome:
 def outcome_of(run: RunState, call_id: str) -> Outcome:
     """Read a call's outcome from the record of its run."""
     end, would_refuse = run.closed.get(call_id), run.shadowed.get(call_id)
+    started = slot.started if (slot := run.open.get(call_id)) else end
+    if call_id in run.children and any(child.pending for child in run.children[call_id].values()):
+        end = None  # an agent inside it has left a write of unknown outcome
     if isinstance(end, ev.CallRefused):
         return Outcome("refused", run.history.results[call_id].text, rule=end.rule, run_id=run.id, event=end)
     if end is not None:
         text, is_ok = run.history.results[call_id].text, end.outcome == "ok"
         return Outcome("ok" if is_ok else "error", text, run_id=run.id, would_refuse=would_refuse, event=end)
-    started = slot.started if (slot := run.open.get(call_id)) else None
     if not (pending := run.pending):
         return Outcome("error", "The call was cut off. Make it again.", run_id=run.id, event=started)
     status: Literal["unknown", "waiting"] = "unknown" if any(call.kind == "unknown" for call in pending) else "waiting"

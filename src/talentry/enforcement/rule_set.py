@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from talentry.errors import DefinitionError
 from talentry.rules import shadow
@@ -13,7 +13,8 @@ from talentry.tools.names import check_tools, misnamed
 from talentry.tools.rule import Link, Mode, Rule, SpeechRule
 from talentry.tools.tool import Tool, ToolOwner, checked_rules
 
-RulesByTool: TypeAlias = Mapping[str | Tool, Sequence[Rule]] | Mapping[str, Sequence[Rule]]
+RulesByTool: TypeAlias = Mapping[Any, Sequence[Rule]]
+"""Keyed by tools or their names. A type checker infers no common type for a mix of the two."""
 
 _NEAR_MISS = 0.85
 
@@ -48,7 +49,7 @@ class RuleSet:
         return any(self._by_tool.values())
 
     def speech_rules(self, mode: Mode) -> list[SpeechRule]:
-        return [rule if mode == "enforce" else shadow(rule) for _, rule in self.speech]
+        return [shadow(rule) if mode == "shadow" else rule for _, rule in self.speech]
 
     def guarded(self, tool: Tool, owner: Talent | None) -> Tool:
         """Return a copy of the tool that names its owner, and has every rule that holds for it."""

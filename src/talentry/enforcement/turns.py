@@ -1,7 +1,8 @@
-"""Records how a turn ends, also when it fails or is cancelled."""
+"""Lets a turn be cancelled, and records how it ends, also when it fails."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable
 
 from talentry._support import described
 from talentry.enforcement.budget import BudgetMeter
@@ -13,6 +14,27 @@ from talentry.session.observers import Activity
 from talentry.trace import events as ev
 
 ErrorTest = Callable[[BaseException], bool]
+
+
+@contextlib.asynccontextmanager
+async def cancellable(journal: Journal) -> AsyncIterator[asyncio.Timeout]:
+    """Let `cancel(run_id)` end the block, with no exception. The scope that it yields has then expired."""
+    loop, cancellers = asyncio.get_running_loop(), journal.store.live_runs.cancellers
+
+    def expire() -> None:
+        if journal.run.status == "running" and not scope.expired():
+            scope.reschedule(0)
+
+    # A timeout is asyncio's way to cancel a block without cancelling the caller's whole task.
+    try:
+        async with asyncio.timeout(None) as scope:
+            cancellers[journal.run_id] = lambda: loop.call_soon_threadsafe(expire)
+            yield scope
+    except TimeoutError:
+        if not scope.expired():
+            raise
+    finally:
+        del cancellers[journal.run_id]
 
 
 async def run_turn(

@@ -92,6 +92,7 @@ class Turn:
             return self._give_up(step.reason)
         if isinstance(step, Retry):
             await self._journal.record(*step.calls)
+        if isinstance(step, Retry) or self._run.open:  # or an interceptor has cut a look-up off
             return None
         if limit := self._limit_reached(is_free=step is not None and not step.tool_calls):
             return self._give_up(limit)

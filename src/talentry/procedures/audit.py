@@ -219,8 +219,8 @@ class _Replay:
     def _check_speech(self, text: str) -> None:
         if MASK in text:
             self._report.not_checked.update((rule.name, _MASKED) for rule in self._executor.activation.speech_rules)
-        for shadowed in (False, True) if text and MASK not in text else ():
-            for refusal in self._executor.answers.objections(text, shadowed=shadowed):
+        elif text:
+            for refusal in self._executor.answers.objections(text, shadowed=True):
                 if missing := str(refusal.raised) if isinstance(refusal.raised, NotRecorded) else self._gap:
                     self._report.not_checked[refusal.rule, missing] += 1
                 else:

@@ -82,7 +82,7 @@ def final_event(record: RunRecord, ids: Json) -> Json:
     if run["status"] == "waiting":
         interrupts = [_interrupt(call, is_own=call["id"] in record.run.open) for call in run["pending"]]
         return {"type": "RUN_FINISHED", **ids, "outcome": {"type": "interrupt", "interrupts": interrupts}}
-    if run["status"] == "stopped" and run["reason"] == ev.CANCELLED:
+    if run["status"] == "stopped" and record.run.ending and record.run.ending.cause == ev.CANCELLED:
         return {"type": "RUN_FINISHED", **ids, "outcome": {"type": "cancelled"}}
     return {
         "type": "RUN_ERROR",

@@ -46,12 +46,11 @@ class Session:
             self._begin(event)
         elif isinstance(event, ev.RunResumed) and not event.parent_id:
             self.ledger.turn_began_at = event.seq
-        elif isinstance(event, ev.TalentsChecked):  # gates run for the caller, and not for a person's decision
-            self.uncollected.discard(event.run_id)
+        elif isinstance(event, ev.TalentsChecked):
             self.duties.add_standing(event)
         self.runs[event.run_id].apply(event)
         if isinstance(event, ev.RunEnded) and not event.parent_id:
-            self._end(self.runs[event.run_id])
+            self._end(self.runs[event.run_id], event)
 
     def _begin(self, event: ev.RunStarted) -> None:
         self.ledger.begin(event)
@@ -70,13 +69,11 @@ class Session:
             if message.role == "user" and not message.from_runtime:
                 self.ledger.add_user_input(message.text, event.seq)
 
-    def _end(self, run: RunState) -> None:
+    def _end(self, run: RunState, ending: ev.RunEnded) -> None:
         if run.has_answered:
             self.duties.forget_shadowed()
-        elif (run.status == "waiting" or run.id in self.uncollected) and (call := run.direct_call):
-            self.uncollected.add(run.started.agent, call, run.id)
-            if slot := run.open.get(call.id):  # as an approver may have amended it, or unwrapped from `call_tool`
-                self.uncollected.add(run.started.agent, slot.call, run.id)
+        elif run.started.request_id:
+            self.uncollected.apply(run, ending)
 
     @property
     def in_flight(self) -> set[str]:

@@ -1,35 +1,39 @@
-"""The calls of a Conversation that had to wait for a person, and that their caller has not come back for."""
+"""The calls of a Conversation that had to wait for a person, and whose outcome their caller has not got yet."""
 
-from talentry.messages import ToolCall
-from talentry.tools.values import InvalidArguments, canonical, fingerprint
+from collections.abc import Mapping
+from typing import Any
+
+from talentry.session.run_state import RunState
+from talentry.tools.values import fingerprint
+from talentry.trace import events as ev
 
 _Key = tuple[str, str, str]
 
 
 class UncollectedCalls:
+    """Finds such a call by each spelling of its arguments: as given, as validated, and as amended."""
+
     def __init__(self) -> None:
         self._runs: dict[_Key, str] = {}
-        self._keys: dict[str, list[_Key]] = {}
+        self.by_run: dict[str, list[_Key]] = {}
 
-    def add(self, enforcer: str, call: ToolCall, run_id: str) -> None:
-        self._keys.setdefault(run_id, []).append(key := _key(enforcer, call))
-        self._runs[key] = run_id
+    def apply(self, run: RunState, ending: ev.RunEnded) -> None:
+        call = run.direct_call
+        if ending.status in ("done", "stopped") and ending.cause not in (ev.DECIDED, ev.CANCELLED):
+            for key in self.by_run.pop(run.id, ()):
+                if self._runs.get(key) == run.id:
+                    del self._runs[key]
+        elif call and (ending.status == "waiting" or run.id in self.by_run):
+            self._add(run, call.name, call.arguments)
+            if slot := run.open.get(call.id):
+                self._add(run, slot.call.name, slot.call.arguments)
+                if asked := slot.started or slot.request:
+                    amended = {name: v for name, v in slot.call.arguments.items() if asked.arguments.get(name) != v}
+                    self._add(run, slot.call.name, asked.values | amended)
 
-    def discard(self, run_id: str) -> None:
-        for key in self._keys.pop(run_id, ()):
-            if self._runs.get(key) == run_id:
-                del self._runs[key]
+    def run_of(self, enforcer: str, tool: str, arguments: Mapping[str, Any]) -> str | None:
+        return self._runs.get((enforcer, tool, fingerprint(arguments)))
 
-    def run_of(self, enforcer: str, call: ToolCall) -> str | None:
-        """Return the id of the run that holds a call with this name and these arguments."""
-        return self._runs.get(_key(enforcer, call)) if self._runs else None
-
-    def __contains__(self, run_id: str) -> bool:
-        return run_id in self._keys
-
-
-def _key(enforcer: str, call: ToolCall) -> _Key:
-    try:
-        return enforcer, call.name, fingerprint(canonical(call.arguments))
-    except InvalidArguments:  # an approver has amended them to that, and the call will be refused
-        return enforcer, call.name, ""
+    def _add(self, run: RunState, tool: str, arguments: Mapping[str, Any]) -> None:
+        self.by_run.setdefault(run.id, []).append(key := (run.started.agent, tool, fingerprint(arguments)))
+        self._runs[key] = run.id

@@ -99,7 +99,7 @@ class MemoryStore(Store):
                 elif status := status_set_by(event):
                     self._runs[event.run_id] = self._runs[event.run_id]._replace(status=status)
                 if isinstance(event, RunEnded):
-                    (log.waiting.add if event.pending or event.reason == DECIDED else log.waiting.discard)(event.run_id)
+                    (log.waiting.add if event.pending or event.cause == DECIDED else log.waiting.discard)(event.run_id)
 
     async def session_of(self, run_id: str) -> str:
         if session := row.session if (row := self._runs.get(run_id)) else self._nested.get(run_id):

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from talentry.tools.context import Context
 from talentry.tools.evidence import Evidence
+from talentry.tools.values import amount_in
 from talentry.trace.events import Duty
 
 if TYPE_CHECKING:
@@ -58,6 +59,12 @@ class Claim:
     limit: Decimal
     amount: Decimal
     reason: str
+
+    def __post_init__(self) -> None:
+        if (amount := amount_in(self.amount)) is None:  # a negative one would make room for a larger one
+            raise ValueError(f"a Claim's amount is a number of 0 or more, not {self.amount!r}")
+        object.__setattr__(self, "amount", amount)
+        object.__setattr__(self, "limit", Decimal(str(self.limit)))
 
     def unlimited(self) -> "Claim":
         return Claim(self.key, Decimal("Infinity"), self.amount, self.reason)

@@ -21,7 +21,10 @@ Verdict: TypeAlias = Literal["approved", "rejected", "happened", "did_not_happen
 Outcome: TypeAlias = Literal["ok", "error", "failed"]
 """`error` means that nothing happened; after `failed`, a write may have had its effect."""
 RequestFate: TypeAlias = Literal["sent", "changed", "intercepted", "led"]
-"""The request that the trace folds to was sent, or an interceptor changed or answered it, or a protocol needed none."""
+"""The request that the trace folds to was sent, or an interceptor changed or answered it, or none was needed.
+
+`led` marks a reply that a team's protocol, or the caller of a Conversation, gave in the model's place.
+"""
 
 
 class Event(Struct, kw_only=True, tag=True):
@@ -284,6 +287,11 @@ class RunEnded(Event):
     """How many calls wait for a person."""
     seconds: float = 0.0
     """The time at work since the run was started or resumed."""
+
+    @property
+    def cause(self) -> str:
+        """The reason, such as CANCELLED or DECIDED, without the details that may follow it."""
+        return (self.reason or "").partition(";")[0]
 
 
 class TextDelta(Event):

@@ -51,13 +51,14 @@ def talent_info(activation: Activation, instruction: str, ignored_attrs: tuple[s
 def result_of(outcome: Outcome) -> types.CallToolResult:
     state, text, end = "refused" if outcome.status == "refused" else "failed", outcome.text, outcome.event
     data = end.result if isinstance(end, CallFinished) and end.shown is None else None
-    if isinstance(end, CallFinished):
-        state, text = end.outcome, end.text  # whole, since the client decides how much its model reads
-    elif outcome.pending:
+    if outcome.pending:
         call, has_started = outcome.pending[0], end is not None
         state = "unknown" if has_started else "pending"
         text = waiting_text(call.kind, call.reason, has_started, f"as {outcome.run_id} for an operator of the server")
-    texts = [text, *(_reminder(duty) for duty in outcome.owed if not duty.standing)]
+    elif isinstance(end, CallFinished):
+        state, text = end.outcome, end.text  # whole, since the client decides how much its model reads
+    owed = outcome.owed if isinstance(end, CallFinished) else ()
+    texts = [text, *(_reminder(duty) for duty in owed if not duty.standing)]
     return types.CallToolResult(
         content=[*(types.TextContent(text=text) for text in texts), *map(_block, outcome.media)],
         structured_content=data if isinstance(data, dict) else None,
