@@ -6,6 +6,7 @@ Both run in this environment. Each sample is a fresh process, and the two take t
 """
 
 import argparse
+import compileall
 import json
 import os
 import subprocess
@@ -29,7 +30,6 @@ def seconds(checkout: Path, driver: str, work: str, url: str) -> float:
 
 
 def ratios(other: Path, driver: str, work: str, url: str, rounds: int) -> list[float]:
-    seconds(other, driver, work, url)  # compiles its modules
     found = []
     for number in range(rounds):
         taken = {checkout: seconds(checkout, driver, work, url) for checkout in [ROOT, other][:: (-1) ** number]}
@@ -46,6 +46,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, scripted_server() as url:
         archive = subprocess.run(["git", "archive", options.revision, "src"], cwd=ROOT, capture_output=True, check=True)
         subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+        for checkout in (ROOT, Path(folder)):
+            compileall.compile_dir(checkout / "src", quiet=1)
         print("| Work |", " | ".join(f"{name}: median (quartiles)" for name in DRIVERS), "|\n|---|---|---|")
         for work in options.works.split(","):
             rows = (ratios(Path(folder), driver, work, url, options.rounds) for driver in DRIVERS.values())

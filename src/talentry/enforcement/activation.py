@@ -198,10 +198,10 @@ class Activation:
             for tool in owned:
                 self._add(VisibleTool(rule_set.guarded(tool, None), owner))
         self._list_search_tools()
-        self._gather_speech_rules()
         if self.closed:
             self._add(VisibleTool(open_talent_tool(list(self.closed)), "Talentry"))
         tools, deferred_targets = self.tools, self._deferred_targets()
+        self._gather_speech_rules([tool for tool in tools if tool.delegates])
         ruled = [tool for tool in tools if tool.rules] + deferred_targets
         has_rules = bool(ruled or rule_set.targets or rule_set.standing or rule_set.speech)
         key = _cache_key([*tools, *deferred_targets]) if has_rules else []
@@ -225,13 +225,12 @@ class Activation:
                 self.visible(name)  # raises if it has two owners
             taken.append(deferred.names())
 
-    def _gather_speech_rules(self) -> None:
+    def _gather_speech_rules(self, delegating: list[Tool]) -> None:
         """Collect the rules on speech of every Talent in the whole tree of agents.
 
         A model that lacks a tool is the likeliest to pretend that it has used it, so sleeping Talents count.
         A supervisor retells what its members did, so their rules count too.
         """
-        delegating = [tool for tool in self.tools if tool.delegates]
         agents = {id(tool.agent): tool.agent for tool in [*delegating, *tools_inside(delegating)[0]] if tool.agent}
         below = [rule for agent in agents.values() for rule in agent.speech_rules()]
         rules = [*self.rule_set.speech_rules(self.mode), *below, *(self._parent.speech_rules if self._parent else ())]

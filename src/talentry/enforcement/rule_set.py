@@ -53,16 +53,16 @@ class RuleSet:
 
     def guarded(self, tool: Tool, owner: Talent | None) -> Tool:
         """Return a copy of the tool that names its owner, and has every rule that holds for it."""
-        rules = [
-            rule
-            for talent, rule in self._by_tool.get(tool.name, ())
+        rules = []
+        for talent, rule in self._by_tool.get(tool.name, ()):
             # Rules on other owners' tools hold while a Talent sleeps. Those on its own stay with its own.
-            if talent is None or talent is owner or all(own.name != tool.name for own in talent.declared_tools())
-        ]
+            if talent is None or talent is owner or all(own.name != tool.name for own in talent.declared_tools()):
+                rules.append(rule)
         if owner is not None:
             tool = tool.owned_by(ToolOwner(owner.name, owner.description))
-            shared = self._shared.get(owner.name, ())
-            rules += (rule for rule in shared if all(tool.name not in group for group in rule.prerequisites()))
+            for rule in self._shared.get(owner.name, ()):
+                if all(tool.name not in group for group in rule.prerequisites()):
+                    rules.append(rule)
         return tool.with_rules(*rules) if rules else tool
 
     def _read(self, talent: Talent) -> None:
