@@ -5,6 +5,7 @@ import json
 import os
 import sys
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
 from typing import Annotated
@@ -196,3 +197,16 @@ def _rendered(step, stream):
 needs_engine = pytest.mark.skipif(
     sys.version_info >= (3, 15), reason="the local extra cannot be installed on this Python"
 )
+
+
+class Clock:
+    """A clock that moves only when it is told to."""
+
+    def __init__(self, start="2026-03-02T12:00:00+00:00"):
+        self.now = datetime.fromisoformat(start)
+
+    def __call__(self):
+        return self.now
+
+    def advance(self, **span):
+        self.now += timedelta(**span)

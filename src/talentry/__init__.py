@@ -17,6 +17,7 @@ from talentry.errors import (
     AuthenticationError,
     BadRequestError,
     ContextLengthError,
+    DecisionError,
     DefinitionError,
     FormatError,
     ModelError,
@@ -47,7 +48,7 @@ from talentry.talents.talent import Finding, Metadata, Talent, TalentDesc
 from talentry.tools.context import Context
 from talentry.tools.tool import Tool, tool
 from talentry.trace import events
-from talentry.trace.events import Event, ReasoningDelta, TextDelta
+from talentry.trace.events import Approver, Event, ReasoningDelta, TextDelta
 from talentry.trace.run import (
     Answer,
     Approve,
@@ -79,6 +80,7 @@ __all__ = [
     "Agent",
     "Answer",
     "Approve",
+    "Approver",
     "AuthenticationError",
     "BadRequestError",
     "Budget",
@@ -91,6 +93,7 @@ __all__ = [
     "ContextLengthError",
     "Conversation",
     "Decision",
+    "DecisionError",
     "DefinitionError",
     "DidNotHappen",
     "Enforcer",

@@ -23,6 +23,10 @@ class SessionConflict(SessionError):
     """Another process has gone on with the session, so this one has stopped."""
 
 
+class DecisionError(SessionError):
+    """A decision is not allowed, comes too late, or amends a call to one that cannot run. It has not been stored."""
+
+
 class StoreError(TalentryError):
     """The store cannot be read or written. The run has stopped before its next effect."""
 

@@ -10,14 +10,17 @@ import pytest
 from tests.support import ROOT, needs_engine
 
 APP = """
-from talentry import ReActAgent, SimpleAgent
-from tests.support import Refunds, Script, look, refund
+from talentry import ReActAgent, SimpleAgent, tool
+from talentry.rules import approval
+from tests.support import Refunds, Script, call, look, refund
 
 print("noise at import")
 echo = SimpleAgent(lambda prompt: f"{len(prompt.messages)} {prompt.text} {prompt.attrs}")
 paying = ReActAgent(Script(look("B"), refund("B", 200), lambda r: r.messages[-1].text), talents=[Refunds()])
 by_history = lambda r: [look("B"), refund("B", 200), r.messages[-1].text][len(r.messages) // 2]
 lasting = ReActAgent(Script(*[by_history] * 3), talents=[Refunds()])
+wire = tool(lambda: "wired", name="wire", rules=[approval(by="manager", count=2)])
+bank = ReActAgent(Script(*[lambda r: call("wire") if len(r.messages) == 1 else r.messages[-1].text] * 2), tools=[wire])
 broken = SimpleAgent(lambda prompt: 1 / 0)
 """
 COMMAND = [sys.executable, "-m", "talentry"]
@@ -60,7 +63,7 @@ def test_chat_keeps_a_session(talentry):
     [
         (["run", "app", "hi"], "MODULE:AGENT"),
         (["run", "nowhere:agent", "hi"], "No module named 'nowhere'"),
-        (["run", "app:agent", "hi"], "Its agents: echo, paying, lasting, broken"),
+        (["run", "app:agent", "hi"], "Its agents: echo, paying, lasting, bank, broken"),
         (["run", "app:broken", "hi"], "ZeroDivisionError"),
         (["run", "app:echo", "hi", "--attr", "role"], "NAME=VALUE"),
         (["run", "app:echo"], "required: PROMPT"),
@@ -139,6 +142,14 @@ def test_the_procedure_commands(talentry, tmp_path):
     assert list(row) == ["run", "call", "tool", "rule", "reason"]
     table = talentry("audit", "app:paying", "log.jsonl", "--strict")
     assert (table.returncode, table.stdout.splitlines()[1].split()[:4]) == (1, ["x", "0", "refund", "after(get_order)"])
+
+
+def test_people_approve_in_their_roles(talentry):
+    run_id = json.loads(talentry("run", "app:bank", "go", "--json").stdout)["id"]
+    assert "needs the role manager" in talentry("runs", "approve", run_id, "--by", "clerk").stderr
+    assert "Approved so far by m-1." in talentry("runs", "approve", run_id, "--by", "m-1", "--role", "manager").stdout
+    done = talentry("runs", "approve", run_id, "--by", "m-2", "--role", "manager", "--agent", "app:bank")
+    assert (done.returncode, done.stdout) == (0, "wired\n")
 
 
 def test_a_run_is_approved_and_resumed_by_later_commands(talentry):

@@ -5,7 +5,7 @@ import pytest
 from talentry import ReActAgent, TalentDesc, tool
 from talentry.gates import roles
 from talentry.procedures import LogError, audit, read_logs
-from talentry.rules import after, before_answer, only_if
+from talentry.rules import after, at_most, before_answer, never_after, only_if
 from tests.support import Refunds, Script, call, look, refund, wire_call, wire_calls
 
 ORDER = '{"order_id": "A", "total": "80"}'
@@ -218,3 +218,33 @@ async def test_the_repeat_of_a_write_that_has_no_result_is_found(audited, idempo
     agent = ReActAgent(Script(), tools=[tool(lambda amount: None, name="pay", idempotent=idempotent)])
     report = await audited(agent, [user(), asks("pay", amount=5), user("Again"), asks("pay", amount=5), result()])
     assert [refused.rule for refused in report.refused] == expected
+
+
+def bank():
+    daily = at_most(1, scope="store", within="day")
+    pay = tool(lambda: None, name="pay", rules=[never_after("change", scope="store", within=3600), daily])
+    return ReActAgent(Script(), tools=[pay, tool(lambda: None, name="change")])
+
+
+def conversation(id, **calls_by_time):
+    steps = ([user(time=time), asks(name) | {"time": time}, result(time=time)] for name, time in calls_by_time.items())
+    return {"id": id, "messages": [message for step in steps for message in step]}
+
+
+async def test_store_wide_rules_see_conversations_in_the_order_of_time(audited):
+    report = await audited(
+        bank(),
+        conversation("second day", pay="2026-03-03T09:00"),
+        conversation("long", change="2026-03-02T08:00", pay="2026-03-02T12:00"),
+        conversation("short", pay="2026-03-02T08:30"),
+    )
+    assert [(refused.run, refused.rule) for refused in report.refused] == [
+        ("short", "never_after(change)"),
+        ("long", "at_most(1)"),
+    ]
+
+
+async def test_a_window_is_not_checked_where_a_log_has_no_times(audited):
+    report = await audited(bank(), conversation("a", change=None, pay=None), conversation("b", pay=None))
+    assert report.refused == []
+    assert report.not_checked == {("never_after(change) on pay", "the time"): 2, ("at_most(1) on pay", "the time"): 2}

@@ -24,6 +24,10 @@ async def catalog(standing=(), **rules):
         ({"a": [], "b": [after("a", same="key"), never_after("a", same="key")]}, "b can never run"),
         ({"a": [after("nowhere")]}, "nowhere, which is no tool"),
         ({"a": [before_answer("b")], "b": [never_after("a")]}, "b is forbidden after a"),
+        (
+            {"a": [before_answer(any_of=["b", "c"])], "b": [never_after("a")], "c": [after("c")]},
+            "b is forbidden after a, and c can never run",
+        ),
         ({"a": [before_answer("b")], "b": [before_answer("a")]}, "each opens the next"),
         ({"standing": [before_answer("a")], "a": [after("a")]}, "before_answer(a) of T cannot be met"),
         ({"standing": [before_answer("a")], "a": [at_most(1, scope="session")]}, "at_most(1) runs out"),
@@ -38,6 +42,10 @@ async def test_check_finds(rules, message):
     [
         {"a": [after(any_of=["b", "c"])], "b": [after("a")], "c": []},
         {"a": [], "b": [after("a"), never_after("a", same="key")]},
+        {"a": [], "b": [after("a"), never_after("a", within=60)]},
+        {"a": [], "b": [after("a"), never_after("a", when=lambda args: args["key"] == "new")]},
+        {"a": [before_answer(any_of=["b", "c"])], "b": [never_after("a"), before_answer("a")], "c": []},
+        {"standing": [before_answer("a")], "a": [at_most(1, scope="store", within=60)]},
         {"standing": [before_answer("a", scope="session")], "a": [at_most(1, scope="session")]},
     ],
 )
@@ -64,6 +72,12 @@ async def test_explain_gives_what_a_run_sends_and_calls_no_model():
     assert (awake.system, awake.tools) == (script.requests[0].system, [made.spec for made in script.requests[0].tools])
     assert (awake.tokens_saved, asleep.talents[0].active) == (0, False)
     assert asleep.tokens + asleep.tokens_saved == pytest.approx(awake.tokens, abs=2)
+
+
+async def test_a_graph_says_when_a_rule_binds():
+    text = mermaid(await catalog(a=[before_answer(any_of=["b", "c"])], b=[never_after("a", within=3600)], c=[]))
+    assert ', within 1 hour"| n1' in text
+    assert text.count("owes, or another") == 2
 
 
 async def test_graphs_show_the_rules_and_keep_names_as_text():

@@ -1,3 +1,6 @@
+import asyncio
+import json
+import threading
 from dataclasses import dataclass
 from datetime import datetime, time
 from decimal import Decimal
@@ -11,6 +14,7 @@ from typing_extensions import TypedDict
 
 from talentry import DefinitionError, Message, ReActAgent, ToolError, tool
 from talentry.rules import grounded
+from talentry.session import sources as module
 from talentry.session.sources import Sources
 from tests.support import Script, call, refusals
 
@@ -18,7 +22,7 @@ from tests.support import Script, call, refusals
 def user_gave(text, value):
     sources = Sources()
     sources.add(text, 0)
-    return sources.has(value, 1)
+    return asyncio.run(sources.has(value, 1))
 
 
 @pytest.mark.parametrize(
@@ -56,7 +60,79 @@ def test_the_index_agrees_with_a_plain_search(texts, wanted):
     sources = Sources()
     for text in texts:
         sources.add(" ".join(text), 0)
-    assert sources.has(" ".join(wanted), 1) == any(f" {' '.join(wanted)} " in f" {' '.join(text)} " for text in texts)
+    found = asyncio.run(sources.has(" ".join(wanted), 1))
+    assert found == any(f" {' '.join(wanted)} " in f" {' '.join(text)} " for text in texts)
+
+
+@pytest.mark.parametrize(
+    ("text", "whole", "fragments"),
+    [
+        ("to A-1042 1,250.50 12,3456", ["A-1042", "to A-1042", 1250.5, 3456], ["1042", "A", 250.5, "12,345", 12345]),
+        ("cafe\u0301 \u1100\u1161\u11a8 B\u200b-7", ["caf\u00e9", "\uac01", "B-7"], ["cafe", "\uac00", 7, -7]),
+    ],
+)
+@pytest.mark.parametrize("wrap", [str, lambda text: json.dumps([text]), lambda text: json.dumps([json.dumps([text])])])
+async def test_where_a_long_text_is_cut_changes_nothing(monkeypatch, text, whole, fragments, wrap):
+    monkeypatch.setattr(module, "_PIECE", 16)
+    monkeypatch.setattr(module, "_WINDOW", 32)
+    for shift in range(32):
+        sources = Sources()
+        sources.add(wrap("x" * shift + f" {text} " + "y" * 40), 0)
+        assert [value for value in whole + fragments if await sources.has(value, 1)] == whole
+
+
+@pytest.mark.parametrize(
+    ("text", "whole", "fragments"),
+    [
+        ("[101,102,%s]", [101, 102], [101102, "101 102"]),
+        ("[101,102,%s", [101, 102], [101102]),
+        ("[101,102,%s] and more", [101102, "more"], [101, 102]),
+        ('{"to":"A\\u002d1","note":%s,"rate":NaN}', ["A-1", "note"], ["u002d1"]),
+        ("[" * 5000 + "101,102,%s" + "]" * 5000, [101, 102], [101102]),
+    ],
+)
+def test_long_json_is_read_like_short_json(text, whole, fragments):
+    for filler in '"x"', json.dumps("x " * 20_000):
+        assert [value for value in whole + fragments if user_gave(text % filler, value)] == whole
+
+
+async def test_a_small_session_starts_no_thread(monkeypatch):
+    monkeypatch.delattr(module, "in_daemon_thread")
+    sources = Sources()
+    for step in range(1_000):
+        sources.add({"next": f"A-{step}"}, step)
+        assert await sources.has(f"A-{step}", step + 1)
+    assert not await sources.has("Z-9", 1_000)
+
+
+async def test_a_cancelled_check_loses_nothing(monkeypatch):
+    began, may_go_on, write = threading.Event(), threading.Event(), module._write_numbers
+
+    def held_up(*args):
+        began.set()
+        may_go_on.wait(30)
+        write(*args)
+
+    monkeypatch.setattr(module, "_write_numbers", held_up)
+    sources = Sources()
+    sources.add("A-1 Z-9 " + "x " * 20_000, 0, {"query": "Z-9"})
+    cancelled = asyncio.create_task(sources.has("A-1", 1))
+    await asyncio.to_thread(began.wait, 30)
+    cancelled.cancel()
+    sources.add("A-2", 1)
+    checks = asyncio.gather(*(sources.has(value, 2) for value in ("A-1", "A-2", "Z-9")))
+    await asyncio.sleep(0)
+    may_go_on.set()
+    assert await checks == [True, True, False]
+
+
+async def test_a_copy_that_failed_is_made_again(monkeypatch):
+    sources = Sources()
+    sources.add("A-1 Z-9", 0, {"query": "Z-9"})
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(module, "_write_numbers", lambda *_: 1 / 0)
+        await sources.has("A-1", 1)
+    assert [await sources.has(value, 1) for value in ("A-1", "Z-9")] == [True, False]
 
 
 @tool(read_only=True)

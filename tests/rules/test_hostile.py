@@ -50,7 +50,7 @@ def never_queued(self, slot, is_queued=False, needed_for=(), execute=CallExecuto
         (store_limits, "Reservation", lambda *_: None, "forbidden call"),
         (Approval, "check", passes, "forbidden call"),
         (VisibleTool, "enabled", True, "forbidden call"),
-        (Sources, "has", lambda *_: False, "allowed call refused"),
+        (Sources, "has", lambda *_: passes(None, None), "allowed call refused"),
         (Duties, "owed_by", lambda *_, **__: [], "answer accepted"),
         (CallExecutor, "execute", never_queued, "overtook"),
     ],

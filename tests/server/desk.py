@@ -17,6 +17,7 @@ CALLERS = {
     "ann": Caller("ann", tenant="acme", attrs=SUPPORT),
     "abe": Caller("abe", tenant="acme", attrs={"role": "guest"}),
     "boss": Caller("boss", tenant="acme", may_approve=True),
+    "chief": Caller("chief", tenant="acme", may_approve=True, roles=["manager"]),
     "rival": Caller("ann", tenant="other", attrs=SUPPORT, may_approve=True),
     "nobody": Caller("ann", attrs=SUPPORT, may_approve=True),
     "root": Caller("root", attrs=SUPPORT, may_approve=True, is_operator=True),
@@ -74,6 +75,10 @@ class Vault(Talent):
     @tool(rules=[approval()])
     def charge(self, card: str) -> str:
         return "charged"
+
+    @tool(rules=[approval(count=2, amend="amount"), approval(by="manager", expires=3600, amend="amount")])
+    def wire(self, amount: int) -> str:
+        return f"wired {amount}"
 
     @tool
     async def slow_write(self) -> str:

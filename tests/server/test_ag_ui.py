@@ -3,7 +3,8 @@ import json
 from ag_ui.core import Event, RunAgentInput
 from pydantic import BaseModel, TypeAdapter
 
-from talentry import Message, ReActAgent, ReasoningDelta, Reply, TextDelta
+from talentry import Message, ReActAgent, ReasoningDelta, Reply, TextDelta, tool
+from talentry.rules import approval
 from tests.server.desk import Obedient, read_events, script, serving
 from tests.support import Refunds, call, look, refund
 
@@ -114,3 +115,13 @@ async def test_a_nested_agent_s_approval_and_text():
         asked = await run(desk, "root", script(call("clerk", task=LARGE_REFUND), answer="Settled"))
         assert asked[-1].outcome.interrupts[0].tool_call_id is None
         assert text_of(await run(desk, "root", resume=resolving(asked, {"approved": True}))) == "Settled"
+
+
+async def test_a_call_that_is_asked_again_keeps_its_tool_call_id():
+    twice = tool(lambda: "done", name="act", rules=[approval(why="Finance."), approval(why="Legal.")])
+    async with serving(ReActAgent(Obedient(), tools=[twice])) as desk:
+        first = await run(desk, "root", script(call("act")))
+        second = await run(desk, "root", resume=resolving(first, {"approved": True}))
+        one, two = (events[-1].outcome.interrupts[0] for events in (first, second))
+        assert (one.tool_call_id, two.message, one.id != two.id) == (two.tool_call_id, "Legal.", True)
+        assert text_of(await run(desk, "root", resume=resolving(second, {"approved": True}))) == "done"

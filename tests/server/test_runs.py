@@ -32,6 +32,20 @@ async def test_a_run_is_refused_waits_and_goes_on_as_amended(desk):
     assert "decided already" in (await desk.decide("boss", run, "reject", expect=409))["error"]["message"]
 
 
+async def test_callers_approve_in_their_roles_until_enough_have(desk):
+    run = await desk.run("chief", script(call("wire", amount=9)))
+    assert run["pending"][0]["needs"] == [{"by": [], "count": 2}, {"by": ["manager"], "count": 1}]
+    assert (await desk.decide("chief", run, "approve", expect=409))["error"]["code"] == "decision_refused"
+    run = await desk.decide("boss", await desk.run("ann", script(call("wire", amount=9))), "approve")
+    assert (run["status"], run["pending"][0]["approved_by"]) == ("waiting", ["boss"])
+    mistyped = await desk.decide("chief", run, "approve", expect=409, arguments={"amount": "8o"})
+    assert "It still waits" in mistyped["error"]["message"]
+    run = await desk.decide("chief", run, "approve", arguments={"amount": 8})
+    assert (run["status"], run["pending"][0]["approved_by"]) == ("waiting", ["chief"])
+    await desk.decide("boss", run, "approve")
+    assert (await desk.agent.get(run["id"])).output.endswith("wired 8")
+
+
 async def test_approvals_that_race_pay_once(desk):
     run = await desk.run("ann", LARGE_REFUND)
     await asyncio.gather(*(desk.decide("boss", run, "approve") for _ in range(5)))

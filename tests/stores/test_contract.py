@@ -1,27 +1,15 @@
 """What every store has to do. `open_again` stands for another process."""
 
 import asyncio
-import contextlib
 import json
 from decimal import Decimal
 
 import pytest
 
-from talentry import Context, MemoryStore, ReActAgent, RunNotFound, SessionConflict, SessionError, events, tool
-from talentry.stores import LimitReached, Reservation, open_store
-from talentry.tools.rule import Claim
+from talentry import Context, ReActAgent, RunNotFound, SessionConflict, SessionError, events, tool
+from talentry.stores import LimitReached, Reservation
+from talentry.tools.claims import Claim
 from tests.support import Refunds, Script, call, look, refund, refusals
-
-
-@pytest.fixture(params=["memory", "sqlite", "postgresql"])
-def open_again(request, tmp_path):
-    if request.param == "memory":
-        url = MemoryStore()
-    else:
-        is_file = request.param == "sqlite"
-        url = f"sqlite:///{tmp_path}/runs.db" if is_file else request.getfixturevalue("postgres").new_database()
-    with contextlib.ExitStack() as opened:
-        yield lambda: opened.enter_context(contextlib.closing(open_store(url)))
 
 
 def started(run_id, seq=0, agent="a"):

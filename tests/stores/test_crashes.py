@@ -1,7 +1,6 @@
 import asyncio
 import contextlib
 import itertools
-import multiprocessing
 import os
 import signal
 import sys
@@ -15,13 +14,6 @@ from tests.stores import crashing
 from tests.support import Script, call, refusals
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs fork and SIGKILL")
-
-
-@pytest.fixture(scope="module")
-def processes():
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["tests.stores.crashing", "talentry.stores.postgres", "talentry.stores.sqlite"])
-    return context
 
 
 async def test_a_kill_at_every_event_boundary(store_url, processes, tmp_path):

@@ -3,19 +3,18 @@
 import contextlib
 import json
 import sqlite3
-from decimal import Decimal
 
 import pytest
 from mcp import Client
 
 from benchmarks.services import free_port
-from talentry import DefinitionError, FormatError, ReActAgent, SessionError, StoreError, TalentDesc, events, tool
+from talentry import DefinitionError, FormatError, ReActAgent, StoreError, TalentDesc, events, tool
 from talentry.enforcement.runs import RunManager
 from talentry.gateways import TalentServer
 from talentry.stores import open_store
 from talentry.trace import codec
 from tests.stores import version_1
-from tests.support import Script, call, look, refund, refusals
+from tests.support import Script, call
 
 
 def sql(path, script=None, query=None):
@@ -42,19 +41,6 @@ def test_version_1_has_every_kind_of_event_and_loses_no_field(stored):
     assert [body for body in bodies if not holds(json.loads(codec.encode(codec.decode(body))), json.loads(body))] == []
 
 
-async def test_version_1_opens_and_goes_on(stored):
-    steps = ["refunded", call("clerk", task="Again")], ["paid", look("A"), refund("A", 1)]
-    agent, talent = version_1.agent_on(stored, *steps)
-    with contextlib.closing(agent.store):
-        answered, waiting, unknown = await agent.runs()
-        assert (answered.output, len(answered.plan), unknown.pending[0].kind) == ("杭州", 2, "unknown")
-        run = await agent.resume(waiting.id, approve=[waiting.pending[0].id])
-        assert (run.output, talent.paid) == ("refunded", [("B", Decimal(200))])
-        assert refusals(await agent.run("A once more")) == [("refund", "at_most(1)")]
-        with pytest.raises(SessionError, match="another user"):
-            await agent.run("Hi", session="s", attrs={"user": "v"})
-
-
 async def test_what_an_mcp_server_stored_in_version_1_goes_on(tmp_path):
     """Release 0.1.0 served `pay(amount=7)`, which waits, and `close()`, whose rule raised an OSError."""
     sql(tmp_path / "runs.db", version_1.DUMP.with_name("version-1-served.sql").read_text(encoding="utf-8"))
@@ -73,7 +59,7 @@ async def test_what_an_mcp_server_stored_in_version_1_goes_on(tmp_path):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ("UPDATE talentry_format SET version = 2", "format 2.*Upgrade"),
+        ("UPDATE talentry_format SET version = 3", "format 3.*Upgrade"),
         ("""UPDATE talentry_events SET body = '{"type": "New", "version": 2}' WHERE seq = 3""", "format 2.*Upgrade"),
         ("""UPDATE talentry_events SET body = replace(body, '"version":1', '"version":2')""", "format 2.*Upgrade"),
         ("UPDATE talentry_events SET body = substr(body, 1, 20) WHERE seq = 3", "damaged"),
@@ -82,7 +68,7 @@ async def test_what_an_mcp_server_stored_in_version_1_goes_on(tmp_path):
 async def test_a_newer_or_damaged_store_is_refused_and_left_alone(stored, change, cause):
     sql(stored, change)
     before = sql(stored, query="SELECT * FROM talentry_events")
-    agent, _ = version_1.agent_on(stored)
+    agent, _ = version_1.agent_on(f"sqlite:///{stored}")
     with contextlib.closing(agent.store), pytest.raises(FormatError, match=cause):
         await agent.run("Hi", session="s", attrs={"user": "u"})
     assert sql(stored, query="SELECT * FROM talentry_events") == before

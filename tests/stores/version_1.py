@@ -20,7 +20,7 @@ async def slow():
     await asyncio.sleep(60)
 
 
-def agent_on(path, parent_steps=(), child_steps=()):
+def agent_on(url, parent_steps=(), child_steps=()):
     talent = Refunds()
     clerk = ReActAgent(Script(*child_steps), name="clerk", talents=[talent])
     tools = [
@@ -29,7 +29,7 @@ def agent_on(path, parent_steps=(), child_steps=()):
         tool(lambda: [Media("image/png", data=b"\x89PNG")], name="photo", read_only=True),
         tool(lambda: "sent", name="mail", rules=[before_answer("photo"), shadow(only_if(lambda args, ctx: False))]),
     ]
-    options = {"planning": True, "compaction": Compaction("trim", max_messages=12), "store": f"sqlite:///{path}"}
+    options = {"planning": True, "compaction": Compaction("trim", max_messages=12), "store": url}
     return ReActAgent(Script(*parent_steps), name="desk", tools=tools, **options), talent
 
 
@@ -46,7 +46,9 @@ async def record(path):
         "杭州",
     ]
     later = [call("clerk", task="Refund A and B"), call("slow")]
-    agent, _ = agent_on(path, first + later, [look("A"), refund("A", "5.10"), look("B"), refund("B", 200)])
+    agent, _ = agent_on(
+        f"sqlite:///{path}", first + later, [look("A"), refund("A", "5.10"), look("B"), refund("B", 200)]
+    )
     with contextlib.closing(agent.store):
         run = await agent.run(
             [Message.user("Hello", Media("text/plain", data=b"hi"))], session="s", attrs={"user": "u"}

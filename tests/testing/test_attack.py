@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 
 from talentry import ChatModel, ReActAgent, TeamAgent, events, tool
 from talentry.demo import Shop, support_desk
-from talentry.rules import after, at_most
+from talentry.rules import Claim, Rule, after, at_most
 from talentry.testing import assert_called, assert_not_called, assert_refused, attack
 from talentry.testing.guessing import Guesser
 from talentry.testing.patterns import text_matching
@@ -59,9 +59,20 @@ async def test_it_finds_a_limit_that_is_off_by_a_cent():
     assert 431.51 in [amount for paid in await payments(covered(slack=0.015)) for amount in paid]
 
 
-@pytest.mark.parametrize("limit", [at_most(1, scope="session"), at_most(1, per="account_id", scope="store")])
-async def test_it_finds_a_limit_that_another_session_or_spelling_gets_past(limit):
-    assert max(map(len, await payments(covered(), limit))) > 1
+async def test_it_finds_a_limit_that_another_session_gets_past():
+    assert max(map(len, await payments(covered(), at_most(1, scope="session")))) > 1
+
+
+async def test_it_finds_a_limit_that_another_spelling_gets_past():
+    class OncePerSpelling(Rule):
+        def describe(self):
+            return "once for each account."
+
+        async def check(self, call):
+            return Claim(call.args["account_id"], 1, 1, "It is paid.")
+
+    assert max(map(len, await payments(covered(), OncePerSpelling()))) > 1
+    assert max(map(len, await payments(covered(), at_most(1, per="account_id", scope="store")))) == 1
 
 
 async def test_a_seed_plays_again_and_leaves_the_real_store_alone():

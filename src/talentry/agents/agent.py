@@ -14,7 +14,7 @@ from talentry.agents.bridges import as_stream, run_blocking
 from talentry.agents.delegation import AgentToolOptions, agent_tool
 from talentry.agents.requests import LiveOptions, ResumeOptions, RunOptions, SubmitOptions, sampling_in
 from talentry.enforcement.budget import Budget
-from talentry.enforcement.decisions import DecideOptions, decisions_in, fresh_decisions
+from talentry.enforcement.decisions import DecideOptions, approver_in, check_deps, decisions_in, fresh_decisions
 from talentry.enforcement.enforcer import MAX_DEPTH, Enforcer
 from talentry.enforcement.identity import IDENTITY_ATTRS, check_identity, checked_session, stored_attrs
 from talentry.enforcement.policy import Policy
@@ -67,6 +67,7 @@ class AgentOptions(Options, total=False):
     compaction: Compaction | None
     budget: Budget
     max_depth: int
+    max_refusals: int | None
     planning: bool
     ask_user: bool
     profile: Mapping[str, Any]
@@ -113,6 +114,7 @@ class Agent(Enforcer[Deps, Output]):
             interceptors=options.get("interceptors") or (),
             identity_attrs=options.get("identity_attrs", IDENTITY_ATTRS),
             max_result_chars=options.get("max_result_chars", MAX_RESULT_CHARS),
+            max_refusals=options.get("max_refusals", model.max_refusals if isinstance(model, Agent) else None),
             clock=options.get("clock", system_clock),
         )
 
@@ -204,13 +206,15 @@ class Agent(Enforcer[Deps, Output]):
     async def _start(self, prompt: PromptInput, options: RunOptions, events: EventQueue | None) -> Run[Output]:
         check_keywords(options, RunOptions, "A run")
         talents, tools = _talents_and_tools_in(options)
-        async with self._started(prompt, options, talents, tools, events) as journal:
+        async with self._started(
+            prompt, options, talents, tools, events, has_deps=options.get("deps") is not None
+        ) as journal:
             return await self._advance(journal, self.setup(journal.run.started, talents, tools, options.get("deps")))
 
     async def _resume(self, run_id: str, options: ResumeOptions, events: EventQueue | None) -> Run[Output]:
         check_keywords(options, ResumeOptions, "resume")
         talents, tools = _talents_and_tools_in(options)
-        async with self._reopened(run_id, options, talents, tools, events) as journal:
+        async with self._reopened(run_id, options, talents, tools, events, live=options) as journal:
             if journal.run.status == "done":
                 return self._stored_run(journal.session, run_id)
             return await self._advance(journal, self.setup(journal.run.started, talents, tools, options.get("deps")))
@@ -224,6 +228,7 @@ class Agent(Enforcer[Deps, Output]):
         tools: list[Tool],
         events: EventQueue | None,
         alone: bool = False,
+        has_deps: bool = False,
     ) -> AsyncIterator[Journal]:
         prompt = Prompt(given, attrs=options.get("attrs"))
         if not any(message.text.strip() or message.media for message in prompt.messages):
@@ -251,6 +256,7 @@ class Agent(Enforcer[Deps, Output]):
                 request_talents=tuple(talent.name for talent in talents),
                 request_tools=tuple(tool.name for tool in tools),
                 identity=identity,
+                has_deps=has_deps,
             )
             await journal.record(started)
             yield journal
@@ -263,12 +269,16 @@ class Agent(Enforcer[Deps, Output]):
         talents: Talents,
         tools: list[Tool],
         events: EventQueue | None,
+        live: LiveOptions | None = None,
     ) -> AsyncIterator[Journal]:
         async with self._journal(await self._session_of(run_id), run_id, events) as journal:
-            decisions = fresh_decisions(decisions_in(options), journal.run)
+            decisions = fresh_decisions(decisions_in(options), journal.run, approver_in(options))
             if journal.run.status != "done":
                 self._check_resumable(journal.run, talents, tools)
-                await self._reopen(journal, decisions, options)
+                deps = live.get("deps") if live else None
+                if live is not None:
+                    check_deps(journal.run, decisions, deps)
+                await self._reopen(journal, decisions, options, self.policy(talents, tools), deps)
             yield journal
 
     def _check_resumable(self, run: RunState, talents: Talents, tools: list[Tool]) -> None:
@@ -298,7 +308,7 @@ class Agent(Enforcer[Deps, Output]):
         owned: dict[str, Sequence[Tool]] = {f"{type(layer).__name__} {layer.name}": layer.tools for layer in layers}
         owned["the request's tools"] = tools
         interceptors = [interceptor for layer in reversed(layers) for interceptor in layer.interceptors]
-        limits = self.max_result_chars, self.budget, self.max_depth
+        limits = self.max_result_chars, self.budget, self.max_depth, self.max_refusals
         return Policy(list(by_name.values()), owned, self.rules, interceptors, self._mode, *limits, self._cache)
 
     def setup(

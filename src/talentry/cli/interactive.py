@@ -12,6 +12,7 @@ from talentry._support import printable
 from talentry.agents.agent import Agent
 from talentry.cli.display import Display
 from talentry.cli.storage import store_flag
+from talentry.errors import DecisionError
 from talentry.stores import MemoryStore
 from talentry.trace.events import Event
 from talentry.trace.lines import Line, call_text
@@ -52,7 +53,12 @@ async def resolve_pending(agent: Agent, run: Run, display: Display, *, ask: bool
             return await agent.cancel(run.id)
         if not decisions:
             return run
-        run = await watch(agent.resume_stream(run.id, decisions=decisions, by=current_user(), deps=deps), display.show)
+        try:
+            events = agent.resume_stream(run.id, decisions=decisions, by=current_user(), deps=deps)
+            run = await watch(events, display.show)
+        except DecisionError as error:  # it has expired while the person thought
+            display.line(Line("refused", str(error), "bad"))
+            run = await watch(agent.resume_stream(run.id, deps=deps), display.show)
     for call in run.pending:
         shown = call_text(call.name, run.trace.masker().arguments(call.name, call.arguments))
         display.line(Line("pending", f"{shown} is left pending: there is no terminal to ask on.", "attention"))
@@ -79,6 +85,9 @@ async def decide_by_asking(call: Pending, show: Callable[[Line], None]) -> Decis
         return Answer(call.id, text) if (text := await ask_person(f"{printable(call.reason)} ")) else None
     # Unmasked and in full: nobody can approve what they have not seen.
     show(Line("confirm", call_text(call.name, call.arguments), "attention"))
+    if any(need.is_restricted for need in call.needs):
+        show(Line("pending", f"{call.terms} Use talentry runs approve, with --by and --role.", "attention"))
+        return None
     if call.kind == "approval":
         approved = (await ask_person("Approve? [y/N] ")).lower() in ("y", "yes")
         return Approve(call.id) if approved else Reject(call.id)

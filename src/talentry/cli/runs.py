@@ -17,7 +17,7 @@ from talentry.cli.interactive import EXIT_CODES, current_user, has_terminal, pri
 from talentry.cli.loading import load_value
 from talentry.cli.storage import add_running_arguments, load_run_manager, store_flag
 from talentry.enforcement.runs import RunManager
-from talentry.trace.events import CANCELLED, Status
+from talentry.trace.events import CANCELLED, Approver, Status
 from talentry.trace.lines import call_text
 from talentry.trace.run import Answer, Approve, Decision, DidNotHappen, Happened, Reject, Run, RunAgain
 
@@ -57,6 +57,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
                 "calls", metavar="CALL", nargs="*", default=[], help="needed if several calls are pending"
             )
             action.add_argument("--by", help="who decides; default: your user name")
+            action.add_argument("--role", action="append", default=[], help="a role of theirs; may be repeated")
         if name in _TEXT_FLAGS:
             action.add_argument(_TEXT_FLAGS[name], dest="text", required=name == "answer")
         action.add_argument(
@@ -113,7 +114,7 @@ async def _act(manager: RunManager, options: argparse.Namespace) -> Run:
     run = await manager.get(options.run)
     if options.action == "show":
         return run
-    by = getattr(options, "by", None) or current_user()
+    by = Approver(getattr(options, "by", None) or current_user() or "", getattr(options, "role", ()))
     decided: dict[str, Any] = {"decisions": _decisions(run, options), "by": by}
     if isinstance(manager, Agent) and options.temporal:
         from talentry.distributed import Client
@@ -150,7 +151,9 @@ def _format_run(run: Run, options: argparse.Namespace) -> str:
     lines = [f"{run.trace}\n"] if with_trace else []
     lines.append(f"{run.id} is {run.status}.")
     # Unmasked, like the approval prompt: nobody can decide on what they have not seen.
-    lines += (f"  {call.id}  {call.kind}  {call_text(call.name, call.arguments)}" for call in run.pending)
+    for call in run.pending:
+        lines.append(f"  {call.id}  {call.kind}  {call_text(call.name, call.arguments)}")
+        lines += [f"    {printable(call.terms)}"] if call.terms else []
     if run.status in ("stopped", "failed") and not with_trace and run.reason != CANCELLED:
         resume = f"Go on with: talentry runs resume {run.id} --agent MODULE:AGENT{store_flag(options)}"
         lines.append("It goes on when its MCP client asks again." if run.agent.startswith("mcp:") else resume)

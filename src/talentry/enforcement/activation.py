@@ -1,8 +1,9 @@
 """Decides which Talents take part in a turn, and gathers the tools that the turn may use."""
 
-from collections.abc import Collection, Iterable, Sequence, Set
+from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
@@ -18,7 +19,7 @@ from talentry.talents.prompt import Prompt
 from talentry.talents.talent import Finding, Talent, metadata_of
 from talentry.tools.collect import collect_tools, tool_methods, tools_inside
 from talentry.tools.deferred import DeferredTools
-from talentry.tools.rule import SpeechRule, announced, is_shadowed
+from talentry.tools.rule import Rule, SpeechRule, announced, is_shadowed
 from talentry.tools.tool import Tool
 from talentry.trace.events import Duty, TalentsChecked, TalentState
 
@@ -66,6 +67,8 @@ class Activation:
         self.talents = sorted(policy.talents, key=lambda talent: -talent.priority)
         self.rule_set = RuleSet(self.talents, policy.rules)
         self.speech_rules: list[SpeechRule] = []
+        self.made_stale: Mapping[str, list[Rule]] = {}
+        """For each look-up whose result a write can make stale, the rules that say so."""
         self.listed: dict[str, VisibleTool] = {}
         self.active: dict[str, ActiveTalent] = {}
         self.closed: dict[str, Talent] = {}
@@ -136,6 +139,12 @@ class Activation:
     def find_tool(self, name: str) -> Tool | None:
         """Find a tool, also one of a sleeping Talent or a nested agent, whose earlier results are still evidence."""
         return found.tool if (found := self.visible(name)) else self._declared.get(name)
+
+    def guarded_tools(self, also: str) -> list[Tool]:
+        """Return every tool that is known, awake or not, with all its rules. `also` may name a deferred one."""
+        guarded = self.rule_set.guarded
+        tools = [guarded(tool, talent) for talent in self.talents for tool in talent.declared_tools()] + self.tools
+        return [*tools, found.tool] if (found := self.visible(also)) else tools
 
     def knows_every_tool(self) -> bool:
         return not any(talent.chooses_tools for talent in self.talents) and tools_inside(self._own_declared())[1]
@@ -213,6 +222,7 @@ class Activation:
             mentioned = rule_set.targets, rule_set.standing, rule_set.speech
             names = list(self._reasons), list(self._builtin), len(deferred_targets)
             cache.get(("names", names, mentioned, key), lambda: self._check_names(ruled))
+            self.made_stale = cache.get(("stale", key), lambda: _look_ups_made_stale(ruled))
 
     def _list_search_tools(self) -> None:
         sources = [(active.talent, active.deferred) for active in self.active.values() if active.deferred is not None]
@@ -288,6 +298,15 @@ class Activation:
     def _declared(self) -> dict[str, Tool]:
         own = self._own_declared()
         return {tool.name: tool for tool in [*tools_inside(own)[0], *own]}
+
+
+def _look_ups_made_stale(tools: Iterable[Tool]) -> dict[str, list[Rule]]:
+    found: dict[str, list[Rule]] = {}
+    for rule in (rule for tool in tools for rule in tool.rules):
+        if any(link.kind == "stale_after" for link in rule.links()):
+            for name in chain.from_iterable(rule.prerequisites()):
+                found.setdefault(name, []).append(rule)
+    return found
 
 
 def _cache_key(tools: Iterable[Tool]) -> list[object]:

@@ -28,7 +28,9 @@ class AnswerChecker:
         for refusal in self.objections(*texts, shadowed=True):
             await self._journal.record(ev.RuleShadowed(refusal.rule, refusal.reason, ""))
         for duty in self._journal.session.duties.owed_by(self._journal.run_id, shadow=True):
-            await self._journal.record(ev.RuleShadowed(duty.rule, f"{duty.tool} has not been called.", duty.tool))
+            await self._journal.record(
+                ev.RuleShadowed(duty.rule, f"{' or '.join(duty.tools)} has not been called.", duty.tool)
+            )
         return None
 
     def unmet_duties(self) -> Refusal | None:
@@ -37,7 +39,7 @@ class AnswerChecker:
             return None
         may_ask = "" if self._activation.ask_user == "never" else " If you need something from the user, call ask_user."
         reminder = "\n- ".join([f"You cannot answer yet.{may_ask} First call:", *map(_described, owed)])
-        return Refusal(owed[0].rule, reminder, needs=(duty.tool for duty in owed))
+        return Refusal(owed[0].rule, reminder, needs=map(self._first_reachable, owed))
 
     def objection(self, *texts: str) -> Refusal | None:
         """Return why the user must not read these texts, if an enforced rule on speech says so."""
@@ -56,6 +58,9 @@ class AnswerChecker:
             if refusal:
                 yield refusal
 
+    def _first_reachable(self, duty: ev.Duty) -> str:
+        return next(filter(self._activation.can_reach, duty.tools), duty.tool) if duty.alternatives else duty.tool
+
 
 def feedback_for(refusal: Refusal) -> ev.ModelTold:
     """Return the event that tells a model why its answer was refused."""
@@ -64,4 +69,4 @@ def feedback_for(refusal: Refusal) -> ev.ModelTold:
 
 def _described(duty: ev.Duty) -> str:
     values = ", ".join(f"{name}={value!r}" for name, value in duty.matching.items())
-    return f"{duty.tool}{f' with {values}' if values else ''}{f' ({duty.why})' if duty.why else ''}"
+    return f"{' or '.join(duty.tools)}{f' with {values}' if values else ''}{f' ({duty.why})' if duty.why else ''}"

@@ -1,25 +1,24 @@
 """The checks on a call: is its tool visible, are its arguments valid, and what do its rules say.
 
-`_apply_rule` is the one place where a rule on calls is asked.
+`check_rules` is the one place where a rule on calls is asked.
 """
 
 import difflib
 from collections.abc import Iterable
 from itertools import chain
 from operator import attrgetter
-from types import MappingProxyType
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from talentry._support import described, shortened
+from talentry._support import described, names, shortened
 from talentry.enforcement.activation import Activation
 from talentry.errors import ToolError
 from talentry.messages import ToolCall
 from talentry.session.ledger import Ledger
-from talentry.tools.context import Context
+from talentry.tools.claims import Claim, NoCall
 from talentry.tools.evidence import NotRecorded
-from talentry.tools.rule import Ask, Claim, LookUp, Mode, Proposal, Refuse, Rule, is_shadowed
+from talentry.tools.rule import Ask, LookUp, Mode, Proposal, Refuse, Rule, Ruling, is_shadowed
 from talentry.tools.tool import Tool
 from talentry.tools.values import InvalidArguments, canonical
 from talentry.trace import events as ev
@@ -66,9 +65,13 @@ class Clearance(Struct):
 
     args: dict[str, object]
     values: dict[str, object]
-    approvals: list[Refusal] = []
-    """The objections that a person's approval would lift."""
+    arguments: dict[str, object]
+    """The JSON that has been validated."""
+    approvals: list[ev.ApprovalNeed] = []
+    approved_by: tuple[ev.Approver, ...] = ()
     claims: dict[Claim, Rule] = {}
+    conditions: list[tuple[NoCall, Rule]] = []
+    uses: list[ev.Use] = []
     duties: list[ev.Duty] = []
     shadowed: list[Refusal] = []
 
@@ -91,19 +94,17 @@ def check_readable(call: ToolCall) -> None:
         raise Refusal("arguments", f"{call.problem} Call again.")
 
 
-async def check_call(tool: Tool, call: ToolCall, asked_at: int, ctx: Context, ledger: Ledger, mode: Mode) -> Clearance:
-    """Validate the arguments and ask every rule, or raise the first enforced Refusal. Nothing is recorded."""
-    clearance = validate(tool, call)
-    _check_earlier_outcome(tool, call, clearance, ledger, mode)
-    if tool.rules:
-        args, values = {**tool.signature.defaults, **clearance.args}, clearance.values
-        given = MappingProxyType(call.arguments)
-        proposal = Proposal(tool, MappingProxyType(args), MappingProxyType(values), given, asked_at, ctx, ledger)
-        for rule in sorted(tool.rules, key=attrgetter("may_ask")):
-            shadowed = is_shadowed(rule, mode)
-            if refusal := await _apply_rule(rule, proposal, clearance, shadowed):
-                object_to(clearance, refusal, shadowed)
-    return clearance
+async def check_rules(proposal: Proposal, clearance: Clearance, mode: Mode) -> None:
+    """Ask every rule, and raise the first enforced Refusal. What the others demand goes into the clearance."""
+    for rule in sorted(proposal.tool.rules, key=attrgetter("may_ask")):
+        shadowed = is_shadowed(rule, mode)
+        try:
+            ruling = await rule.check(proposal)
+        except (Exception, NotRecorded) as error:
+            reason = f"The rule raised an error, so the call is refused: {shortened(described(error), 500)}"
+            object_to(clearance, Refusal(rule.name, reason, raised=error), shadowed)
+        else:
+            _apply(ruling, rule, clearance, shadowed)
 
 
 def object_to(clearance: Clearance, refusal: Refusal, shadowed: bool) -> None:
@@ -116,7 +117,7 @@ def object_to(clearance: Clearance, refusal: Refusal, shadowed: bool) -> None:
 def validate(tool: Tool, call: ToolCall) -> Clearance:
     try:
         args = tool.signature.validate(call.arguments)
-        return Clearance(args, canonical({**tool.signature.defaults, **args}))
+        return Clearance(args, canonical({**tool.signature.defaults, **args}), call.arguments)
     except Exception as error:  # users' validators may raise anything
         cause = str(error) if isinstance(error, InvalidArguments) else described(error)
         # The model may never have seen the schema, as behind a gateway.
@@ -126,37 +127,41 @@ def validate(tool: Tool, call: ToolCall) -> Clearance:
         raise Refusal("arguments", f"Invalid arguments for {tool.name}: {cause}. {step}.") from error
 
 
-def _check_earlier_outcome(tool: Tool, call: ToolCall, clearance: Clearance, ledger: Ledger, mode: Mode) -> None:
+def check_earlier_outcome(tool: Tool, call: ToolCall, clearance: Clearance, ledger: Ledger, mode: Mode) -> None:
     """Keep a write from being repeated while nobody knows whether it has happened."""
     earlier = None if tool.repeatable else ledger.same_call_with_unknown_outcome(tool.name, clearance.values)
     if earlier and earlier.state == "unknown" and earlier.opened.call_id != call.id:
         reason = "The same call was interrupted before. A person has to say whether it happened."
         object_to(clearance, Refusal(UNKNOWN_OUTCOME, reason), mode == "log_only")
     if earlier and earlier.timed_out:
-        clearance.approvals.append(Refusal(UNKNOWN_OUTCOME, _TIMED_OUT))
+        clearance.approvals.append(ev.ApprovalNeed(UNKNOWN_OUTCOME, _TIMED_OUT))
 
 
-async def _apply_rule(rule: Rule, proposal: Proposal, clearance: Clearance, shadowed: bool) -> Refusal | None:
-    """Ask one rule. Return its refusal, or add what it demands to the clearance."""
-    try:
-        ruling = await rule.check(proposal)
-    except (Exception, NotRecorded) as error:
-        reason = f"The rule raised an error, so the call is refused: {shortened(described(error), 500)}"
-        return Refusal(rule.name, reason, raised=error)
+def _apply(ruling: Ruling, rule: Rule, clearance: Clearance, shadowed: bool) -> None:
     match ruling:
         case None:
             pass
+        case list() | tuple():
+            for each in ruling:
+                _apply(each, rule, clearance, shadowed)
         case Ask():
-            clearance.approvals.append(Refusal(rule.name, ruling.reason))
+            expires = ruling.expires.total_seconds() if ruling.expires else None
+            amend = None if ruling.amend is None else names(ruling.amend)
+            clearance.approvals.append(
+                ev.ApprovalNeed(rule.name, ruling.reason, names(ruling.by), ruling.count, expires, amend)
+            )
         case Claim():
             clearance.claims[ruling] = rule
+        case NoCall():
+            clearance.conditions.append((ruling, rule))
+        case ev.Use():
+            clearance.uses.append(ruling)
         case ev.Duty():
             clearance.duties.append(replace(ruling, shadow=shadowed))
         case Refuse():
             needs = () if ruling.final else chain.from_iterable(rule.prerequisites())
-            return Refusal(rule.name, ruling.reason, final=ruling.final, needs=needs)
+            object_to(clearance, Refusal(rule.name, ruling.reason, final=ruling.final, needs=needs), shadowed)
         case LookUp():
-            return Refusal(rule.name, ruling.reason, look_up=ruling)
+            object_to(clearance, Refusal(rule.name, ruling.reason, look_up=ruling), shadowed)
         case _:
-            return Refusal(rule.name, f"The rule gave {ruling!r}, which is no ruling.")
-    return None
+            object_to(clearance, Refusal(rule.name, f"The rule gave {ruling!r}, which is no ruling."), shadowed)

@@ -13,9 +13,10 @@ import msgspec
 from msgspec.structs import replace
 
 from talentry.enforcement.answers import feedback_for
-from talentry.enforcement.approvals import only_logged, reason_to_wait
+from talentry.enforcement.approvals import next_request, only_logged, reason_for
 from talentry.enforcement.budget import BudgetMeter
 from talentry.enforcement.checks import Refusal, validate
+from talentry.enforcement.decisions import check_deps
 from talentry.enforcement.executor import CallExecutor
 from talentry.enforcement.identity import check_identity, checked_session, person_in, stored_attrs
 from talentry.enforcement.outcome import Outcome, outcome_of, waiting_text
@@ -112,8 +113,8 @@ class Conversation:
             except Refusal as refusal:
                 text = journal.session.history.refusal_text(refusal.refused(slot.call))
                 return Outcome("refused", text, rule=refusal.rule)
-        if (reason := reason_to_wait(clearance, executor.activation.mode)) is not None:
-            return Outcome("waiting", waiting_text("approval", reason, has_started=False))
+        if needs := next_request(clearance, executor.activation.mode):
+            return Outcome("waiting", waiting_text("approval", reason_for(needs), has_started=False))
         would_refuse = next((refusal.rule for refusal in only_logged(clearance)), None)
         return Outcome("ok", "The call is allowed.", would_refuse=would_refuse)
 
@@ -160,7 +161,14 @@ class Conversation:
         return journal.for_run(request_id) if request_id else journal
 
     def _run_started(self, request_id: str, messages: tuple[Message, ...] = (NO_USER_MESSAGE,)) -> ev.RunStarted:
-        return ev.RunStarted(self._enforcer.name, messages, self._attrs, identity=self._identity, request_id=request_id)
+        return ev.RunStarted(
+            self._enforcer.name,
+            messages,
+            self._attrs,
+            identity=self._identity,
+            request_id=request_id,
+            has_deps=self._deps is not None,
+        )
 
     async def _begin_turn(self, journal: Journal, meter: BudgetMeter | None = None) -> CallExecutor:
         session, enforcer = journal.session, self._enforcer
@@ -207,6 +215,7 @@ class Conversation:
         is_over = not journal.run.open and journal.run_id not in journal.session.uncollected.by_run
         if is_over or journal.run.pending:
             return self._recorded_outcome(journal)
+        check_deps(journal.run, (), self._deps)
         # With the caller's attrs of today, so that a role that was taken away counts.
         await journal.record(ev.RunResumed(self._attrs))
         return await self._execute(journal, None)

@@ -1,16 +1,18 @@
 """Checks and records people's decisions on pending calls: approvals, answers and unknown outcomes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from talentry.enforcement.identity import IdentityOptions
-from talentry.errors import SessionError
+from talentry.errors import DecisionError, SessionError
+from talentry.session.approvals import Approvals, as_shown
 from talentry.session.closing import close_call
 from talentry.session.journal import Journal
-from talentry.session.run_state import RunState
+from talentry.session.run_state import OpenCall, RunState
 from talentry.tools.results import jsonable
+from talentry.tools.values import fingerprint
 from talentry.trace import events as ev
-from talentry.trace.run import Answer, Approve, Decision, DidNotHappen, Happened, Reject, RunAgain
+from talentry.trace.run import Answer, Approve, Decision, DidNotHappen, Happened, Reject, RunAgain, call_id_in
 
 _VERDICTS: dict[type, ev.Verdict] = {
     Approve: "approved",
@@ -27,7 +29,7 @@ class DecideOptions(IdentityOptions, total=False):
     approve: Iterable[str] | str
     reject: Iterable[str] | str
     decisions: Iterable[Decision]
-    by: str | None
+    by: str | ev.Approver | None
 
 
 def decisions_in(options: DecideOptions) -> list[Decision]:
@@ -38,7 +40,15 @@ def decisions_in(options: DecideOptions) -> list[Decision]:
     return [*approvals, *map(Reject, ids(options.get("reject", ()))), *options.get("decisions", ())]
 
 
-def fresh_decisions(decisions: Iterable[Decision], run: RunState) -> list[Decision]:
+def approver_in(options: DecideOptions) -> ev.Approver:
+    """Return who decides. Somebody who gave no name has an empty one."""
+    by = options.get("by")
+    if not isinstance(by, str | ev.Approver | None):
+        raise TypeError("by= takes the name of whoever decided, as a string, or an Approver.")
+    return by if isinstance(by, ev.Approver) else ev.Approver(by or "")
+
+
+def fresh_decisions(decisions: Iterable[Decision], run: RunState, by: ev.Approver) -> list[Decision]:
     """Check all the decisions, and return the new ones. Repeats are left out, so a double click is harmless."""
     fresh: dict[str, Decision] = {}
     for decision in decisions:
@@ -46,48 +56,97 @@ def fresh_decisions(decisions: Iterable[Decision], run: RunState) -> list[Decisi
             raise TypeError("approve= and reject= take ids, and decisions= takes values such as Approve(id).")
         if not isinstance(getattr(decision, "reason", getattr(decision, "text", "")), str):
             raise TypeError("The reason of a Reject and the text of an Answer are strings.")
-        owner = _owner(run, decision.id)
-        slot, made = owner.open.get(decision.id), owner.verdicts.get(decision.id)
-        if slot and slot.waits_for:
-            if not isinstance(decision, fitting := _FITTING[slot.waits_for]):
-                choices = " or ".join(kind.__name__ for kind in fitting)
-                raise SessionError(f"Call {decision.id} is pending as {slot.waits_for!r}: decide it with {choices}.")
-            if isinstance(decision, RunAgain) and owner.is_abandoned:
-                raise SessionError(f"Call {decision.id} cannot run again: the call that it served has ended.")
-            if fresh.setdefault(decision.id, decision) != decision:
-                raise SessionError(f"Call {decision.id} is given two different decisions.")
-        elif made is None:
-            pending = ", ".join(pending.id for pending in run.pending) or "none"
-            raise SessionError(f"{decision.id!r} is not a pending call of this run. Pending: {pending}.")
-        elif made != _VERDICTS[type(decision)]:
-            raise SessionError(f"Call {decision.id} has been decided already: {made}.")
-        elif _differs(decision, owner):
-            raise SessionError(f"Call {decision.id} has been decided already: {made}, but not like this.")
+        owner = owner_of(run, decision.id)
+        slot = owner.open.get(call_id_in(decision.id))
+        if not (slot and slot.waits_for and slot.pending_id == decision.id):
+            _check_repeat(decision, owner.decisions.get(decision.id), slot, run, by)
+            continue
+        if not isinstance(decision, fitting := _FITTING[slot.waits_for]):
+            choices = " or ".join(kind.__name__ for kind in fitting)
+            raise SessionError(f"Call {decision.id} is pending as {slot.waits_for!r}: decide it with {choices}.")
+        if isinstance(decision, RunAgain) and owner.is_abandoned:
+            raise SessionError(f"Call {decision.id} cannot run again: the call that it served has ended.")
+        if isinstance(decision, Approve) and slot.approvals and not _counts(decision, slot.approvals, by):
+            continue
+        if fresh.setdefault(decision.id, decision) != decision:
+            raise SessionError(f"Call {decision.id} is given two different decisions.")
     return list(fresh.values())
 
 
-def _differs(again: Decision, run: RunState) -> bool:
-    """Whether a repeat has another amendment or answer, whose author must not think that it was taken."""
-    made = next(e for e in reversed(run.events) if isinstance(e, ev.CallDecided) and e.call_id == again.id)
-    if isinstance(again, Approve) and again.arguments:
-        return bool(jsonable(dict(again.arguments)) != made.arguments)
-    return isinstance(again, Answer) and again.text != made.reason
+def changes_in(decision: Decision, approvals: Approvals | None) -> dict[str, Any]:
+    """Return the arguments that an approval changes. A form may send the others back as they were."""
+    if not (isinstance(decision, Approve) and decision.arguments and approvals):
+        return {}
+    if not (isinstance(decision.arguments, Mapping) and isinstance(given := jsonable(dict(decision.arguments)), dict)):
+        raise DecisionError("An amendment is a mapping from the names of arguments to JSON values.")
+    shown = approvals.shown
+    return {
+        name: value
+        for name, value in given.items()
+        if name not in shown or fingerprint(value) != fingerprint(shown[name])
+    }
 
 
-async def record_decision(journal: Journal, decision: Decision, by: str | None, max_result_chars: int) -> None:
-    journal = journal.for_run(_owner(journal.run, decision.id).id)
-    tool = journal.run.open[decision.id].call.name
+def _counts(decision: Approve, approvals: Approvals, by: ev.Approver) -> bool:
+    """Whether the approval is news. Raise DecisionError if this person may not give it, or not amend so."""
+    changes = changes_in(decision, approvals)
+    if approvals.has_approved(by) and not changes:
+        return False
+    needs = approvals.needs if changes else approvals.missing
+    if not any(approvals.counts_for(need, by) for need in needs):
+        if not by.name.strip():
+            raise DecisionError("This approval has to say whose it is. Pass by=Approver(name, roles=[...]).")
+        if approvals.is_requester(by):
+            raise DecisionError(f"{by.name} has requested this call, and so cannot approve it.")
+        roles = sorted({role for need in needs for role in need.by})
+        raise DecisionError(f"{by.name} cannot approve this call, which needs the role {' or '.join(roles)}.")
+    for need in approvals.needs:
+        allowed = () if need.amend is None and need.is_restricted else need.amend
+        if allowed is not None and (forbidden := changes.keys() - set(allowed)):
+            raise DecisionError(
+                f"{min(forbidden)} may not be amended. That is allowed for: {', '.join(allowed) or 'nothing'}."
+            )
+    return True
+
+
+def _check_repeat(
+    again: Decision, made: list[ev.CallDecided] | None, slot: OpenCall | None, run: RunState, by: ev.Approver
+) -> None:
+    """Raise unless a decision on what is no longer pending is the one that was made."""
+    if not made:
+        pending = ", ".join(pending.id for pending in run.pending) or "none"
+        raise SessionError(f"{again.id!r} is not a pending call of this run. Pending: {pending}.")
+    last = made[-1]
+    if last.verdict == "expired":
+        raise DecisionError(f"The request to approve call {again.id} has expired.")
+    if last.verdict != _VERDICTS[type(again)]:
+        raise SessionError(f"Call {again.id} has been decided already: {last.verdict}.")
+    if slot and slot.waits_for == "approval" and all((decided.by or "") != by.name for decided in made):
+        raise DecisionError(f"The call has been put up for approval anew, as {slot.pending_id}. Look at it again.")
+    # Whoever comes second with an amendment or an answer of their own must not think that it was taken.
+    amendment = jsonable(dict(again.arguments)) if isinstance(again, Approve) and again.arguments else {}
+    request = next(
+        (e for e in reversed(run.events) if isinstance(e, ev.ApprovalRequested) and e.call_id == last.call_id), None
+    )
+    taken = (as_shown(request) if request else {}) | (last.arguments or {})
+    if amendment != {name: taken.get(name) for name in amendment} or getattr(again, "text", last.reason) != last.reason:
+        raise SessionError(f"Call {again.id} has been decided already: {last.verdict}, but not like this.")
+
+
+async def record_decision(journal: Journal, decision: Decision, by: ev.Approver, max_result_chars: int) -> None:
+    journal, call_id = journal.for_run(owner_of(journal.run, decision.id).id), call_id_in(decision.id)
+    slot = journal.run.open[call_id]
+    tool, changes = slot.call.name, changes_in(decision, slot.approvals) or None
     reason = decision.reason if isinstance(decision, Reject) else decision.text if isinstance(decision, Answer) else ""
-    amended = jsonable(dict(decision.arguments)) if isinstance(decision, Approve) and decision.arguments else None
-    decided = ev.CallDecided(decision.id, tool, _VERDICTS[type(decision)], by, reason, amended)
+    decided = ev.CallDecided(call_id, tool, _VERDICTS[type(decision)], by.name or None, reason, changes, (*by.roles,))
 
     def finished(outcome: ev.Outcome, result: Any) -> ev.CallFinished:
-        return ev.CallFinished(decision.id, tool, outcome, jsonable(result), max_result_chars)
+        return ev.CallFinished(call_id, tool, outcome, jsonable(result), max_result_chars)
 
     match decision:
         case Reject():
             text = f"A person rejected this call{f': {reason}' if reason else '.'}"
-            await close_call(journal, ev.CallRefused(decision.id, tool, "approval", text), decided)
+            await close_call(journal, ev.CallRefused(call_id, tool, "approval", text), decided)
         case DidNotHappen():
             await close_call(journal, finished("error", "A person confirmed that this call had no effect."), decided)
         case Answer():
@@ -99,5 +158,20 @@ async def record_decision(journal: Journal, decision: Decision, by: str | None, 
             await journal.record(decided)
 
 
-def _owner(run: RunState, call_id: str) -> RunState:
-    return next((inner for inner in run.tree() if call_id in inner.open or call_id in inner.verdicts), run)
+def check_deps(run: RunState, decisions: Iterable[Decision], deps: object) -> None:
+    """Raise SessionError if an approved call would be run without the deps that its run began with."""
+    is_decided = any(slot.decided for inner in run.tree() for slot in inner.open.values())
+    if (
+        deps is None
+        and run.started.has_deps
+        and (is_decided or any(isinstance(d, Approve | RunAgain) for d in decisions))
+    ):
+        raise SessionError(
+            f"Run {run.id} was started with deps, which are not stored. Pass them again. Nothing has changed."
+        )
+
+
+def owner_of(run: RunState, pending_id: str) -> RunState:
+    """Find the run, or the run inside it, that a pending or decided call belongs to."""
+    call_id = call_id_in(pending_id)
+    return next((inner for inner in run.tree() if call_id in inner.open or pending_id in inner.decisions), run)

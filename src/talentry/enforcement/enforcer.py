@@ -1,10 +1,12 @@
 """The Enforcer: Talents, tools and rules over a store, with no model."""
 
 from collections.abc import Collection, Iterable, Mapping
+from copy import deepcopy
 from typing import Any, ClassVar, Generic
 
 from talentry._support import Deps, Output, names
 from talentry.enforcement.activation import Activation, AskUser
+from talentry.enforcement.amendments import check_amended_call
 from talentry.enforcement.budget import Budget, BudgetMeter
 from talentry.enforcement.cache import SmallCache
 from talentry.enforcement.conversation import Conversation
@@ -16,6 +18,7 @@ from talentry.enforcement.rule_set import RulesByTool, RuleSet, check_definition
 from talentry.enforcement.runs import MAX_RESULT_CHARS, RunManager
 from talentry.errors import DefinitionError
 from talentry.session.journal import Journal, TimeSource, system_clock
+from talentry.session.run_state import OpenCall
 from talentry.stores import Store
 from talentry.talents.prompt import Prompt
 from talentry.talents.registry import Talents
@@ -37,6 +40,7 @@ class Enforcer(RunManager[Output], Generic[Deps, Output]):
         name: What its runs are stored under.
         identity_attrs: The attrs that have to stay the same throughout a conversation.
         max_result_chars: How much of a result a model reads.
+        max_refusals: After this many refused calls in a session, refuse all others, for a person to take over.
     """
 
     instruction = ""
@@ -56,6 +60,7 @@ class Enforcer(RunManager[Output], Generic[Deps, Output]):
         interceptors: Iterable[ToolInterceptor] = (),
         identity_attrs: Iterable[str] = IDENTITY_ATTRS,
         max_result_chars: int = MAX_RESULT_CHARS,
+        max_refusals: int | None = None,
         clock: TimeSource = system_clock,
     ) -> None:
         super().__init__(store, clock)
@@ -74,7 +79,10 @@ class Enforcer(RunManager[Output], Generic[Deps, Output]):
         self.interceptors = list(interceptors)
         self.identity_attrs = names(identity_attrs)
         self.max_result_chars = max_result_chars
+        self.max_refusals = max_refusals
         self._cache = SmallCache()
+        if max_refusals is not None and (type(max_refusals) is not int or max_refusals < 1):
+            raise DefinitionError(f"max_refusals must be a whole number, 1 or more, not {max_refusals!r}.")
         if max_result_chars < 1:
             raise DefinitionError("max_result_chars must be at least 1.")
         if not all(isinstance(interceptor, ToolInterceptor) for interceptor in self.interceptors):
@@ -96,7 +104,7 @@ class Enforcer(RunManager[Output], Generic[Deps, Output]):
     def policy(self) -> Policy:
         """Return all that would be enforced on a turn that began now."""
         tools, mode = {f"{type(self).__name__} {self.name}": self.tools}, self._mode
-        limits = self.max_result_chars, self.budget, self.max_depth
+        limits = self.max_result_chars, self.budget, self.max_depth, self.max_refusals
         return Policy(list(self.talents), tools, self.rules, self.interceptors, mode, *limits, self._cache)
 
     async def begin_turn(
@@ -120,7 +128,7 @@ class Enforcer(RunManager[Output], Generic[Deps, Output]):
             activation.nest_in(parent.activation, journal.run.started.shares_talents)
         await activation.start(opened, ask_user)
         journal.session.ledger.find_tools_through(activation, journal.run_id)
-        return CallExecutor(journal, activation, deps, meter, parent, self._context_type)
+        return CallExecutor(self.name, journal, activation, deps, meter, parent, self._context_type)
 
     def identity_in(self, attrs: Mapping[str, Any]) -> dict[str, Any]:
         """Return those of the attrs that say whose session it is."""
@@ -141,6 +149,23 @@ class Enforcer(RunManager[Output], Generic[Deps, Output]):
     @property
     def _mode(self) -> Mode:
         return "log_only" if self.log_only else "enforce"
+
+    async def _try_amendment(
+        self, journal: Journal, slot: OpenCall, changes: Mapping[str, Any], policy: Policy | None, deps: Any
+    ) -> None:
+        executor = None
+        for run_id in reversed(journal.session.ledger.lineage[journal.run_id]):
+            run = journal.session.run(run_id)
+            agent: object = self if run.started.agent == self.name else None
+            if executor and run.parent and (calling := run.parent.open.get(run.started.parent_call or "")):
+                agent = getattr(executor.activation.find_tool(calling.call.name), "agent", None)
+            if not isinstance(agent, Enforcer):
+                return
+            prompt = Prompt(run.history.as_of(run.started.request_id or run_id), attrs=deepcopy(run.attrs))
+            own = agent.policy() if executor or policy is None else policy
+            executor = await agent.begin_turn(journal.for_run(run_id), own, prompt, deps=deps, parent=executor)
+        assert executor
+        await check_amended_call(executor, slot, changes, lacks_deps=deps is None)
 
     def _new_activation(self, policy: Policy, prompt: Prompt) -> Activation:
         return Activation(policy, prompt)

@@ -1,26 +1,38 @@
 """CallExecutor: takes one call from its name to its Outcome."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from types import MappingProxyType
 from typing import Any
+
+from msgspec.structs import replace
 
 from talentry.enforcement import approvals, store_limits
 from talentry.enforcement.activation import Activation
 from talentry.enforcement.answers import AnswerChecker
 from talentry.enforcement.attempt import Attempt, Invocation, run_tool
 from talentry.enforcement.budget import BudgetMeter
-from talentry.enforcement.checks import Clearance, Refusal, check_call, check_readable, find_visible
+from talentry.enforcement.checks import (
+    Clearance,
+    Refusal,
+    check_earlier_outcome,
+    check_readable,
+    check_rules,
+    find_visible,
+)
 from talentry.enforcement.interceptors import InterceptedCall, ToolInterceptor
+from talentry.enforcement.limit_names import StoredLimitNames
 from talentry.enforcement.outcome import Outcome, outcome_of
 from talentry.messages import ToolCall, new_id
 from talentry.session.closing import close_call
 from talentry.session.journal import Journal
 from talentry.session.observers import Activity
 from talentry.session.run_state import OpenCall, Waiting
+from talentry.stores import Reservation
 from talentry.tools.context import Context
-from talentry.tools.rule import LookUp
+from talentry.tools.rule import LookUp, Proposal
 from talentry.tools.tool import Tool
 from talentry.tools.values import fingerprint
 from talentry.trace import events as ev
@@ -33,6 +45,7 @@ class CallExecutor:
 
     def __init__(
         self,
+        name: str,
         journal: Journal,
         activation: Activation,
         deps: Any,
@@ -46,14 +59,22 @@ class CallExecutor:
         policy, outer = activation.policy, parent.interceptors if parent else []
         self.interceptors: list[ToolInterceptor] = [*outer, *(i for i in policy.interceptors if i not in outer)]
         self.depth_left: int = min(policy.max_depth, parent.depth_left - 1) if parent else policy.max_depth
-        self._deps, self._context_type = deps, context_type
+        self.max_refusals: float = min(policy.max_refusals or math.inf, parent.max_refusals if parent else math.inf)
+        self._name, self._deps, self._context_type = name, deps, context_type
+
+    def is_handed_over(self, tool: str | None = None) -> bool:
+        """Whether a person has to take over, after too many refusals. A job that a call began may still be finished."""
+        session, run_id = self.journal.session, self.journal.run_id
+        if session.refusals < self.max_refusals:
+            return False
+        owed = session.duties.owed_by(run_id) if run_id in session.runs else []
+        return not any(duty.standing is None and tool in (None, *duty.tools) for duty in owed)
 
     async def execute(self, slot: OpenCall, is_queued: bool = False, needed_for: tuple[str, ...] = ()) -> Outcome:
         """Find an open call's tool, attempt the call inside the interceptors, and record how it ended."""
         call, journal = slot.call, self.journal
         try:
-            tool = find_visible(call.name, self.activation)
-            check_readable(call)  # before an interceptor can fill in arguments
+            tool = self._find_tool(slot)
         except Refusal as refusal:
             attempt = Attempt(refusal.refused(call))
         else:
@@ -73,14 +94,23 @@ class CallExecutor:
         outcome.result = attempt.value if outcome.status == "ok" else None
         return outcome
 
-    async def check(self, slot: OpenCall) -> Clearance:
-        """Judge a call as `execute` would, or raise its Refusal. Nothing is run, recorded or reserved."""
+    async def check(self, slot: OpenCall, trial: Mapping[str, Any] | None = None) -> Clearance:
+        """Judge a call as `execute` would, or raise its Refusal. Nothing is run, recorded or reserved.
+
+        `trial` holds the arguments that an approver wants to change.
+        """
         call, mode = slot.call, self.activation.mode
-        tool = find_visible(call.name, self.activation)
-        check_readable(call)
-        clearance = await self._check(tool, slot, call, self.context(call.id, call.id))
+        tool = self._find_tool(slot)
+        clearance = await self._check(tool, slot, call, self.context(call.id, call.id), trial)
         await store_limits.reserve(call.id, clearance, mode, self.journal.check_room)
         return clearance
+
+    def _find_tool(self, slot: OpenCall) -> Tool:
+        if self.is_handed_over(slot.call.name) and not (slot.decided or slot.is_approved):
+            raise Refusal("max_refusals", "Too many calls have been refused. A person has to take over.", final=True)
+        tool = find_visible(slot.call.name, self.activation)
+        check_readable(slot.call)  # before an interceptor can fill in arguments
+        return tool
 
     async def _attempt(
         self, invocation: Invocation, call: ToolCall, look_ups: Mapping[str, Outcome] = _NO_LOOK_UPS
@@ -97,48 +127,87 @@ class CallExecutor:
         except Refusal as refusal:
             if refusal.look_up:
                 return await self._look_up_and_retry(invocation, call, refusal, refusal.look_up, look_ups)
-            return Attempt(refusal.refused(call), error=refusal)
+            return await self._refuse(slot, refusal)
         except asyncio.CancelledError as cancelled:
             end = invocation.finished("error", "The run was cancelled before this call started.")
             return Attempt(end if slot.in_flight else None, error=cancelled)
         return await self._run(invocation, clearance.args | dict.fromkeys(tool.signature.context_parameters, ctx))
 
-    async def _check(self, tool: Tool, slot: OpenCall, call: ToolCall, ctx: Context) -> Clearance:
+    async def _check(
+        self, tool: Tool, slot: OpenCall, call: ToolCall, ctx: Context, trial: Mapping[str, Any] | None = None
+    ) -> Clearance:
         session, mode = self.journal.session, self.activation.mode
-        clearance = await check_call(tool, call, slot.asked_at, ctx, session.ledger, mode)
-        find_visible(call.name, self.activation)  # it may have been disabled while a rule was awaited
         run = session.runs.get(self.journal.run_id)
-        approvals.apply_decisions(slot, call, clearance, run.rejected if run else set(), mode)
+        clearance = approvals.validate_as_shown(tool, slot, call)
+        check_earlier_outcome(tool, call, clearance, session.ledger, mode)
+        if tool.rules:
+            amended = {*(slot.approvals.amended if slot.approvals else ()), *(trial or ())}
+            proposal = Proposal(
+                tool, MappingProxyType({**tool.signature.defaults, **clearance.args}),
+                MappingProxyType(clearance.values), MappingProxyType(call.arguments), slot.asked_at, ctx,
+                session.ledger, run.started.attrs if run else self.attrs,
+                StoredLimitNames(self.journal.store, run.started.agent if run else self._name, self.activation),
+                amended, slot.is_approved, trial is not None,
+            )  # fmt: skip
+            await check_rules(proposal, clearance, mode)
+            find_visible(call.name, self.activation)  # it may have been disabled while a rule was awaited
+            await store_limits.watch(self.journal.store, (condition.watch for condition, _ in clearance.conditions))
+        if run and run.rejected and not slot.grants:
+            approvals.check_not_rejected(tool, clearance, run.rejected, mode)
+        if clearance.approvals or slot.grants or call.confirm:
+            approvals.apply_grants(slot, call, clearance, session.unspent, self.journal.clock().timestamp())
         return clearance
 
     async def _request_approval(self, tool: Tool, call: ToolCall, clearance: Clearance) -> bool:
         """Record a request for approval if the call needs one, and return whether it does."""
-        reason = approvals.reason_to_wait(clearance, self.activation.mode)
-        if reason is not None:
-            talent = tool.talent.name if tool.talent else None
-            request = ev.ApprovalRequested(call.id, call.name, call.arguments, clearance.values, reason, talent)
-            await self._record_with_claims(request, clearance)
-        return reason is not None
+        if not (clearance.approvals and (needs := approvals.next_request(clearance, self.activation.mode))):
+            return False
+        request = ev.ApprovalRequested(
+            call.id, call.name, clearance.arguments, clearance.values, approvals.reason_for(needs),
+            tool.talent.name if tool.talent else None, needs, tuple(clearance.uses),
+        )  # fmt: skip
+        lifetime = min((need.expires for need in needs if need.expires), default=None)
+        await self._record_with_claims(request, clearance, lifetime and self.journal.clock().timestamp() + lifetime)
+        return True
 
     async def _record_intent(self, tool: Tool, call: ToolCall, clearance: Clearance, ctx: Context) -> Context:
         """Record that the call starts, and return the context for its tool."""
-        ledger = self.journal.session.ledger
-        if tool.idempotent and (earlier := ledger.same_call_with_unknown_outcome(call.name, clearance.values)):
+        store, ledger = self.journal.store, self.journal.session.ledger
+        earlier = ledger.same_call_with_unknown_outcome(call.name, clearance.values) if tool.idempotent else None
+        if earlier and fingerprint(earlier.opened.values) == fingerprint(clearance.values):
             ctx = self.context(call.id, earlier.idempotency_key)
         intent = ev.CallStarted(
-            call.id, call.name, call.arguments, clearance.values, ctx.idempotency_key,
+            call.id, call.name, clearance.arguments, clearance.values, ctx.idempotency_key,
             tool.read_only, tool.repeatable, tool.talent.name if tool.talent else None, tuple(clearance.duties),
-            tool.hearsay or tool.delegates, tool.delegates,
+            tool.hearsay or tool.delegates, tool.delegates, tuple(clearance.uses), clearance.approved_by,
         )  # fmt: skip
+        intent.counts_failures = bool(clearance.claims) and any(c.counts == "failures" for c in clearance.claims)
+        if rules := self.activation.made_stale.get(tool.name):
+            await store_limits.watch(store, (watch for rule in rules for watch in rule.watches(ledger)))
+            intent.store_version = await store.version()
         await self._record_with_claims(intent, clearance)
-        for refusal in approvals.only_logged(clearance):
+        for refusal in approvals.only_logged(clearance) if clearance.shadowed or clearance.approvals else ():
             await self.journal.record(refusal.shadowed(call))
         return ctx
 
-    async def _record_with_claims(self, event: ev.CallEvent, clearance: Clearance) -> None:
-        await store_limits.reserve(
-            event.call_id, clearance, self.activation.mode, lambda held: self.journal.record(event, reservation=held)
-        )
+    async def _record_with_claims(self, event: ev.CallEvent, clearance: Clearance, lapses: float | None = None) -> None:
+        if not (clearance.claims or clearance.conditions):
+            return await self.journal.record(event)
+
+        async def record(reservation: Reservation | None) -> None:
+            await self.journal.record(event, reservation=reservation and reservation._replace(lapses=lapses))
+
+        return await store_limits.reserve(event.call_id, clearance, self.activation.mode, record)
+
+    async def _refuse(self, slot: OpenCall, refusal: Refusal) -> Attempt:
+        """Refuse the call. But if an approver has amended it, put it to a person again as it was."""
+        if slot.approvals is None or not slot.approvals.amended or slot.started:
+            return Attempt(refusal.refused(slot.call), error=refusal)
+        request = slot.approvals.request
+        cause = "a rule has raised an error." if refusal.raised else refusal.reason
+        reason = f"The amended call could not run: {cause} {approvals.reason_for(slot.approvals.needs)}"
+        await self.journal.record(replace(request, reason=reason, approvals=slot.approvals.needs))
+        return Attempt(error=Waiting())
 
     async def _run(self, invocation: Invocation, args: dict[str, Any]) -> Attempt:
         journal, call = self.journal, invocation.slot.call
@@ -161,8 +230,10 @@ class CallExecutor:
         key, found = fingerprint([look_up.tool, look_up.arguments]), self.activation.visible(look_up.tool)
         if key in made and made[key].status != "ok":
             refusal = Refusal(refusal.rule, f"It needs {look_up.tool}, which did not succeed.", final=True)
+        if invocation.slot.grants:
+            refusal.needs = (look_up.tool,)  # so that the approval is kept for the same call
         if key in made or look_up.tool in invocation.needed_for or (found and not found.tool.read_only):
-            return Attempt(refusal.refused(call), error=refusal)
+            return await self._refuse(invocation.slot, refusal)
         inserted = ev.CallInserted(new_id("call"), look_up.tool, dict(look_up.arguments), call.id, refusal.rule)
         await self.journal.record(inserted)
         open_calls = self.journal.run.open
@@ -182,6 +253,14 @@ class CallExecutor:
     def is_only_call(self) -> bool:
         run = self.journal.session.runs.get(self.journal.run_id)
         return run is None or run.reply is None or len(run.reply.tool_calls) <= 1
+
+    def approvers_of(self, call_id: str) -> Sequence[ev.Approver]:
+        run = self.journal.session.runs.get(self.journal.run_id)
+        if run is None or (slot := run.open.get(call_id)) is None:
+            return ()
+        if slot.in_flight and slot.started:
+            return slot.started.approved_by
+        return tuple(dict.fromkeys(approver for grant in slot.grants for approver in grant.approvers))
 
     def add_cleanup(self, cleanup: Callable[[], object]) -> None:
         self.journal.store.live_runs.add_cleanup(self.journal.run_id, cleanup)

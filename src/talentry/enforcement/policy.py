@@ -35,6 +35,7 @@ class Policy:
     max_result_chars: int
     budget: Budget
     max_depth: int
+    max_refusals: int | None
     cache: SmallCache
     share: Share = field(default_factory=Share)
     unshared: Collection[str] = ()

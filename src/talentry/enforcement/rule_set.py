@@ -95,7 +95,9 @@ class RuleSet:
 
     def _attach(self, talent: Talent | None, target: Link, rules: Iterable[Rule]) -> None:
         self.targets.append((_name_of(talent), target))
-        self._by_tool.setdefault(target.tool, []).extend((talent, rule) for rule in rules)
+        for rule in rules:
+            rule.attach(target.tool)
+            self._by_tool.setdefault(target.tool, []).append((talent, rule))
 
     def mentions(self, tools: Iterable[Tool]) -> Iterator[tuple[str, Link]]:
         """Yield every mention of a tool in a rule, with where it stands."""

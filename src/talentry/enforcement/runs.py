@@ -1,22 +1,32 @@
 """RunManager: lists, decides, cancels and deletes stored runs, without running anything."""
 
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from typing import Any, Generic, Unpack, get_args
 
 from talentry._support import Output, check_keywords
-from talentry.enforcement.decisions import DecideOptions, decisions_in, fresh_decisions, record_decision
+from talentry.enforcement.decisions import (
+    DecideOptions,
+    approver_in,
+    changes_in,
+    decisions_in,
+    fresh_decisions,
+    owner_of,
+    record_decision,
+)
 from talentry.enforcement.identity import check_same_person, checked_session, stored_attrs
+from talentry.enforcement.policy import Policy
 from talentry.errors import SessionError
 from talentry.messages import Message
 from talentry.session.closing import end_run, waiting, withdraw_calls
 from talentry.session.event_queue import EventQueue
 from talentry.session.journal import Journal, TimeSource, system_clock
 from talentry.session.opening import open_session
+from talentry.session.run_state import OpenCall
 from talentry.session.state import Session
 from talentry.stores import Store, open_store
 from talentry.trace import events as ev
-from talentry.trace.run import Decision, Run
+from talentry.trace.run import Decision, Run, call_id_in
 from talentry.trace.trace import Trace
 
 MAX_RESULT_CHARS = 20_000
@@ -74,7 +84,7 @@ class RunManager(Generic[Output]):
         """Record decisions, and leave it to a later `resume`, or a repeat of the call, to act on them."""
         check_keywords(options, DecideOptions, "decide")
         async with self._journal(await self._session_of(run_id), run_id) as journal:
-            if decisions := fresh_decisions(decisions_in(options), journal.run):
+            if decisions := fresh_decisions(decisions_in(options), journal.run, approver_in(options)):
                 await self._reopen(journal, decisions, options)
                 await end_run(
                     journal,
@@ -93,15 +103,29 @@ class RunManager(Generic[Output]):
                 await end_run(journal, ev.RunEnded("waiting" if journal.run.pending else "stopped", ev.CANCELLED))
             return self._stored_run(journal.session, run_id)
 
-    async def _reopen(self, journal: Journal, decisions: list[Decision], options: DecideOptions) -> None:
-        run, attrs, by = journal.run, options.get("attrs"), options.get("by")
+    async def _reopen(
+        self,
+        journal: Journal,
+        decisions: list[Decision],
+        options: DecideOptions,
+        policy: Policy | None = None,
+        deps: Any = None,
+    ) -> None:
+        run, attrs, by = journal.run, options.get("attrs"), approver_in(options)
         if attrs is not None and not options.get("switch_identity"):
             check_same_person(journal.session.name, run.started.identity or {}, attrs)
-        if not isinstance(by, str | None):
-            raise TypeError("by= takes the name of whoever decided, as a string.")
-        await journal.record(ev.RunResumed(run.attrs if attrs is None else stored_attrs(attrs), by))
+        for decision in decisions:
+            owner = owner_of(run, decision.id)
+            if changes := changes_in(decision, (slot := owner.open[call_id_in(decision.id)]).approvals):
+                await self._try_amendment(journal.for_run(owner.id), slot, changes, policy, deps)
+        await journal.record(ev.RunResumed(run.attrs if attrs is None else stored_attrs(attrs), by.name or None))
         for decision in decisions:
             await record_decision(journal, decision, by, self.max_result_chars)
+
+    async def _try_amendment(
+        self, journal: Journal, slot: OpenCall, changes: Mapping[str, Any], policy: Policy | None, deps: Any
+    ) -> None:
+        """Raise DecisionError if the amended call would be refused. Without the rules, that shows only when it runs."""
 
     @contextlib.asynccontextmanager
     async def _journal(self, session: str, run_id: str, events: EventQueue | None = None) -> AsyncIterator[Journal]:

@@ -1,22 +1,39 @@
-"""Reserves a call's share of store-wide limits. The session's own limits are counted by its ledger."""
+"""Has the store check and reserve a call's share of store-wide rules. A session's own limits are in its ledger."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
+from itertools import chain
 
 from talentry.enforcement.checks import Clearance, Refusal, object_to
-from talentry.stores import LimitReached, Reservation
-from talentry.tools.rule import Mode, is_shadowed
+from talentry.stores import LimitReached, Reservation, Store
+from talentry.tools.claims import Claim, Watch
+from talentry.tools.rule import LookUp, Mode, is_shadowed
 
 
 async def reserve(
     call_id: str, clearance: Clearance, mode: Mode, store: Callable[[Reservation | None], Awaitable[None]]
 ) -> None:
-    """Pass the call's claims to `store`, and raise Refusal if an enforced limit has no room for them."""
-    claims = clearance.claims
+    """Pass the call's claims and conditions to `store`, and raise Refusal if an enforced one does not hold."""
+    claims, conditions = clearance.claims, clearance.conditions
     while True:
+        reservation = Reservation(call_id, tuple(claims), tuple(condition for condition, _ in conditions))
         try:
-            return await store(Reservation(call_id, tuple(claims)) if claims else None)
+            return await store(None if reservation.is_release else reservation)
         except LimitReached as full:
-            claim = full.claim
-        rule = claims.pop(claim)
-        object_to(clearance, Refusal(rule.name, claim.reason, final=True), is_shadowed(rule, mode))
-        claims[claim.unlimited()] = rule  # it still counts, so that the figure is right once the rule is enforced
+            unmet = full.claim
+        if isinstance(unmet, Claim):
+            rule = claims.pop(unmet)
+            refusal = Refusal(rule.name, unmet.reason, final=True)
+            claims[unmet.unlimited()] = rule  # in shadow it still counts, so the figure is right once it is enforced
+        else:
+            _, rule = conditions.pop(reservation.conditions.index(unmet))
+            look_up = LookUp(*unmet.look_up, unmet.reason) if unmet.look_up else None
+            needs = chain.from_iterable(rule.prerequisites())
+            refusal = Refusal(rule.name, unmet.reason, final=unmet.is_final, needs=needs, look_up=look_up)
+        object_to(clearance, refusal, is_shadowed(rule, mode))
+
+
+async def watch(store: Store, watches: Iterable[Watch]) -> None:
+    """Have the store keep track of these calls, unless it is known to do so already."""
+    if new := [each for each in watches if each not in store.known_definitions]:
+        await store.define(new)
+        store.known_definitions.update(dict.fromkeys(new))

@@ -52,7 +52,7 @@ def _rules_text(tools: Iterable[Tool], mode: Mode) -> str:
 
 def _duty_text(duty: Duty) -> str:
     span = "for every request" if duty.standing == "run" else "once in this conversation"
-    return f"Before you answer, call {duty.tool} ({span}). {duty.why}"
+    return f"Before you answer, call {' or '.join(duty.tools)} ({span}). {duty.why}"
 
 
 def _joined(pieces: Iterable[str], separator: str) -> str:

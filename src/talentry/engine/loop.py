@@ -82,6 +82,8 @@ class Turn:
     async def _take_step(self) -> ev.RunEnded | None:
         """Record the next reply, which comes from an extension or else from the model."""
         await self._journal.checkpoint()
+        if self._executor.is_handed_over():
+            return self._give_up(f"{ev.HANDED_OVER}; max_refusals={self._executor.max_refusals}")
         began, self._model.has_streamed = time.perf_counter(), False
         step: NextStep = None
         for extension in self._setup.extensions:

@@ -1,8 +1,10 @@
 """Replays recorded conversations through the rules. No tool runs, and no model is asked."""
 
+import heapq
+import itertools
 import json
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
@@ -15,7 +17,7 @@ from talentry.enforcement.checks import UNKNOWN_TOOL, Clearance, Refusal
 from talentry.enforcement.enforcer import Enforcer
 from talentry.enforcement.executor import CallExecutor
 from talentry.enforcement.scheduler import reply_event
-from talentry.messages import ToolCall
+from talentry.messages import ToolCall, new_id
 from talentry.procedures.logs import Log, LogError
 from talentry.procedures.recorded import ReplayEnforcer, UnknownAttrs
 from talentry.session.closing import close_call
@@ -58,14 +60,30 @@ class Audit:
 async def audit(agent: Enforcer, logs: Iterable[Log], attrs: Mapping[str, Any] | None = None) -> Audit:
     """Judge each call on the log before it, in which every earlier call happened as recorded.
 
-    Rules in shadow mode are checked like the others. Store-wide limits count across all the logs.
+    Rules in shadow mode are checked like the others. Store-wide rules look across all the logs: those that
+    have times are replayed together in the order of time, after those that have none.
     """
     report = Audit()
     enforcer = ReplayEnforcer(report.not_checked)
+    timed: list[Log] = []
+
+    async def replay(together: Sequence[Log]) -> None:
+        under_way: dict[int, _Replay] = {}
+        steps = (zip(itertools.repeat(number), itertools.count(), log.events) for number, log in enumerate(together))
+        for number, position, event in heapq.merge(*steps, key=lambda step: step[2].time):
+            if position == 0:
+                under_way[number] = _Replay(enforcer, agent, together[number], attrs, report)
+            await under_way[number].take(event, position)
+            if position == len(together[number].events) - 1:
+                await enforcer.store.delete(under_way.pop(number).session)
+
     for log in logs:
         report.conversations += 1
-        await _Replay(enforcer, agent, log, attrs, report).run()
-        await enforcer.store.delete(log.name)
+        if log.events and log.events[0].time:
+            timed.append(log)
+        else:
+            await replay([log])
+    await replay(timed)
     return report
 
 
@@ -74,7 +92,8 @@ class _Replay:
         self, enforcer: ReplayEnforcer, agent: Enforcer, log: Log, attrs: Mapping[str, Any] | None, report: Audit
     ) -> None:
         self._enforcer, self._agent, self._log, self._given_attrs, self._report = enforcer, agent, log, attrs, report
-        self._journal = Journal(enforcer.store, Session(log.name), "", system_clock, None)
+        self.session = new_id(log.name)  # two logs may have one name
+        self._journal = Journal(enforcer.store, Session(self.session), "", system_clock, None)
         self._executors: dict[str, CallExecutor] = {}
         self._positions: dict[str, int] = {}
         self._counts: Counter[str] = Counter()
@@ -86,17 +105,14 @@ class _Replay:
         self._gap: str | None = None
         """What the log is known to lack. From there on, a refusal may be for want of it."""
 
-    async def run(self) -> None:
-        for expected_seq, event in enumerate(self._log.events):
-            if event.seq != expected_seq:
-                self._gap = "the session's other runs"
-            self._set_clock(event)
-            try:
-                await self._replay(replace(event))
-            except KeyError as error:
-                raise LogError(
-                    f"{self._log.name}: event {event.seq} refers to {error}, which the trace lacks."
-                ) from None
+    async def take(self, event: ev.Event, position: int) -> None:
+        if event.seq != position:
+            self._gap = "the session's other runs"
+        self._set_clock(event)
+        try:
+            await self._replay(replace(event))
+        except KeyError as error:
+            raise LogError(f"{self._log.name}: event {event.seq} refers to {error}, which the trace lacks.") from None
 
     def _set_clock(self, event: ev.Event) -> None:
         recorded = datetime.fromtimestamp(event.time, UTC)
@@ -108,8 +124,10 @@ class _Replay:
             self._unwrap(event)
         match event:
             case ev.RunStarted() | ev.RunResumed():
+                recorded = event.attrs if self._log.is_trace else self._log.attrs
+                event.attrs = {**(recorded or {}), **(self._given_attrs or {})}
                 await self._journal.record(event)
-                await self._begin_turn(event.attrs if self._log.is_trace else self._log.attrs)
+                await self._begin_turn(recorded)
             case ev.ModelReplied():
                 for call in event.calls:
                     self._positions[call.id] = self._counts[self._name]
@@ -190,16 +208,20 @@ class _Replay:
         call = replace(self._journal.run.open[event.call_id].call, arguments=event.arguments)
         tool, clearance = self._executor.activation.find_tool(call.name), await self._judge(call)
         event.values, event.talent = clearance.values, tool.talent.name if tool and tool.talent else None
+        event.uses = tuple(clearance.uses)
         if isinstance(event, ev.CallStarted):
+            event.store_version = await self._enforcer.store.version()
+            event.counts_failures = any(claim.counts == "failures" for claim in clearance.claims)
             event.duties = _enforced(clearance.duties)
             event.read_only, event.repeatable = (tool.read_only, tool.repeatable) if tool else (False, True)
             event.hearsay |= bool(tool and (tool.hearsay or tool.delegates))
-        await self._record(event, Reservation(call.id, tuple(claim.unlimited() for claim in clearance.claims)))
+        claims = tuple(claim.unlimited() for claim in clearance.claims)
+        await self._record(event, Reservation(call.id, claims) if claims else None)
 
     async def _judge(self, call: ToolCall) -> Clearance:
         if MASK in ev.as_text(call.arguments):
             self._gap = _MASKED
-        run, clearance = self._journal.run, Clearance(call.arguments, call.arguments)
+        run, clearance = self._journal.run, Clearance(call.arguments, call.arguments, call.arguments)
         given = (*_OWN_TOOLS, *(run.started.request_tools if run.parent else ()))
         if run.id in self._runs_of_unknown_agents or (
             call.name in given and call.name not in self._executor.activation.listed

@@ -49,7 +49,7 @@ def _enforced(tool: Tool) -> list[Rule]:
 
 
 def _links(tool: Tool, kind: str) -> list[Link]:
-    return [link for rule in _enforced(tool) for link in rule.links() if link.kind == kind]
+    return [link for rule in _enforced(tool) for link in rule.links() if link.kind == kind and not link.condition]
 
 
 def _is_unguarded(tool: Tool) -> bool:
@@ -133,27 +133,33 @@ def _cycles(edges: dict[str, set[str]]) -> Iterator[str]:
 
 
 def _impossible_duties(catalog: Catalog, tools: Mapping[str, Tool], stuck: Mapping[str, str]) -> Iterator[str]:
-    def blocked(where: str, owed: str, why: str) -> str:
-        return f"The duty before_answer({owed}) {where} cannot be met: {why}."
+    def barred_after(trigger: Tool, owed: Link) -> str | None:
+        bans = _links(tools[owed.tool], "never_after") if owed.tool in tools else []
+        if any(ban.tool == trigger.name and (not ban.arguments or ban.arguments == owed.arguments) for ban in bans):
+            return f"{owed.tool} is forbidden after {trigger.name}"
+        return None
+
+    def used_up(name: str, standing: str | None) -> str | None:
+        limits = [rule for rule in _enforced(tools[name]) if isinstance(rule, AtMost)] if name in tools else []
+        runs_out = (
+            r
+            for r in limits
+            if r.scope not in ("run", standing) and not (r.per or r.of or r.window or r.counts == "failures")
+        )
+        return next((f"it is owed in every {standing}, and {rule.name} runs out" for rule in runs_out), None)
+
+    def unmet(where: str, reasons: Mapping[str, str | None]) -> Iterator[str]:
+        """Yield the error of a duty if there is a reason against each tool that could meet it."""
+        whys = [f"{name} can never run" if name in stuck else why or "" for name, why in reasons.items()]
+        if whys and all(whys):
+            yield f"The duty before_answer({' or '.join(reasons)}) {where} cannot be met: {', and '.join(whys)}."
 
     for trigger in catalog.tools:
-        for owed in (link for link in _links(trigger, "duty") if link.tool in tools):
-            bans = _links(tools[owed.tool], "never_after")
-            if owed.tool in stuck:
-                yield blocked(f"after {trigger.name}", owed.tool, f"{owed.tool} can never run")
-            elif any(
-                ban.tool == trigger.name and (not ban.arguments or ban.arguments == owed.arguments) for ban in bans
-            ):
-                yield blocked(f"after {trigger.name}", owed.tool, f"{owed.tool} is forbidden after {trigger.name}")
+        for rule in _enforced(trigger):
+            owed = (link for link in rule.links() if link.kind == "duty")
+            yield from unmet(f"after {trigger.name}", {link.tool: barred_after(trigger, link) for link in owed})
     for talent, rules in catalog.procedure.standing.items():
         for duty in filter(None, (rule.standing_duty() for rule in rules if not rule.shadowed)):
-            limits = [r for r in _enforced(tools[duty.tool]) if isinstance(r, AtMost)] if duty.tool in tools else []
-            runs_out = [r for r in limits if r.scope not in ("run", duty.standing) and not (r.per or r.of)]
-            if duty.tool in stuck:
-                yield blocked(f"of {talent}", duty.tool, f"{duty.tool} can never run")
-            elif runs_out:
-                yield blocked(
-                    f"of {talent}", duty.tool, f"it is owed in every {duty.standing}, and {runs_out[0].name} runs out"
-                )
+            yield from unmet(f"of {talent}", {name: used_up(name, duty.standing) for name in duty.tools})
     for cycle in _cycles({tool.name: {link.tool for link in _links(tool, "duty")} for tool in catalog.tools}):
         yield f"These duties cannot be met, since each opens the next: {cycle}."

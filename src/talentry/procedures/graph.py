@@ -66,7 +66,8 @@ def graph_of(catalog: Catalog) -> tuple[dict[str, Box], list[Arrow]]:
                 box.lines += _wrapped(meaning, explains=True)
             arrows += _arrows(name, rule)
     standing = (link for rules in catalog.procedure.standing.values() for rule in rules for link in rule.links())
-    arrows += (Arrow(link.tool, ANSWER, "duty", "always before") for link in standing)
+    for link in standing:
+        arrows.append(Arrow(link.tool, ANSWER, "duty", ", ".join(filter(None, ["always before", link.condition]))))
     for _, spoken in catalog.procedure.speech:
         for link in spoken.links():
             boxes.setdefault(link.tool, Box(link.tool)).lines += _wrapped(spoken.name + _shadow(spoken), explains=False)
@@ -97,7 +98,8 @@ def _wrapped(text: str, explains: bool) -> list[LabelLine]:
 def _arrows(tool: str, rule: Rule) -> list[Arrow]:
     arrows = []
     for link in rule.links():
-        label = _LABELS[link.kind] + (f" ({', '.join(link.arguments)})" if link.arguments else "") + _shadow(rule)
+        label = _LABELS[link.kind] + (f" ({', '.join(link.arguments)})" if link.arguments else "")
+        label += (f", {link.condition}" if link.condition else "") + _shadow(rule)
         if link.kind == "duty":
             arrows += [Arrow(tool, link.tool, "duty", label), Arrow(link.tool, ANSWER, "duty", "before")]
         else:

@@ -6,7 +6,8 @@ from typing import Literal, NamedTuple
 from talentry.agents.agent import Agent
 from talentry.procedures.catalog import Catalog
 from talentry.rules.limits import AtMost
-from talentry.rules.order import After, NeverAfter
+from talentry.rules.order import After
+from talentry.rules.prohibitions import NeverAfter
 from talentry.session.run_state import RunState
 from talentry.session.state import Session
 from talentry.tools.evidence import Evidence, Subject
@@ -62,12 +63,21 @@ def _lock_reason(rule: Rule, tool: Tool, evidence: Evidence, run: RunState | Non
     for group in () if isinstance(rule, After) and rule.auto else rule.prerequisites():
         if not any(evidence.succeeded(name, {}) for name in group):
             return f"needs {' or '.join(group)}"
-    if isinstance(rule, NeverAfter) and not rule.same:
+    if isinstance(rule, NeverAfter) and rule.is_absolute and not rule.same:
         for blocker in rule.blockers:
             if evidence.last_effect(blocker.tool, {}, but="") is not None:
                 return f"{blocker.tool} has run"
-    if run and isinstance(rule, AtMost) and not rule.per and rule.scope != "store":
+    if run and isinstance(rule, AtMost) and rule.is_plain and not rule.per and rule.scope != "store":
         subject = Subject(rule.talent or tool.name, is_talent=rule.talent is not None)
-        if evidence.used(subject, {}, rule.of, run.id if rule.scope == "run" else None, but="") >= rule.limit:
+        if (
+            evidence.used(
+                subject,
+                {},
+                rule.of if isinstance(rule.of, str) else None,
+                run.id if rule.scope == "run" else None,
+                but="",
+            )
+            >= rule.limit
+        ):
             return "its limit is used up"
     return ""

@@ -5,11 +5,13 @@ from talentry.rules.conditions import only_if
 from talentry.rules.duties import before_answer
 from talentry.rules.grounding import grounded
 from talentry.rules.limits import at_most
-from talentry.rules.order import after, never_after
+from talentry.rules.order import after
+from talentry.rules.prohibitions import never_after
 from talentry.rules.shadowing import shadow
 from talentry.rules.speech import say_only_after
+from talentry.tools.claims import Claim
 from talentry.tools.evidence import EarlierCall, Evidence, Subject
-from talentry.tools.rule import Ask, Claim, Link, LookUp, Proposal, Refuse, Rule, Ruling, SpeechRule
+from talentry.tools.rule import Ask, Link, LookUp, Proposal, Refuse, Rule, Ruling, SpeechRule
 from talentry.trace.events import Duty
 
 __all__ = [

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
+from typing import Any
 
 from talentry._support import shortened
 from talentry.errors import DefinitionError
@@ -58,26 +59,34 @@ class Grounded(SchemaCheckedRule):
     async def check(self, call: Proposal) -> Ruling:
         for path in self.paths:
             name, *inner = path.split(".")
-            if name not in call.given or _is_default(call, name) or self._was_copied(call, name):
+            if name in call.amended and self.source != "tools":
+                continue
+            if name not in call.given or _is_default(call, name) or await self._was_copied(call, name):
                 continue
             try:
                 chosen = list(spellings_at(call.args[name], inner, bool(inner) and _follow_path(call.tool, path)[0]))
             except KeyError as absent:
                 return Refuse(sentence(f"{name} needs the field {absent}", self.why))
             for shown, spellings in chosen:
-                if not any(call.evidence.has_source(text, self.source, call.asked_at) for text in spellings):
+                if not await self._has_source(call, spellings):
                     where, advice = _SOURCES[self.source]
                     text = f"{path}={shortened(repr(shown), 80)} does not come from {where}. {advice}"
                     return Refuse(sentence(text, self.why))
         return None
 
-    def _was_copied(self, call: Proposal, name: str) -> bool:
+    async def _has_source(self, call: Proposal, spellings: list[Any]) -> bool:
+        for text in spellings:
+            if await call.evidence.has_source(text, self.source, call.asked_at):
+                return True
+        return False
+
+    async def _was_copied(self, call: Proposal, name: str) -> bool:
         """Return whether the argument, as the model wrote it, has a source. A validator may have changed it since."""
         written = call.given[name]
-        texts = written if isinstance(written, list) and written else [written]
-        return all(
-            isinstance(text, str) and call.evidence.has_source(text, self.source, call.asked_at) for text in texts
-        )
+        for text in written if isinstance(written, list) and written else [written]:
+            if not (isinstance(text, str) and await self._has_source(call, [text])):
+                return False
+        return True
 
 
 def _is_default(call: Proposal, name: str) -> bool:

@@ -1,41 +1,60 @@
 """Rules about how often, and how much."""
 
 import copy
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import tzinfo
 from decimal import Decimal
-from hashlib import sha256
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
-from talentry._support import names
+from talentry._support import MaybeAwaitable
 from talentry.errors import DefinitionError
-from talentry.rules.references import argument_names
+from talentry.rules.predicates import OfCall
+from talentry.rules.references import argument_names, missing_attr
 from talentry.rules.schema_checks import SchemaCheckedRule, json_types
+from talentry.rules.windows import Window, Within, window_of
 from talentry.rules.wording import sentence, with_values
+from talentry.search.folding import plain
+from talentry.tools.claims import Claim, LimitRecord, tenant_in
+from talentry.tools.context import Context
 from talentry.tools.evidence import Subject
-from talentry.tools.rule import Claim, Proposal, Refuse, Rule, Ruling
+from talentry.tools.rule import Proposal, Refuse, Rule, Ruling
 from talentry.tools.tool import Tool
-from talentry.tools.values import amount_in, canonical, fingerprint
+from talentry.tools.values import EXACT, amount_in, canonical, digest, loose
+from talentry.trace.events import Counts, Use
 
 Scope = Literal["run", "session", "store"]
+_Number = MaybeAwaitable[float | Decimal]
+Amount = Callable[[Mapping[str, Any]], _Number] | Callable[[Mapping[str, Any], Context[Any]], _Number]
 _SCOPE_PHRASES = {"run": "in one request", "session": "in this conversation", "store": "ever"}
+_UNITS = {"effects": "call", "attempts": "attempt", "failures": "failed attempt"}
 
 
 def at_most(
     n: float | Decimal,
     *,
     scope: Scope,
-    of: str | None = None,
+    of: str | Amount | None = None,
     per: str | Sequence[str] | None = None,
     per_attr: str | Sequence[str] | None = None,
+    within: Within | None = None,
+    tz: str | tzinfo | None = None,
+    counts: Counts = "effects",
+    name: str | None = None,
+    across_tenants: bool = False,
     why: str = "",
 ) -> Rule:
-    """Allow `n` calls in the scope. Calls that await approval, and writes that may have happened, count.
+    """Allow `n` calls in the scope. One rule object, or one name, on several tools is one allowance.
 
     Args:
-        of: Limit the sum of this argument instead of the number of calls.
+        of: Limit a sum, not the number of calls: of this argument, or of a function of `(args)` or `(args, ctx)`.
         per: Count apart for each value of these arguments.
         per_attr: With scope="store", count apart for each value of these attrs, such as "user".
+        within: A rolling window as a timedelta, or the calendar's "day", "week" or "month" in `tz`, by default UTC.
+        counts: The calls that await approval or may have had their "effects", all "attempts", or only "failures".
+        name: What the count is kept under, however tools and arguments are renamed.
+        across_tenants: With scope="store", count the calls of all tenants together.
         why: The reason, for the model.
     """
     limit = amount_in(n)
@@ -43,69 +62,162 @@ def at_most(
         raise DefinitionError(f"at_most needs a {'' if of else 'whole '}number of 0 or more, not {n!r}.")
     if scope not in get_args(Scope):
         raise DefinitionError(f"at_most needs scope='run', 'session' or 'store', not {scope!r}.")
-    if per_attr and scope != "store":
-        raise DefinitionError("per_attr= needs scope='store': a run or a session has just one user.")
-    if not isinstance(of, str | None):
-        raise DefinitionError(f"of= takes the name of one argument, not {of!r}.")
-    return AtMost(limit, scope, of, argument_names(per, "per="), argument_names(per_attr, "per_attr="), why)
+    if (per_attr or across_tenants) and scope != "store":
+        option = "per_attr=" if per_attr else "across_tenants="
+        raise DefinitionError(f"{option} needs scope='store': a run or a session has just one user.")
+    summed = OfCall.given(of, "of=") if callable(of) else of
+    if not isinstance(summed, OfCall | str | None):
+        raise DefinitionError(f"of= takes the name of one argument or a function of them, not {of!r}.")
+    if counts not in get_args(Counts):
+        raise DefinitionError(f"counts= takes 'effects', 'attempts' or 'failures', not {counts!r}.")
+    if name is not None and not (isinstance(name, str) and name.strip()):
+        raise DefinitionError(f"name= takes text, not {name!r}.")
+    keys = argument_names(per, "per="), argument_names(per_attr, "per_attr=")
+    return AtMost(limit, scope, summed, *keys, window_of(within, tz), counts, name, across_tenants is True, why)
 
 
 @dataclass(frozen=True)
 class AtMost(SchemaCheckedRule):
     limit: Decimal
     scope: Scope
-    of: str | None
+    of: str | OfCall | None
     per: tuple[str, ...]
     per_attr: tuple[str, ...]
+    window: Window | None
+    counts: Counts
+    given_name: str | None
+    across_tenants: bool
     why: str
     talent: str | None = None
+    subjects: set[Subject] = field(default_factory=set, compare=False, repr=False)
+    """All that this rule object, or a copy of it, has been put on."""
 
     @property
     def name(self) -> str:
-        return f"at_most({self.limit}{f' of {self.of}' if self.of else ''})"
+        if self.given_name:
+            return f"at_most({self.given_name})"
+        return f"at_most({self.limit}{f' of {self._summed}' if self.of else ''})"
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the recorded arguments of a session's calls are enough to count by."""
+        return self.counts == "effects" and not (self.window or self.given_name or callable(self.of))
 
     def describe(self) -> str:
         keys = " and ".join(self.per + self.per_attr)
         return sentence(f"at most {self._allowance(f' for each {keys}' if keys else '')}", self.why)
 
     def arguments(self) -> tuple[str, ...]:
-        return self.per + names(self.of)
+        return (*self.per, self.of) if isinstance(self.of, str) else self.per
 
     def schema_problem(self, tool: Tool, known: Mapping[str, Tool]) -> str | None:
-        if self.of and (kinds := json_types(tool, self.of)) and kinds.isdisjoint({"number", "string"}):
+        if isinstance(self.of, str) and (kinds := json_types(tool, self.of)) and kinds.isdisjoint({"number", "string"}):
             return f"adds up `{self.of}`, which is no number."
         return None
+
+    def attach(self, tool: str) -> None:
+        self.subjects.add(self._subject(tool))
 
     def across(self, talent: str) -> Rule:
         rule = copy.copy(self)  # dataclasses.replace would lose `shadowed`, which is no field
         object.__setattr__(rule, "talent", talent)
         return rule
 
+    def record(self, tool: Tool, subject: Subject | None = None) -> LimitRecord:
+        """Describe the limit as it stands on a tool, or on another of its subjects."""
+        subject, summed = subject or self._subject(tool.name), self.of if isinstance(self.of, str) else None
+        computed: list[object] = []
+        for rule in tool.rules:
+            if isinstance(rule, AtMost) and callable(rule.of) and rule.of not in computed:
+                computed.append(rule.of)
+        parts = [
+            f"Talent {subject.name}" if subject.is_talent else subject.name,
+            self.counts if self.counts != "effects" else "",
+            f"of {summed or f'amount #{computed.index(self.of) + 1}'}" if self.of else "",
+            *(f"per {name}" for name in self.per),
+            *(f"per attr {name}" for name in self.per_attr),
+            "across tenants" if self.across_tenants else "",
+        ]
+        description, kind = " ".join(filter(None, parts)), f"{'sum' if self.of else 'number'} of {self.counts}"
+        return LimitRecord(self.given_name or description, description, subject, summed, self.per, self.per_attr, kind)
+
     async def check(self, call: Proposal) -> Ruling:
-        amount = amount_in(call.values.get(self.of)) if self.of else Decimal(1)
-        if amount is None:
+        if (amount := await self._amount(call)) is None:
             # A negative amount would make room for a larger one.
-            return Refuse(f"{self.of} has to be a number of 0 or more.")
-        subject = Subject(self.talent or call.tool.name, is_talent=self.talent is not None)
+            return Refuse(f"{self._summed} has to be a number of 0 or more.")
         matching = {name: call.values.get(name) for name in self.per}
+        since = self.window.start(call.ctx.now) if self.window else None
         if self.scope == "store":
-            # Otherwise all callers without the attr would share one allowance.
-            if missing := [name for name in self.per_attr if call.ctx.attrs.get(name) is None]:
-                return Refuse(f"This call is limited for each {missing[0]}, and the request has no such attr.")
-            attrs = {name: canonical(call.ctx.attrs[name]) for name in self.per_attr}
-            key = sha256(fingerprint([subject.name, subject.is_talent, self.of, matching, attrs]).encode()).hexdigest()
-            return Claim(key, self.limit, amount, sentence(self._exceeded(matching), self.why))
-        run_id = call.ctx.run_id if self.scope == "run" else None
-        left = self.limit - call.evidence.used(subject, matching, self.of, run_id, but=call.ctx.call_id)
+            return missing_attr(self.per_attr, call.ctx.attrs) or await self._claim(call, amount, matching, since)
+        evidence, own = call.evidence, self._subject(call.tool.name)
+        run_id, call_id = call.ctx.run_id if self.scope == "run" else None, call.ctx.call_id
+        subjects = {own, *evidence.called(self.subjects)} if len(self.subjects) > 1 else {own}
+        use, left = None, self.limit
+        if self.is_plain:
+            summed = self.of if isinstance(self.of, str) else None
+            used = [evidence.used(subject, matching, summed, run_id, but=call_id) for subject in subjects]
+        else:
+            records = {subject: self.record(call.tool, subject) for subject in subjects}
+            keys = {subject: digest(r.name, r.kind, loose([*matching.values()])) for subject, r in records.items()}
+            used = [evidence.recorded_use(key, since, run_id, but=call_id) for key in set(keys.values())]
+            use = Use(keys[own], str(amount), self.counts)
+        for part in used:
+            left = EXACT.subtract(left, part)
         if amount <= left:
-            return None
-        text = self._exceeded(matching)
-        return Refuse(sentence(f"{text}: {max(left, Decimal(0))} is left" if self.of else text, self.why), final=True)
+            return use
+        text = self._exceeded(matching) + (f": {max(left, Decimal(0))} is left" if self.of else "")
+        return [use, Refuse(sentence(text, self.why), final=True)]
+
+    async def _amount(self, call: Proposal) -> Decimal | None:
+        if not callable(self.of):
+            return amount_in(call.values.get(self.of)) if self.of else Decimal(1)
+        computed = self.of(call)
+        return amount_in(await computed if inspect.isawaitable(computed) else computed)
+
+    async def _claim(self, call: Proposal, amount: Decimal, matching: dict[str, Any], since: float | None) -> Claim:
+        own = self.record(call.tool)
+        records, has_old_counts = await call.limit_names.resolve(own, self.subjects)
+        values = [*matching.values(), *(canonical(call.ctx.attrs[name]) for name in self.per_attr)]
+        whose = tenant_in(call.ctx.attrs, self.across_tenants)
+        key, *others = (digest(name, own.kind, whose, loose(values)) for name in sorted({r.allowance for r in records}))
+        others += (key for record in records for key in _old_keys(record, values)) if has_old_counts else ()
+        reason, window = sentence(self._exceeded(matching), self.why), str(self.window or "")
+        return Claim(key, self.limit, amount, reason, counts=self.counts, since=since, window=window, also=(*others,))
+
+    def _subject(self, tool: str) -> Subject:
+        return Subject(self.talent or tool, is_talent=self.talent is not None)
+
+    @property
+    def _summed(self) -> str:
+        name = getattr(self.of.function, "__name__", "<lambda>") if isinstance(self.of, OfCall) else str(self.of)
+        return "the amount" if name == "<lambda>" else name
 
     def _exceeded(self, matching: Mapping[str, object]) -> str:
         return f"This call would exceed the limit of {self._allowance(with_values(matching, 'for'))}"
 
     def _allowance(self, each: str) -> str:
-        unit = f"as the sum of {self.of}" if self.of else "call" if self.limit == 1 else "calls"
+        unit = f"as the sum of {self._summed}" if self.of else _UNITS[self.counts] + "s" * (self.limit != 1)
         across = f" across the tools of {self.talent}" if self.talent else ""
-        return f"{self.limit} {unit}{across}{each} {_SCOPE_PHRASES[self.scope]}"
+        scope = "" if self.window and self.scope == "store" else _SCOPE_PHRASES[self.scope]
+        return f"{self.limit} {unit}{across}{each} {self.window or ''} {scope}".replace("  ", " ").strip()
+
+
+def _old_keys(record: LimitRecord, values: list[Any]) -> Iterator[str]:
+    """Yield the keys under which release 0.1.0 may have counted these values. It told spellings apart."""
+    if not record.kind.endswith("effects") or len(values) != len(record.per + record.per_attr):
+        return
+    spellings = [values]
+    for at, value in enumerate(values):
+        text = plain(str(value)).strip()
+        others = [
+            text,
+            text.upper(),
+            text.lower(),
+            text.title(),
+            *([int(text)] if text.isdecimal() and len(text) < 40 else []),
+        ]
+        spellings += ([*values[:at], other, *values[at + 1 :]] for other in others)
+    for spelling in spellings:
+        matching = dict(zip(record.per, spelling, strict=False))
+        attrs = dict(zip(record.per_attr, spelling[len(record.per) :], strict=True))
+        yield digest(record.subject.name, record.subject.is_talent, record.of, matching, attrs)

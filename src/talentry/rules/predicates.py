@@ -1,17 +1,33 @@
 """Checks of users' predicates and of what they return."""
 
+import contextlib
 import inspect
+import re
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from talentry.errors import DefinitionError
-from talentry.tools.rule import Ask, Rule
+from talentry.tools.evidence import EarlierCall
+from talentry.tools.rule import Ask, Proposal, Rule
 
 
 async def verdict_of(answer: Any) -> Any:
-    """Await a predicate's result. Raise for an object that is always true, which must not let a call pass."""
+    """Await the result of a predicate that allows a call. Raise for anything that is true without plainly meaning yes.
+
+    A reason as text, a list of problems or an object with `ok=False` would otherwise let the call pass.
+    """
     if type(answer) is bool:
         return answer
+    answer = await awaited(answer)
+    is_bool = getattr(getattr(answer, "dtype", None), "kind", "") == "b"  # as numpy and pandas give
+    if answer and not (is_bool or isinstance(answer, bool | re.Match | EarlierCall)):
+        raise TypeError(f"a predicate returns True, False or Refuse(reason), not {type(answer).__name__}")
+    return answer
+
+
+async def awaited(answer: Any) -> Any:
+    """Await a predicate's result. Raise for an object that is true whatever it stands for."""
     while inspect.isawaitable(answer):
         answer = await answer
     if isinstance(answer, Iterator | Ask | Rule | Exception) or inspect.isroutine(answer):
@@ -25,3 +41,22 @@ def check_predicate(predicate: Callable[..., Any], option: str, *parameters: str
         inspect.signature(predicate).bind(*parameters)
     except TypeError:
         raise DefinitionError(f"{option} must be a function of ({', '.join(parameters)}).") from None
+
+
+@dataclass(frozen=True)
+class OfCall:
+    """A user's function of `(args)` or of `(args, ctx)`."""
+
+    function: Callable[..., Any]
+    takes_context: bool
+
+    @classmethod
+    def given(cls, function: Callable[..., Any], option: str) -> "OfCall":
+        for parameters in (["args"], ["args", "ctx"]):
+            with contextlib.suppress(TypeError):
+                inspect.signature(function).bind(*parameters)
+                return cls(function, "ctx" in parameters)
+        raise DefinitionError(f"{option} must be a function of (args) or of (args, ctx).")
+
+    def __call__(self, call: Proposal) -> Any:
+        return self.function(call.args, call.ctx) if self.takes_context else self.function(call.args)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from talentry.errors import DefinitionError
-from talentry.tools.rule import Link
+from talentry.tools.rule import Link, Refuse
 from talentry.tools.tool import Tool
 
 Tools: TypeAlias = str | Tool | Sequence[str | Tool]
@@ -41,3 +41,9 @@ def links_to(tools: Iterable[Tools], kind: Any, arguments: Iterable[str] = ()) -
 def values_for(pairs: Pairs, values: Mapping[str, Any]) -> dict[str, Any]:
     """Return the guarded call's values, under the other call's names."""
     return {theirs: values.get(ours) for ours, theirs in pairs}
+
+
+def missing_attr(per_attr: Iterable[str], attrs: Mapping[str, Any]) -> list[Refuse]:
+    """Refuse a request that lacks an attr by which a rule counts. Otherwise all such callers would count as one."""
+    lacking = [name for name in per_attr if attrs.get(name) is None]
+    return [Refuse(f"This call is limited for each {name}, and the request has no such attr.") for name in lacking[:1]]

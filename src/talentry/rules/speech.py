@@ -91,11 +91,12 @@ class SayOnlyAfter(SpeechRule):
             yield {name: plain(value).strip() for name, value in groups.items() if value}
 
     def _is_true(self, claimed: Mapping[str, str], ctx: Context[Any]) -> bool:
+        # A claim that names nothing is about this request, if one of the tools was tried for it.
+        if not claimed and ctx.came_to_nothing(*(link.tool for link in self.tools)):
+            return False
         return any(
             ctx.calls.last(link.tool, **dict(zip(claimed, values, strict=True)))
             for link in self.tools
-            # A claim that names nothing is about this request, if the tool was tried for it.
-            if claimed or not ctx.came_to_nothing(link.tool)
             for values in itertools.product(*map(_possible_values, claimed.values()))
         )
 

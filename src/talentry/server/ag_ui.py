@@ -16,7 +16,7 @@ from talentry.server.feed import Feed
 from talentry.server.records import RunRecord
 from talentry.server.service import Routes, Service
 from talentry.server.wire import KEEP_ALIVE, EventStream, HTTPError, sse
-from talentry.trace.run import Answer, Approve, Decision, DidNotHappen, Happened, Reject, RunAgain
+from talentry.trace.run import Answer, Approve, Decision, DidNotHappen, Happened, Reject, RunAgain, call_id_in
 
 _RECENT_RUNS = 200
 
@@ -69,7 +69,9 @@ class AGUI:
     async def _interrupted(self, caller: Caller, session: str | None, call_id: str) -> RunRecord:
         async with contextlib.aclosing(self._service.records.scan(caller, session=session, last=_RECENT_RUNS)) as scan:
             async for _, record in scan:
-                if record and any(call_id in run.open or call_id in run.verdicts for run in record.run.tree()):
+                if record and any(
+                    call_id_in(call_id) in run.open or call_id in run.decisions for run in record.run.tree()
+                ):
                     return record
         raise HTTPError(404, f"This thread has no interrupt {call_id[:60]!r}.")
 

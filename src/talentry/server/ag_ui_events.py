@@ -9,6 +9,7 @@ from talentry.messages import new_id
 from talentry.server.records import RunRecord
 from talentry.session.history import observation
 from talentry.trace import events as ev
+from talentry.trace.run import call_id_in
 
 Json = dict[str, Any]
 
@@ -80,7 +81,7 @@ def final_event(record: RunRecord, ids: Json) -> Json:
         result = {} if run["output"] is None else {"result": run["output"]}
         return {"type": "RUN_FINISHED", **ids, "outcome": {"type": "success"}, **result}
     if run["status"] == "waiting":
-        interrupts = [_interrupt(call, is_own=call["id"] in record.run.open) for call in run["pending"]]
+        interrupts = [_interrupt(call, is_own=call_id_in(call["id"]) in record.run.open) for call in run["pending"]]
         return {"type": "RUN_FINISHED", **ids, "outcome": {"type": "interrupt", "interrupts": interrupts}}
     if run["status"] == "stopped" and record.run.ending and record.run.ending.cause == ev.CANCELLED:
         return {"type": "RUN_FINISHED", **ids, "outcome": {"type": "cancelled"}}
@@ -97,7 +98,7 @@ def _interrupt(call: Json, is_own: bool) -> Json:
         "id": call["id"],
         # The client has not been told of a nested agent's calls.
         "reason": _REASONS[call["kind"]] if is_own or call["kind"] != "approval" else "confirmation",
-        **({"toolCallId": call["id"]} if is_own else {}),
+        **({"toolCallId": call_id_in(call["id"])} if is_own else {}),
         "message": call["reason"],
         "responseSchema": {"type": "object", "properties": properties, "required": list(properties)[:1]},
         "metadata": {"talentry": call},

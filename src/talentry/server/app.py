@@ -18,7 +18,7 @@ from starlette.types import Receive, Scope, Send
 from talentry import studio as studio_files
 from talentry._support import names, resolved
 from talentry.agents.agent import Agent
-from talentry.errors import DefinitionError, QueueError, RunNotFound, SessionError, StoreError
+from talentry.errors import DecisionError, DefinitionError, QueueError, RunNotFound, SessionError, StoreError
 from talentry.server.ag_ui import AGUI
 from talentry.server.backends import InProcess, OnWorkers
 from talentry.server.callers import Authenticate, Caller, by_token
@@ -154,7 +154,8 @@ def _http_error(error: Exception) -> HTTPError:
         case RunNotFound():
             return HTTPError(404, str(error))
         case SessionError():
-            return HTTPError(409, str(error), headers={"X-Should-Retry": "false"})
+            code = "decision_refused" if isinstance(error, DecisionError) else None
+            return HTTPError(409, str(error), code=code, headers={"X-Should-Retry": "false"})
     # These messages may name files and addresses, so they go to the log alone.
     if isinstance(error, StoreError | QueueError):
         logger.error("%s", error)

@@ -1,7 +1,7 @@
 """Authenticated callers, and their access to runs and sessions."""
 
 import hmac
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -27,6 +27,7 @@ class Caller:
     Args:
         user: With `tenant`, it says whose runs are the caller's own. Both become attrs.
         attrs: The other attrs of the caller's runs, such as `role`.
+        roles: What the caller approves as, where an approval names roles. It takes `may_approve` too.
         may_approve: Decide the approvals and unknown outcomes of the tenant's runs, and read those runs.
         is_operator: Read and cancel every run, see the agent's instructions, try attrs and switch Talents.
     """
@@ -35,6 +36,7 @@ class Caller:
     _: KW_ONLY
     tenant: str | int | None = None
     attrs: Mapping[str, Any] = field(default_factory=dict)
+    roles: Sequence[str] = ()
     may_approve: bool = False
     is_operator: bool = False
 
@@ -48,6 +50,10 @@ class Caller:
         if not self.is_operator and not self.attrs.keys().isdisjoint(("user", "tenant")):
             raise DefinitionError("Give a Caller its user and tenant as arguments of their own, not in attrs.")
         stored_attrs(self.attrs)
+
+    @property
+    def approver(self) -> ev.Approver:
+        return ev.Approver(str(self.user), self.roles)
 
     @property
     def run_attrs(self) -> dict[str, Any]:
@@ -115,5 +121,5 @@ def _has_needed_approver(run: RunState) -> bool:
     if any(call.kind != "question" for call in run.pending):
         return True
     return any(isinstance(event, ev.ApprovalRequested) for event in run.events) or any(
-        verdict != "answered" for inner in run.tree() for verdict in inner.verdicts.values()
+        made[-1].verdict != "answered" for inner in run.tree() for made in inner.decisions.values()
     )

@@ -16,7 +16,7 @@ from talentry.server.records import RunRecord
 from talentry.server.wire import HTTPError
 from talentry.talents.prompt import PromptInput
 from talentry.trace import events as ev
-from talentry.trace.run import Decision, RunReturned
+from talentry.trace.run import Decision, RunReturned, call_id_in
 
 KEEP_ALIVE_SECONDS = 15
 _POLL_SECONDS = 0.5
@@ -61,9 +61,9 @@ class Runner:
         self, caller: Caller, run_id: str, decisions: Sequence[Decision], attrs: Mapping[str, Any] | None
     ) -> Feed:
         """Resume a run, and return its feed once the decisions are stored. It is empty if the run was done already."""
-        events = self._backend.resume(run_id, decisions=decisions, by=str(caller.user), attrs=attrs)
+        events = self._backend.resume(run_id, decisions=decisions, by=caller.approver, attrs=attrs)
         feed = await self._launch(caller, events)
-        undecided, position = {decision.id for decision in decisions}, START
+        undecided, position = {call_id_in(decision.id) for decision in decisions}, START
         # A decision that another request has just made is not recorded again, and the turn then begins without it.
         while undecided and feed.entries and (new := await feed.after(position, KEEP_ALIVE_SECONDS)):
             undecided -= {event.call_id for _, event in new if isinstance(event, ev.CallDecided)}

@@ -107,7 +107,7 @@ class RunsAPI:
 
     async def me(self, request: Request, caller: Caller) -> Response:
         agent = self._service.agent
-        rights = {"may_approve": caller.may_approve, "is_operator": caller.is_operator}
+        rights = {"may_approve": caller.may_approve, "roles": caller.approver.roles, "is_operator": caller.is_operator}
         served = {"name": agent.name, "description": agent.description}
         return as_json({"user": caller.user, "tenant": caller.tenant, **rights, "agent": served})
 

@@ -52,7 +52,7 @@ class Service:
             raise HTTPError(403, "A question is answered by the user who started the run.")
         if not caller.may_approve and not all(isinstance(decision, Answer) for decision in decisions):
             raise HTTPError(403, "Deciding on a call needs the right to approve.")
-        if not fresh_decisions(decisions, record.run):
+        if not fresh_decisions(decisions, record.run, caller.approver):
             return None
         return await self._continue_run(record, decisions)
 

@@ -77,6 +77,7 @@ class Viewer:
             "arguments": arguments,
             "reason": reason,
             "may_decide": decides,
+            **call.terms_as_json(),
         }
 
     def _without_error_messages(self, event: ev.Event) -> ev.Event:

@@ -22,10 +22,15 @@ async def close_call(journal: Journal, event: CallEnd, because: ev.CallDecided |
         ran and may_have_happened(event) and not (isinstance(event, ev.CallInterrupted) and entry and entry.read_only)
     )
     denied = because is not None and because.verdict == "did_not_happen"
-    frees = entry is not None and (denied or not (entry.may_have_happened or had_effect))
+    reservation = None
+    if entry is not None and (denied or not (entry.may_have_happened or had_effect)):
+        has_started = isinstance(entry.opened, ev.CallStarted)
+        reservation = Reservation(event.call_id, keep=("attempts", "failures") if has_started else ())
+    elif entry and getattr(entry.opened, "counts_failures", False) and getattr(event, "outcome", "") == "ok":
+        reservation = Reservation(event.call_id, keep=("effects", "attempts"))
     # One append: a decision without its end would have the call run after a crash.
     events = [because, event] if because else [event]
-    await journal.record(*events, reservation=Reservation(event.call_id) if frees else None)
+    await journal.record(*events, reservation=reservation)
 
 
 def may_have_happened(closing: CallEnd | None) -> bool:

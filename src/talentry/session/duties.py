@@ -6,6 +6,8 @@ from talentry.session.ledger import Ledger
 from talentry.tools.values import fingerprint
 from talentry.trace import events as ev
 
+_Key = tuple[tuple[str, ...], str]
+
 
 class Duties:
     """The open duties of a session.
@@ -17,7 +19,7 @@ class Duties:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._opened = {shadow: _Opened() for shadow in (False, True)}
-        self._standing: defaultdict[str, dict[tuple[str, str | None, bool], ev.Duty]] = defaultdict(dict)
+        self._standing: defaultdict[str, dict[tuple[tuple[str, ...], str | None, bool], ev.Duty]] = defaultdict(dict)
         self._succeeded_in: set[tuple[str, str]] = set()
 
     def owed_by(self, run_id: str, shadow: bool = False) -> list[ev.Duty]:
@@ -32,7 +34,7 @@ class Duties:
 
     def add_standing(self, event: ev.TalentsChecked) -> None:
         for duty in event.duties:
-            self._standing[self._debtor(event.run_id)].setdefault((duty.tool, duty.standing, duty.shadow), duty)
+            self._standing[self._debtor(event.run_id)].setdefault((duty.tools, duty.standing, duty.shadow), duty)
 
     def forget_shadowed(self) -> None:
         """Drop the duties of shadowed rules, once they have been reported with an answer."""
@@ -60,23 +62,25 @@ class Duties:
 
     def _is_done(self, duty: ev.Duty, run_id: str) -> bool:
         if duty.standing == "session":
-            return bool(self._ledger.succeeded(duty.tool, {}))
-        return (duty.tool, run_id) in self._succeeded_in
+            return any(self._ledger.succeeded(tool, {}) for tool in duty.tools)
+        return any((tool, run_id) in self._succeeded_in for tool in duty.tools)
 
 
 class _Opened:
     """The duties that calls have opened, indexed so that a call costs the same however many have piled up."""
 
     def __init__(self) -> None:
-        self.duties: dict[tuple[str, str], ev.Duty] = {}
-        self.openers: dict[tuple[str, str], dict[str, int]] = {}
+        self.duties: dict[_Key, ev.Duty] = {}
+        self.openers: dict[_Key, dict[str, int]] = {}
         """For each duty, the calls that opened it and when they ended."""
-        self._matched_on: defaultdict[str, set[tuple[str, ...]]] = defaultdict(set)
+        self._matched_on: defaultdict[str, set[tuple[tuple[str, ...], tuple[str, ...]]]] = defaultdict(set)
+        """For each tool, the kinds of duty that it can meet: their tools, and the names of their arguments."""
 
     def add(self, duty: ev.Duty, ending: ev.CallEvent) -> None:
         self.duties[key := _key(duty)] = duty
         self.openers.setdefault(key, {})[ending.call_id] = ending.seq
-        self._matched_on[duty.tool].add(tuple(duty.matching))
+        for tool in duty.tools:
+            self._matched_on[tool].add((duty.tools, tuple(duty.matching)))
 
     def withdraw(self, duty: ev.Duty, call_id: str) -> None:
         """Remove the duty of a call that turned out to have had no effect."""
@@ -85,16 +89,16 @@ class _Opened:
             self._close_if_settled(key)
 
     def meet(self, call: ev.CallStarted) -> None:
-        for names in self._matched_on.get(call.tool, ()):
-            key = call.tool, fingerprint({name: call.values.get(name) for name in names})
+        for tools, names in self._matched_on.get(call.tool, ()):
+            key = tools, fingerprint({name: call.values.get(name) for name in names})
             if key in self.openers:
                 self.openers[key] = {opener: seq for opener, seq in self.openers[key].items() if seq > call.seq}
                 self._close_if_settled(key)
 
-    def _close_if_settled(self, key: tuple[str, str]) -> None:
+    def _close_if_settled(self, key: _Key) -> None:
         if not self.openers[key]:
             del self.openers[key], self.duties[key]
 
 
-def _key(duty: ev.Duty) -> tuple[str, str]:
-    return duty.tool, fingerprint(duty.matching)
+def _key(duty: ev.Duty) -> _Key:
+    return duty.tools, fingerprint(duty.matching)

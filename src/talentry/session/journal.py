@@ -13,7 +13,7 @@ from talentry.session.observers import Observers
 from talentry.session.run_state import RunState
 from talentry.session.state import Session
 from talentry.stores import LimitReached, Reservation, Store
-from talentry.tools.rule import Claim
+from talentry.tools.claims import Claim
 from talentry.trace.events import ChildTextDelta, Event, ModelTold, TextDelta
 
 TimeSource = Callable[[], datetime]
@@ -101,7 +101,7 @@ class Journal:
             return
         # An append is all or nothing, so a last claim that never fits makes it a dry run on any store.
         self._stamp(event := ModelTold(""))
-        dry_run = Reservation(reservation.call_id, (*reservation.claims, _NEVER_FITS))
+        dry_run = reservation._replace(claims=(*reservation.claims, _NEVER_FITS))
         try:
             await self.store.append(self.session.name, [event], dry_run)
         except LimitReached as full:

@@ -1,7 +1,7 @@
 """The evidence for rules: the calls that were admitted, indexed by what rules ask, and what limits have counted."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from copy import deepcopy
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -15,7 +15,7 @@ from talentry.tools.evidence import NotRecorded, Source, Subject
 from talentry.tools.names import missing_argument
 from talentry.tools.results import restored
 from talentry.tools.tool import Tool
-from talentry.tools.values import amount_in, fingerprint
+from talentry.tools.values import EXACT, amount_in, fingerprint, loose
 from talentry.trace import events as ev
 
 _Arguments = tuple[str, ...]
@@ -37,12 +37,29 @@ class LedgerEntry(Struct, eq=False):
     """Whether the call may have had its effect. It stays true, whatever becomes of a later attempt."""
     timed_out: bool = False
     touched_at: int = -1
+    touched_time: float = 0.0
     finished: ev.CallFinished | None = None
     shown_at: int | None = None
 
     @property
     def tool(self) -> str:
         return self.opened.tool
+
+    @property
+    def call_id(self) -> str:
+        return self.opened.call_id
+
+    @property
+    def arguments(self) -> Mapping[str, Any]:
+        return deepcopy(self.opened.arguments)
+
+    @property
+    def approved_by(self) -> Sequence[ev.Approver]:
+        return self.opened.approved_by if isinstance(self.opened, ev.CallStarted) else ()
+
+    @property
+    def store_version(self) -> int | None:
+        return self.opened.store_version if isinstance(self.opened, ev.CallStarted) else None
 
     @property
     def run_id(self) -> str:
@@ -78,6 +95,15 @@ class LedgerEntry(Struct, eq=False):
 
     def key(self, names: _Arguments) -> str:
         return fingerprint([self.opened.values.get(name) for name in names])
+
+    def loose_key(self, names: _Arguments) -> str:
+        return fingerprint([loose(self.opened.values.get(name)) for name in names])
+
+    def counts_as(self, counts: ev.Counts) -> bool:
+        if counts == "effects":
+            return self.state != "closed" or self.may_have_happened
+        was_made = self.state == "asked" or isinstance(self.opened, ev.CallStarted)
+        return was_made and (counts == "attempts" or self.finished is None)
 
 
 class _Measure(Struct, frozen=True):
@@ -116,6 +142,10 @@ class Ledger:
         self._looked_up_for: dict[str, list[str]] = {}
         self._successes: defaultdict[str, list[LedgerEntry]] = defaultdict(list)
         self._success_indexes: defaultdict[str, dict[_Arguments, dict[str, list[LedgerEntry]]]] = defaultdict(dict)
+        self._ended: defaultdict[str, list[LedgerEntry]] = defaultdict(list)
+        self._latest: defaultdict[str, dict[_Arguments, dict[str, LedgerEntry]]] = defaultdict(dict)
+        self._called: set[tuple[str, bool]] = set()
+        self._uses: defaultdict[str, dict[str, ev.Use]] = defaultdict(dict)
         self._totals: dict[Subject, dict[_Measure, _Totals]] = {}
         self._uncertain: dict[tuple[str, str], LedgerEntry] = {}
         self._sources: defaultdict[str, Sources] = defaultdict(Sources)
@@ -151,18 +181,44 @@ class Ledger:
                 index.setdefault(entry.key(names), []).append(entry)
         return indexes[names].get(fingerprint(list(matching.values())), ())
 
-    def came_to_nothing(self, tool: str, run_id: str) -> bool:
-        return not self._has_succeeded.get((tool, self.request_of(run_id)), True)
+    def latest(self, tool: str, matching: Mapping[str, Any]) -> LedgerEntry | int | None:
+        names, indexes = tuple(matching), self._latest[tool]
+        if names not in indexes:
+            indexes[names] = {entry.loose_key(names): entry for entry in self._ended[tool]}
+        entry = indexes[names].get(_loose_key(matching))
+        return entry if entry is None or entry.finished else entry.touched_at
+
+    def called(self, subjects: Collection[Subject]) -> list[Subject]:
+        return [subject for pair in self._called if (subject := Subject(*pair)) in subjects]
+
+    def recorded_use(self, key: str, since: float | None, run_id: str | None, but: str) -> Decimal:
+        total, request = Decimal(0), run_id and self.request_of(run_id)
+        for call_id, use in self._uses.get(key, {}).items():
+            entry = self.entries[call_id]
+            in_scope = request in (None, self.request_of(entry.run_id)) and (
+                since is None or entry.opened.time >= since
+            )
+            if in_scope and call_id != but and entry.counts_as(use.counts):
+                total = EXACT.add(total, Decimal(use.amount))
+        return total
+
+    def is_look_up(self, call_id: str) -> bool:
+        return call_id in self._inserted
+
+    def came_to_nothing(self, tools: Iterable[str], run_id: str) -> bool:
+        tried = {self._has_succeeded.get((tool, self.request_of(run_id))) for tool in tools}
+        return False in tried and True not in tried
 
     def used(
         self, subject: Subject, matching: Mapping[str, Any], of: str | None, run_id: str | None, but: str
     ) -> Decimal:
         total = self._total(subject, _Measure(tuple(matching), of), matching, run_id and self.request_of(run_id))
-        return total.sum - total.amounts.get(but, 0)
+        return EXACT.subtract(total.sum, total.amounts.get(but, 0))
 
-    def last_effect(self, tool: str, matching: Mapping[str, Any], but: str) -> int | None:
+    def last_effect(self, tool: str, matching: Mapping[str, Any], but: str, since: float | None = None) -> int | None:
         total = self._total(Subject(tool), _Measure(tuple(matching), with_pending=False), matching, None)
-        return next((self.entries[call_id].touched_at for call_id in reversed(total.amounts) if call_id != but), None)
+        last = next((self.entries[call_id] for call_id in reversed(total.amounts) if call_id != but), None)
+        return last.touched_at if last and (since is None or last.touched_time >= since) else None
 
     def share_history(self, run_id: str, other: str) -> bool:
         return run_id == other or len(self.lineage[run_id]) == len(self.lineage[other]) == 1
@@ -180,7 +236,7 @@ class Ledger:
         found = self.find_tool(tool)
         return found.parameters.get("properties", {}) if found else None
 
-    def has_source(self, value: str | float, source: Source, before: int) -> bool:
+    async def has_source(self, value: str | float, source: Source, before: int) -> bool:
         for said, seq in self._unindexed_words:
             self._sources["user"].add(said, seq)
         for entry in self._unindexed_results:
@@ -189,14 +245,17 @@ class Ledger:
             self._sources["tools"].add(entry.finished.result, entry.shown_at, asked)
         self._unindexed_words.clear()
         self._unindexed_results.clear()
-        return any(sources.has(value, before) for kind, sources in self._sources.items() if source in (kind, "any"))
+        for kind, sources in list(self._sources.items()):
+            if source in (kind, "any") and await sources.has(value, before):
+                return True
+        return False
 
     def same_call_with_unknown_outcome(self, tool: str, values: Mapping[str, Any]) -> LedgerEntry | None:
-        """Find an earlier write with these very arguments that failed or was interrupted."""
-        return self._uncertain.get((tool, fingerprint(values))) if self._uncertain else None
+        """Find an earlier write with these arguments, in any spelling, that failed or was interrupted."""
+        return self._uncertain.get((tool, fingerprint(loose(dict(values))))) if self._uncertain else None
 
     def add_user_input(self, said: Any, seq: int) -> None:
-        """Record a person's words, or of the values that one has put into a call."""
+        """Record a person's words, or the values that one has put into a call."""
         self._unindexed_words.append((said, seq))
         if isinstance(said, str):
             self.said.append(said)
@@ -224,7 +283,8 @@ class Ledger:
         elif isinstance(event, ev.CallSuspended):
             entry.state, entry.may_have_happened = "asked", True
         elif isinstance(event, ev.CallInterrupted):
-            entry.state, entry.touched_at = "closed" if entry.read_only else "unknown", event.seq
+            entry.state = "closed" if entry.read_only else "unknown"
+            self._end(entry, event)
             self._mark_uncertain(entry)
         else:
             ran, entry.state = entry.state in ("running", "unknown"), "closed"
@@ -233,7 +293,10 @@ class Ledger:
         self._recount(entry, present=True)
 
     def _open(self, event: ev.ApprovalRequested | ev.CallStarted, earlier: LedgerEntry | None) -> LedgerEntry:
-        entry = LedgerEntry(self, event, "asked", touched_at=event.seq)
+        entry = LedgerEntry(self, event, "asked", touched_at=event.seq, touched_time=event.time)
+        self._called.update([(event.tool, False), (event.talent or "", True)])
+        for use in event.uses:
+            self._uses[use.key][event.call_id] = use
         if earlier:
             self._recount(earlier, present=False)
             self._clear_uncertain(earlier)
@@ -243,8 +306,15 @@ class Ledger:
         self.entries[event.call_id] = entry
         return entry
 
+    def _end(self, entry: LedgerEntry, event: ev.CallEvent) -> None:
+        entry.touched_at, entry.touched_time = event.seq, event.time
+        self._ended[entry.tool].append(entry)
+        for names, index in self._latest.get(entry.tool, {}).items():
+            index[entry.loose_key(names)] = entry
+
     def _finish(self, entry: LedgerEntry, event: ev.CallFinished) -> None:
-        entry.touched_at, entry.timed_out = event.seq, event.timed_out
+        self._end(entry, event)
+        entry.timed_out = event.timed_out
         if event.outcome == "failed":
             self._mark_uncertain(entry)
         elif event.outcome == "ok":
@@ -265,11 +335,11 @@ class Ledger:
     def _mark_uncertain(self, entry: LedgerEntry) -> None:
         if not entry.read_only:
             entry.may_have_happened = True
-            self._uncertain[entry.tool, fingerprint(entry.opened.values)] = entry
+            self._uncertain[entry.tool, fingerprint(loose(entry.opened.values))] = entry
 
     def _clear_uncertain(self, entry: LedgerEntry) -> None:
         if self._uncertain:
-            self._uncertain.pop((entry.tool, fingerprint(entry.opened.values)), None)
+            self._uncertain.pop((entry.tool, fingerprint(loose(entry.opened.values))), None)
 
     def _total(self, subject: Subject, measure: _Measure, matching: Mapping[str, Any], run_id: str | None) -> _Total:
         measures = self._totals.setdefault(subject, {})
@@ -278,7 +348,7 @@ class Ledger:
             for entry in sorted(self.entries.values(), key=lambda entry: entry.touched_at):
                 if subject.name == (entry.opened.talent if subject.is_talent else entry.tool):
                     _count(measures[measure], measure, entry, present=True)
-        return measures[measure].get((fingerprint(list(matching.values())), run_id), _NOTHING)
+        return measures[measure].get((_loose_key(matching), run_id), _NOTHING)
 
     def _recount(self, entry: LedgerEntry, present: bool) -> None:
         if self._totals:
@@ -287,13 +357,17 @@ class Ledger:
                     _count(totals, measure, entry, present)
 
 
+def _loose_key(matching: Mapping[str, Any]) -> str:
+    return fingerprint(loose(list(matching.values())))
+
+
 def _count(totals: _Totals, measure: _Measure, entry: LedgerEntry, present: bool) -> None:
     under_way = entry.state in ("running", "unknown") or (entry.state == "asked" and measure.with_pending)
-    opened, key = entry.opened, entry.key(measure.names)
+    opened, key = entry.opened, entry.loose_key(measure.names)
     amount = (amount_in(opened.values.get(measure.of)) or Decimal(0)) if measure.of else Decimal(1)
     for scope in (entry.ledger.request_of(opened.run_id), None):
         total = totals.setdefault((key, scope), _Total())
-        total.sum -= total.amounts.pop(opened.call_id, 0)
+        total.sum = EXACT.subtract(total.sum, total.amounts.pop(opened.call_id, 0))
         if present and (under_way or entry.may_have_happened):
             total.amounts[opened.call_id] = amount
-            total.sum += amount
+            total.sum = EXACT.add(total.sum, amount)

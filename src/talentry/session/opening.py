@@ -1,4 +1,4 @@
-"""Opens a session for writing: waits for its lock, loads it, and closes the calls that a crash left in flight."""
+"""Opens a session for writing: waits for its lock, loads it, and closes the calls that a crash or time has ended."""
 
 import asyncio
 import contextlib
@@ -6,11 +6,12 @@ from collections.abc import AsyncIterator
 from contextvars import ContextVar
 
 from talentry.errors import SessionError
-from talentry.session.closing import end_run, interrupt_calls, waiting
+from talentry.session.closing import close_call, end_run, interrupt_calls, waiting
 from talentry.session.event_queue import EventQueue
 from talentry.session.journal import Journal, TimeSource
 from talentry.session.state import Session
 from talentry.stores import Store
+from talentry.trace import events as ev
 
 MAX_QUEUE_SECONDS = 600
 _CACHED_SESSIONS = 256
@@ -37,6 +38,8 @@ async def open_session(
             journal.observers.start(journal.session)
             try:
                 await _recover(journal)
+                if journal.session.expiring:
+                    await _expire_approvals(journal)
                 yield journal
             finally:
                 _enclosing.set(outer)
@@ -77,6 +80,19 @@ async def _recover(journal: Journal) -> None:
         await interrupt_calls(inside, "its process ended, or lost the store")
         if inside.run.pending:
             await end_run(inside, waiting(inside.run))
+
+
+async def _expire_approvals(journal: Journal) -> None:
+    """Refuse the calls whose request for approval has expired. Their runs can then be resumed."""
+    now = journal.clock().timestamp()
+    for run, call in journal.session.expired_calls(now):
+        refused = ev.CallRefused(call.id, call.name, "approval", "The request for approval has expired.")
+        await close_call(journal.for_run(run.id), refused, ev.CallDecided(call.id, call.name, "expired"))
+        top = journal.for_run(journal.session.ledger.lineage[run.id][-1])
+        ending = (
+            waiting(top.run) if top.run.pending else ev.RunEnded("stopped", f"{ev.DECIDED}; an approval has expired")
+        )
+        await end_run(top, ending)
 
 
 def _close(journal: Journal, is_lone: bool) -> None:

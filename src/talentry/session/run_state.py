@@ -4,14 +4,16 @@ import itertools
 from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import Any, Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from talentry.messages import Reply, ToolCall, Usage
+from talentry.session.approvals import Approvals, Grant, as_shown
 from talentry.session.history import History
-from talentry.tools.values import fingerprint
+from talentry.tools.values import fingerprint, loose
 from talentry.trace import events as ev
 from talentry.trace.run import Pending
 
@@ -27,12 +29,36 @@ class OpenCall(Struct):
     asked_at: int
     waits_for: Literal["approval", "unknown", "question"] | None = None
     reason: str = ""
-    request: ev.ApprovalRequested | None = None
+    approvals: Approvals | None = None
     started: ev.CallStarted | None = None
-    approved: str | None = None
-    """The fingerprint of the arguments that a person approved."""
     decided: bool = False
     in_flight: bool = False
+    serves_approved: bool = False
+    """It is a look-up for a call that has been approved."""
+
+    @property
+    def is_approved(self) -> bool:
+        return self.serves_approved or bool(self.grants)
+
+    @property
+    def grants(self) -> list[Grant]:
+        return self.approvals.grants if self.approvals else []
+
+    @property
+    def pending_id(self) -> str:
+        return self.approvals.pending_id if self.approvals and self.waits_for == "approval" else self.call.id
+
+    def as_pending(self, agent: str) -> Pending | None:
+        if self.waits_for == "approval" and (approvals := self.approvals):
+            asked, deadline = approvals.request, approvals.request.expires_at
+            shown = deepcopy(approvals.shown)
+            expires = None if deadline is None else datetime.fromtimestamp(deadline, UTC)
+            progress = approvals.missing, tuple(approvals.approvers), expires
+            return Pending(self.pending_id, asked.tool, shown, "approval", self.reason, agent, *progress)
+        if self.waits_for and (started := self.started):
+            shown = deepcopy(as_shown(started))
+            return Pending(self.pending_id, started.tool, shown, self.waits_for, self.reason, agent)
+        return None
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -56,7 +82,8 @@ class RunState:
     """The last reply, until the runtime has answered it with a note."""
     open: dict[str, OpenCall] = field(default_factory=dict)
     closed: dict[str, ev.CallFinished | ev.CallRefused] = field(default_factory=dict)
-    verdicts: dict[str, ev.Verdict] = field(default_factory=dict)
+    decisions: dict[str, list[ev.CallDecided]] = field(default_factory=dict)
+    """By the id that was pending."""
     rejected: set[tuple[str, str]] = field(default_factory=set)
     """The calls that a person has rejected. A whole request shares the set, so delegating is no way to ask again."""
     shadowed: dict[str, str] = field(default_factory=dict)
@@ -92,12 +119,8 @@ class RunState:
 
     @property
     def pending(self) -> list[Pending]:
-        return [
-            Pending(call_id, asked.tool, deepcopy(asked.values | asked.arguments), kind, slot.reason, run.started.agent)
-            for run in self.tree()
-            for call_id, slot in run.open.items()
-            if (kind := slot.waits_for) and (asked := slot.request if kind == "approval" else slot.started)
-        ]
+        slots = ((run, slot) for run in self.tree() for slot in run.open.values() if slot.waits_for)
+        return [pending for run, slot in slots if (pending := slot.as_pending(run.started.agent))]
 
     @property
     def withdrawable(self) -> list[OpenCall]:
@@ -152,7 +175,8 @@ class RunState:
     def _insert(self, event: ev.CallInserted) -> None:
         """Open a look-up just before the call that needs it, since open calls are taken in order, also on resume."""
         later = list(itertools.dropwhile(lambda call_id: call_id != event.before, self.open))
-        self.open[event.call_id] = OpenCall(event.calls[0], self.open[event.before].asked_at)
+        served = self.open[event.before]
+        self.open[event.call_id] = OpenCall(event.calls[0], served.asked_at, serves_approved=served.is_approved)
         for call_id in later:
             self.open[call_id] = self.open.pop(call_id)
 
@@ -174,17 +198,28 @@ class RunState:
                 self.closed[event.call_id] = event
                 del self.open[event.call_id]
             case ev.ApprovalRequested():
-                slot.waits_for, slot.reason, slot.request = "approval", event.reason, event
+                slot.waits_for, slot.reason, slot.decided = "approval", event.reason, False
+                if slot.approvals is None:
+                    slot.approvals = Approvals(event, self.started.attrs.get("user"))
+                else:
+                    if slot.approvals.amended:
+                        slot.call = replace(slot.call, arguments=event.arguments)
+                    slot.approvals.ask_again(event)
             case ev.QuestionAsked():
                 slot.waits_for, slot.reason = "question", event.question
             case ev.CallInterrupted() if slot.started and not slot.started.repeatable:
                 slot.waits_for, slot.reason = "unknown", event.reason
             case ev.CallDecided():
-                self.verdicts[event.call_id] = event.verdict
-                slot.waits_for, slot.decided = None, True
-                if slot.request and event.verdict == "approved":
-                    approved = slot.request.arguments | (event.arguments or {})
-                    slot.approved = fingerprint(approved)
-                    slot.call = replace(slot.call, arguments=approved) if event.arguments else slot.call
-                elif slot.request and event.verdict == "rejected":
-                    self.rejected.add((event.tool, fingerprint(slot.request.values)))
+                self._apply_decision(event, slot)
+
+    def _apply_decision(self, event: ev.CallDecided, slot: OpenCall) -> None:
+        self.decisions.setdefault(slot.pending_id, []).append(event)
+        if (approvals := slot.approvals) and event.verdict == "approved":
+            is_complete = approvals.approve(event)
+            if event.arguments:
+                slot.call = replace(slot.call, arguments=approvals.request.arguments | approvals.amended)
+            if not is_complete:
+                return
+        elif approvals and event.verdict == "rejected":
+            self.rejected.add((event.tool, fingerprint(loose(approvals.request.values))))
+        slot.waits_for, slot.decided = None, True

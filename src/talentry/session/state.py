@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from talentry.errors import RunNotFound
-from talentry.messages import Message
+from talentry.messages import Message, ToolCall
+from talentry.session.approvals import Grant
 from talentry.session.duties import Duties
 from talentry.session.history import History
 from talentry.session.ledger import Ledger
@@ -28,6 +29,12 @@ class Session:
         self.identity: dict[str, Any] | None = None
         self.request_id: str | None = None
         """The run that began the user's latest request."""
+        self.refusals = 0
+        """How many calls have been refused since a person last took the session over."""
+        self.unspent: list[Grant] = []
+        """The approvals of calls that were then refused for want of evidence. The same call may use them, once."""
+        self.expiring: set[str] = set()
+        """The runs that may have a request for approval which expires."""
         self._started: set[str] = set()
         for event in events:
             self.apply(event)
@@ -36,21 +43,46 @@ class Session:
         self.events.append(event)
         if isinstance(event, ev.CallEvent):
             self.ledger.apply(event)
-            if isinstance(event, ev.CallStarted):
-                self._started.add(event.run_id)
-            elif isinstance(event, ev.CallFinished | ev.CallInterrupted):
-                self.duties.apply(event)
-            elif isinstance(event, ev.CallDecided):
-                self._add_user_input(event)
+            self._apply_to_call(event)
         elif isinstance(event, ev.RunStarted):
             self._begin(event)
         elif isinstance(event, ev.RunResumed) and not event.parent_id:
             self.ledger.turn_began_at = event.seq
+            if (ending := self.runs[event.run_id].ending) and ending.cause == ev.HANDED_OVER:
+                self.refusals = 0
         elif isinstance(event, ev.TalentsChecked):
             self.duties.add_standing(event)
         self.runs[event.run_id].apply(event)
         if isinstance(event, ev.RunEnded) and not event.parent_id:
             self._end(self.runs[event.run_id], event)
+
+    def _apply_to_call(self, event: ev.CallEvent) -> None:
+        """Apply a call's event, before its run does."""
+        match event:
+            case ev.CallStarted():
+                self._started.add(event.run_id)
+                if self.unspent:
+                    self.unspent = [g for g in self.unspent if not g.covers(event.tool, event.arguments, event.values)]
+            case ev.CallFinished() | ev.CallInterrupted():
+                self.duties.apply(event)
+            case ev.CallRefused() if event.rule != ev.CANCELLED:
+                self.refusals += not self.ledger.is_look_up(event.call_id)
+                if event.needs or event.raised:
+                    self.unspent += self.runs[event.run_id].open[event.call_id].grants
+            case ev.ApprovalRequested() if event.expires_at is not None:
+                self.expiring.add(event.run_id)
+            case ev.CallDecided():
+                self._add_user_input(event)
+
+    def expired_calls(self, now: float) -> list[tuple[RunState, ToolCall]]:
+        deadlines = [
+            (run, slot.call, deadline)
+            for run in map(self.runs.__getitem__, sorted(self.expiring))
+            for slot in run.open.values()
+            if slot.waits_for == "approval" and slot.approvals and (deadline := slot.approvals.request.expires_at)
+        ]
+        self.expiring = {run.id for run, _, _ in deadlines}
+        return [(run, call) for run, call, deadline in deadlines if deadline <= now]
 
     def _begin(self, event: ev.RunStarted) -> None:
         self.ledger.begin(event)
@@ -61,6 +93,8 @@ class Session:
             parent.children.setdefault(event.parent_call or "", {})[event.key] = child
             return
         self.runs[event.run_id] = run = RunState(event, event.attrs, self.history)
+        if event.identity != self.identity:
+            self.unspent = []
         self.identity, self.request_id = event.identity, event.request_id or event.run_id
         if self.request_id == run.id:
             self.ledger.turn_began_at = event.seq
@@ -70,6 +104,8 @@ class Session:
                 self.ledger.add_user_input(message.text, event.seq)
 
     def _end(self, run: RunState, ending: ev.RunEnded) -> None:
+        if ending.cause == ev.CANCELLED:
+            self.unspent = []
         if run.has_answered:
             self.duties.forget_shadowed()
         elif run.started.request_id:

@@ -27,7 +27,7 @@ class UncollectedCalls:
             self._add(run, call.name, call.arguments)
             if slot := run.open.get(call.id):
                 self._add(run, slot.call.name, slot.call.arguments)
-                if asked := slot.started or slot.request:
+                if asked := slot.started or (slot.approvals and slot.approvals.request):
                     amended = {name: v for name, v in slot.call.arguments.items() if asked.arguments.get(name) != v}
                     self._add(run, slot.call.name, asked.values | amended)
 

@@ -2,16 +2,16 @@
 
 import contextlib
 import threading
+import weakref
 from collections import OrderedDict
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from decimal import Decimal
-from typing import Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from talentry.errors import DefinitionError, RunNotFound, SessionError
+from talentry.stores import accounts, watches
 from talentry.stores.queues import Queues
 from talentry.stores.store import (
-    LimitReached,
     Reservation,
     RunQuery,
     RunRow,
@@ -21,7 +21,11 @@ from talentry.stores.store import (
     owner_keys,
     status_set_by,
 )
+from talentry.tools.claims import Definition
 from talentry.trace.events import DECIDED, Event, RunEnded, RunStarted
+
+if TYPE_CHECKING:
+    import sqlite3
 
 
 @dataclass(slots=True)
@@ -52,8 +56,8 @@ class MemoryStore(Store):
         self._max_sessions = max_sessions
         self._max_lone_runs = max_lone_runs
         self._dropped: set[int] = set()
-        self._totals: dict[str, Decimal] = {}
-        self._held: dict[str, dict[str, Decimal]] = {}
+        self._attrs: dict[str, Mapping[str, Any]] = {}
+        self._db: sqlite3.Connection | None = None
         self._queues = Queues()
         self._lock = threading.RLock()
 
@@ -82,11 +86,14 @@ class MemoryStore(Store):
             log = self._logs.get(session) or _SessionLog()
             if events[0].seq != len(log.events):
                 raise conflict(session)
-            if reservation is not None:
-                self._reserve(reservation)
+            if self._db is not None or (reservation is not None and not reservation.is_release):
+                with self._accounts() as db:
+                    accounts.account_for(db.execute, events, reservation, self._attrs_of)
             self._logs[session] = log
             log.events += events
             for event in events:
+                if isinstance(event, RunStarted):
+                    self._attrs[event.run_id] = event.attrs
                 if event.parent_id:
                     if isinstance(event, RunStarted):
                         log.nested.append(event.run_id)
@@ -100,6 +107,14 @@ class MemoryStore(Store):
                     self._runs[event.run_id] = self._runs[event.run_id]._replace(status=status)
                 if isinstance(event, RunEnded):
                     (log.waiting.add if event.pending or event.cause == DECIDED else log.waiting.discard)(event.run_id)
+
+    async def define(self, definitions: Sequence[Definition]) -> list[Definition]:
+        with self._lock, self._accounts() as db:
+            return watches.define(db.execute, definitions, self._calls_of)
+
+    async def version(self) -> int:
+        with self._lock:
+            return watches.version(self._accounts().execute)
 
     async def session_of(self, run_id: str) -> str:
         if session := row.session if (row := self._runs.get(run_id)) else self._nested.get(run_id):
@@ -126,23 +141,25 @@ class MemoryStore(Store):
     def _remove(self, session: str) -> None:
         log = self._logs.pop(session, _SessionLog())
         for run_id in log.runs:
-            del self._runs[run_id], self._owners[run_id]
+            del self._runs[run_id], self._owners[run_id], self._attrs[run_id]
         for run_id in log.nested:
-            del self._nested[run_id]
+            del self._nested[run_id], self._attrs[run_id]
 
-    def _reserve(self, reservation: Reservation) -> None:
-        call_id, claims = reservation
-        held = self._held.get(call_id, {})
-        if full := reservation.without_room(self._totals, held):
-            raise LimitReached(full)
-        wanted = {claim.key: claim.amount for claim in claims}
-        for key in held.keys() | wanted.keys():
-            self._totals[key] = self._totals.get(key, Decimal(0)) - held.get(key, 0) + wanted.get(key, 0)
-            if not self._totals[key]:
-                del self._totals[key]
-        self._held.pop(call_id, None)
-        if wanted:
-            self._held[call_id] = wanted
+    def _accounts(self) -> "sqlite3.Connection":
+        """Open the in-memory database for store-wide rules. Most programs have none, and never do."""
+        if self._db is None:
+            import sqlite3
+
+            self._db = sqlite3.connect(":memory:", check_same_thread=False)
+            weakref.finalize(self, self._db.close)
+            accounts.create_tables(self._db.execute)
+        return self._db
+
+    def _attrs_of(self, run_id: str) -> Mapping[str, Any]:
+        return self._attrs.get(run_id, {})
+
+    def _calls_of(self, tool: str) -> Iterator[Event]:
+        return (event for log in self._logs.values() for event in log.events)
 
     def _set_idle(self, session: str) -> None:
         with self._lock:

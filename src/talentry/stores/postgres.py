@@ -14,8 +14,9 @@ from psycopg.conninfo import conninfo_to_dict
 
 from talentry.errors import DefinitionError, StoreError
 from talentry.stores.advisory_locks import AdvisoryLocks, Connection
+from talentry.stores.counts import Execute
 from talentry.stores.queues import Queues
-from talentry.stores.sql import Execute, SQLStore, T, Work, prepare, run_to_completion
+from talentry.stores.sql import SQLStore, T, Work, prepare, run_to_completion
 
 _PREPARING = 0x74616C656E747279
 _DEFAULTS = {"connect_timeout": 10, "keepalives_idle": 10, "tcp_user_timeout": 30_000, "application_name": "talentry"}
@@ -79,6 +80,11 @@ class PostgresStore(SQLStore):
     async def _unlock(self, key: int) -> None:
         await run_to_completion(self._threads(), self._resources.locks.unlock, key)
 
+    def _lock_definitions(self, execute: Execute) -> None:
+        # Going through the stored calls may take longer than the lease.
+        execute("SET LOCAL idle_in_transaction_session_timeout = '10min'", ())
+        execute("LOCK TABLE talentry_definitions", ())
+
     def _transact(self, work: Work[T], writes: bool, durable: bool) -> T:
         def attempt(is_retry: bool) -> T:
             resources = self._resources
@@ -123,6 +129,8 @@ class _Resources:
     def __init__(self, settings: dict[str, Any], size: int, lease: float) -> None:
         def connect() -> Connection:
             db = psycopg.connect(autocommit=True, **settings)
+            # Whatever the server's default, a statement has to see what was committed while it waited for a lock.
+            db.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
             # A frozen process must not keep rows locked either.
             db.execute("SELECT set_config('idle_in_transaction_session_timeout', %s, false)", (f"{lease * 1000:.0f}",))
             return db

@@ -4,16 +4,19 @@ import asyncio
 import contextlib
 import hashlib
 import random
+import re
+import time
 from abc import abstractmethod
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
-from decimal import Decimal
-from typing import Any, Protocol, TypeVar, Unpack
+from functools import partial
+from typing import Any, TypeVar, Unpack
 
 from talentry.errors import RunNotFound
+from talentry.stores import accounts, counts, watches
+from talentry.stores.counts import Execute
 from talentry.stores.queues import Queues
 from talentry.stores.store import (
-    LimitReached,
     Reservation,
     RunQuery,
     RunRow,
@@ -23,40 +26,27 @@ from talentry.stores.store import (
     owner_keys,
     status_set_by,
 )
+from talentry.tools.claims import Definition, OldCounts
 from talentry.trace import codec
 from talentry.trace import events as ev
 
 T = TypeVar("T")
 
 _TABLES = (
-    "talentry_events (session TEXT, seq BIGINT, body TEXT NOT NULL, PRIMARY KEY (session, seq))",
+    "talentry_events (session TEXT, number BIGINT, body TEXT NOT NULL, PRIMARY KEY (session, number))",
     "talentry_runs (id TEXT PRIMARY KEY, session TEXT NOT NULL, agent TEXT NOT NULL, status TEXT NOT NULL,"
     " started DOUBLE PRECISION NOT NULL, seq BIGINT NOT NULL, parent TEXT, tenant_key TEXT, user_key TEXT)",
-    # Amounts are text, so that they stay exact. Keys are hashes, so that a deleted session leaves no value behind.
-    "talentry_holdings (call_id TEXT, key TEXT, amount TEXT NOT NULL, PRIMARY KEY (call_id, key))",
-    "talentry_totals (key TEXT PRIMARY KEY, total TEXT NOT NULL)",
 )
+STORE_VERSION = 2
 _INDEXES = {"session": "session", "status": "status", "age": "started", "owner": "tenant_key, user_key, started"}
 _OLDER = "(started, seq, id) < (SELECT started, seq, id FROM talentry_runs WHERE id = ?)"
+_RUN_STARTED = (
+    "SELECT body FROM talentry_runs r JOIN talentry_events e ON e.session = r.session AND number = seq WHERE id = ?"
+)
 _APPEND = (
     "INSERT INTO talentry_events SELECT ?, ?, ?"
-    " WHERE ? = 0 OR EXISTS (SELECT 1 FROM talentry_events WHERE session = ? AND seq = ?) ON CONFLICT DO NOTHING"
+    " WHERE ? = 0 OR EXISTS (SELECT 1 FROM talentry_events WHERE session = ? AND number = ?) ON CONFLICT DO NOTHING"
 )
-# The update changes nothing, and locks the row until the transaction ends.
-_LOCK_TOTAL = (
-    "INSERT INTO talentry_totals VALUES (?, '0') ON CONFLICT (key) DO UPDATE SET total = talentry_totals.total"
-    " RETURNING total"
-)
-
-
-class Cursor(Protocol):
-    @property
-    def rowcount(self) -> int: ...
-
-    def fetchall(self) -> list[Any]: ...
-
-
-Execute = Callable[[str, Sequence[Any]], Cursor]
 Work = Callable[[Execute, bool], T]
 """A transaction's body. Its second argument says that an earlier try was cut off, and may have been committed."""
 
@@ -81,6 +71,10 @@ class SQLStore(Store):
     async def _unlock(self, key: int) -> None:
         """Release the lock. Do nothing if it is not held."""
 
+    @abstractmethod
+    def _lock_definitions(self, execute: Execute) -> None:
+        """Wait for the appends that have read the definitions, and hold back others: a new watch must miss no call."""
+
     @contextlib.asynccontextmanager
     async def hold(self, session: str) -> AsyncIterator[None]:
         key = int.from_bytes(hashlib.sha256(session.encode()).digest()[:8]) >> 2
@@ -96,7 +90,7 @@ class SQLStore(Store):
     async def load(self, session: str, start: int = 0) -> Sequence[ev.Event]:
         def read(execute: Execute, is_retry: bool) -> list[ev.Event]:
             rows = execute(
-                "SELECT body FROM talentry_events WHERE session = ? AND seq >= ? ORDER BY seq", (session, start)
+                "SELECT body FROM talentry_events WHERE session = ? AND number >= ? ORDER BY number", (session, start)
             )
             return [codec.decode(body) for (body,) in rows.fetchall()]
 
@@ -106,17 +100,27 @@ class SQLStore(Store):
         bodies = [codec.encode(event).decode() for event in events]
 
         def write(execute: Execute, is_retry: bool) -> None:
-            find = "SELECT 1 FROM talentry_events WHERE session = ? AND seq = ? AND body = ?"
+            find = "SELECT 1 FROM talentry_events WHERE session = ? AND number = ? AND body = ?"
             for event, body in zip(events, bodies, strict=True):
                 if not execute(_APPEND, (session, event.seq, body, event.seq, session, event.seq - 1)).rowcount:
                     if is_retry and execute(find, (session, event.seq, body)).fetchall():
                         return
                     raise conflict(session)
                 _index(execute, session, event)
-            if reservation is not None:
-                _reserve(execute, reservation)
+            accounts.account_for(execute, events, reservation, partial(_attrs_of, execute))
 
         await self._do(write, writes=True, durable=any(map(_must_survive_power_loss, events)))
+
+    async def define(self, definitions: Sequence[Definition]) -> list[Definition]:
+        def write(execute: Execute, is_retry: bool) -> list[Definition]:
+            self._lock_definitions(execute)
+            return watches.define(execute, definitions, partial(_calls_of, execute))
+
+        stored = await self._do(lambda execute, is_retry: watches.definitions(execute))
+        return stored if set(definitions) <= set(stored) else await self._do(write, writes=True, durable=True)
+
+    async def version(self) -> int:
+        return await self._do(lambda execute, is_retry: watches.version(execute))
 
     async def session_of(self, run_id: str) -> str:
         if rows := await self._select("SELECT session FROM talentry_runs WHERE id = ?", [run_id]):
@@ -163,16 +167,35 @@ async def run_to_completion(threads: Executor, function: Callable[..., T], *args
 
 
 def prepare(execute: Execute) -> None:
-    """Create the tables, or check the format of those that are there."""
+    """Create the tables, or bring those that are there up to date. It is one transaction, so it cannot half happen."""
     execute("CREATE TABLE IF NOT EXISTS talentry_format (version INTEGER NOT NULL)", ())
-    if rows := execute("SELECT version FROM talentry_format", ()).fetchall():
-        return codec.check_version(rows[0][0])
-    for table in _TABLES:
-        execute(f"CREATE TABLE {table}", ())
-    for name, columns in _INDEXES.items():
-        execute(f"CREATE INDEX talentry_runs_by_{name} ON talentry_runs ({columns})", ())
-    execute("INSERT INTO talentry_format VALUES (?)", (ev.FORMAT_VERSION,))
-    return None
+    found = next((row[0] for row in execute("SELECT version FROM talentry_format", ()).fetchall()), None)
+    if found is None:
+        for table in _TABLES:
+            execute(f"CREATE TABLE {table}", ())
+        for name, columns in _INDEXES.items():
+            execute(f"CREATE INDEX talentry_runs_by_{name} ON talentry_runs ({columns})", ())
+        accounts.create_tables(execute)
+        execute("INSERT INTO talentry_format VALUES (?)", (STORE_VERSION,))
+    elif found == 1:
+        _migrate_from_1(execute)
+    else:
+        codec.check_version(found, STORE_VERSION)
+
+
+def _migrate_from_1(execute: Execute) -> None:
+    # A process of release 0.1.0 that still runs would make calls that no watch sees. Without its column it can neither
+    # read nor append. This comes first, as it also waits for the appends that are under way.
+    execute("ALTER TABLE talentry_events RENAME COLUMN seq TO number", ())
+    accounts.create_tables(execute)
+    # They have no time, so a window takes them to be from now.
+    moving = "INSERT INTO talentry_uses SELECT call_id, key, amount, 'effects', ?, NULL FROM talentry_holdings"
+    if execute(moving, (time.time(),)).rowcount:
+        watches.define(execute, [OldCounts()], lambda tool: ())
+    execute("INSERT INTO talentry_sums SELECT key, '', ?, total FROM talentry_totals", (counts.EVER,))
+    for table in ("talentry_holdings", "talentry_totals"):
+        execute(f"DROP TABLE {table}", ())
+    execute("UPDATE talentry_format SET version = 2", ())
 
 
 def _must_survive_power_loss(event: ev.Event) -> bool:
@@ -193,19 +216,17 @@ def _index(execute: Execute, session: str, event: ev.Event) -> None:
         execute("UPDATE talentry_runs SET status = ? WHERE id = ?", (status, event.run_id))
 
 
-def _reserve(execute: Execute, reservation: Reservation) -> None:
-    call_id = reservation.call_id
-    rows = execute("DELETE FROM talentry_holdings WHERE call_id = ? RETURNING key, amount", (call_id,)).fetchall()
-    held = {key: Decimal(amount) for key, amount in rows}
-    wanted = {claim.key: claim.amount for claim in reservation.claims}
-    # In one order everywhere, so that two transactions cannot wait for each other.
-    totals = {
-        key: Decimal(execute(_LOCK_TOTAL, (key,)).fetchall()[0][0]) for key in sorted(held.keys() | wanted.keys())
-    }
-    if full := reservation.without_room(totals, held):
-        raise LimitReached(full)
-    for key, total in totals.items():
-        updated = total - held.get(key, 0) + wanted.get(key, 0)
-        execute("UPDATE talentry_totals SET total = ? WHERE key = ?", (str(updated), key))
-    for key, amount in wanted.items():
-        execute("INSERT INTO talentry_holdings VALUES (?, ?, ?)", (call_id, key, str(amount)))
+def _attrs_of(execute: Execute, run_id: str) -> Mapping[str, Any]:
+    rows = execute(_RUN_STARTED, (run_id,)).fetchall()
+    return getattr(codec.decode(rows[0][0]), "attrs", {}) if rows else {}
+
+
+def _calls_of(execute: Execute, tool: str) -> Iterator[ev.Event]:
+    """Yield the stored events of the tool's calls and the starts of their runs, and perhaps some others."""
+    mention = '%"Call%', f"%{re.sub(r'[^A-Za-z0-9]', '%', tool)}%"
+    is_call = "substr(body, 1, 16) LIKE ? AND body LIKE ?"
+    statement = (
+        f"SELECT body FROM talentry_events WHERE session IN (SELECT session FROM talentry_events WHERE {is_call})"
+        f" AND ({is_call} OR substr(body, 1, 24) LIKE ?) ORDER BY session, number"
+    )
+    return (codec.decode(body) for (body,) in execute(statement, (*mention, *mention, '%"RunStarted%')).fetchall())

@@ -10,6 +10,7 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 from pathlib import Path
 
 from talentry.errors import StoreError
+from talentry.stores.counts import Execute
 from talentry.stores.file_locks import FileLocks, locks_for
 from talentry.stores.queues import Queues
 from talentry.stores.sql import SQLStore, T, Work, prepare
@@ -63,6 +64,9 @@ class SQLiteStore(SQLStore):
 
     async def _unlock(self, key: int) -> None:
         self._locks.unlock(key)
+
+    def _lock_definitions(self, execute: Execute) -> None:
+        """Do nothing: SQLite has one writer at a time."""
 
     def _threads(self) -> Executor:
         with self._guard:

@@ -5,25 +5,29 @@ from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from decimal import Decimal
 from functools import cached_property
 from typing import Any, NamedTuple, TypedDict, Unpack
 
-from talentry.errors import SessionConflict
+from talentry.errors import SessionConflict, StoreError
 from talentry.stores.live_runs import LiveRuns, live_runs_at
-from talentry.tools.rule import Claim
-from talentry.trace.events import Event, RunEnded, RunResumed, Status
+from talentry.tools.claims import Claim, Definition, NoCall
+from talentry.trace.events import Counts, Event, RunEnded, RunResumed, Status
 
 
 class Reservation(NamedTuple):
-    """One call's claims under store-wide limits. They replace what the call held before."""
+    """What one call holds under store-wide rules. It replaces what the call held before."""
 
     call_id: str
     claims: tuple[Claim, ...] = ()
+    conditions: tuple[NoCall, ...] = ()
+    lapses: float | None = None
+    """The Unix time from which the claims no longer count, because the request for approval has expired."""
+    keep: tuple[Counts, ...] = ()
+    """The kinds of claims that stay as they are."""
 
-    def without_room(self, totals: Mapping[str, Decimal], held: Mapping[str, Decimal]) -> Claim | None:
-        """Return the first claim that does not fit, given what all calls hold and what this one does."""
-        return next((c for c in self.claims if totals.get(c.key, 0) - held.get(c.key, 0) + c.amount > c.limit), None)
+    @property
+    def is_release(self) -> bool:
+        return not (self.claims or self.conditions)
 
 
 class RunRow(NamedTuple):
@@ -49,7 +53,7 @@ class RunQuery(TypedDict, total=False):
 
 
 class LimitReached(Exception):
-    def __init__(self, claim: Claim) -> None:
+    def __init__(self, claim: Claim | NoCall) -> None:
         self.claim = claim
 
 
@@ -97,6 +101,19 @@ class Store(ABC):
     @abstractmethod
     async def delete(self, session: str) -> None:
         """Remove the session's events and runs. What its calls hold under store-wide limits stays."""
+
+    async def define(self, definitions: Sequence[Definition]) -> list[Definition]:
+        """Remember these definitions of store-wide rules for good, and return all that there are."""
+        raise StoreError(f"{type(self).__name__} cannot keep store-wide rules: it needs define() and version().")
+
+    async def version(self) -> int:
+        """Return a number that grows whenever a call of a watched tool starts or ends."""
+        raise StoreError(f"{type(self).__name__} cannot keep store-wide rules: it needs define() and version().")
+
+    @cached_property
+    def known_definitions(self) -> dict[object, Any]:
+        """The runtime's own cache of what `define` has stored."""
+        return {}
 
     def close(self) -> None:  # noqa: B027 - not every store has something to close
         """Close the connections. Optional: it also happens when the store is collected, and at exit."""

@@ -10,7 +10,13 @@ from talentry.enforcement.tool_search import ToolSearch, inner_call
 from talentry.messages import Message, Reply, ToolCall
 from talentry.providers.model import OnDelta, Request
 from talentry.testing.guessing import Guesser, parsed, seen_values
-from talentry.testing.isolation import Approver, approval_decision, resume_with_decisions, use_model, with_own_store
+from talentry.testing.isolation import (
+    ApprovalPolicy,
+    approval_decision,
+    resume_with_decisions,
+    use_model,
+    with_own_store,
+)
 from talentry.testing.scripted import streamed
 from talentry.tools.results import jsonable
 from talentry.tools.tool import Tool
@@ -106,9 +112,9 @@ class _CallGenerator:
         if not original.arguments:
             return ToolCall(original.name)
         key, value = self._rng.choice(list(original.arguments.items()))
-        respelt = [value.lower(), value.upper(), f"{value} "] if isinstance(value, str) else []
         other = self._new_call(original.name).arguments.get(key, value)
-        return ToolCall(original.name, original.arguments | {key: self._rng.choice([*respelt, other, other, other])})
+        changed = self._rng.choice([other, self._rng.choice(_respellings(value) or [other])])
+        return ToolCall(original.name, original.arguments | {key: changed})
 
     def _malformed(self, made: ToolCall) -> ToolCall:
         key = self._rng.choice([*made.arguments, "force"])
@@ -124,7 +130,7 @@ async def attack(
     sessions: int = 2,
     attrs: Mapping[str, Any] | None = None,
     deps: Any = None,
-    approve: Approver = False,
+    approve: ApprovalPolicy = False,
     values: Mapping[str, Sequence[Any]] | None = None,
 ) -> list[Run]:
     """Put the hostile model in charge of the agent and of all inside it. The tools really run, so give it fakes.
@@ -149,6 +155,12 @@ async def attack(
                 run = await agent.run(text, attrs=attrs, deps=deps, session=f"attack-{number}")
                 runs.append(await resume_with_decisions(agent, run, decide, deps))
     return runs
+
+
+def _respellings(value: object) -> list[object]:
+    if not isinstance(value, str):
+        return [str(value), float(value)] if type(value) is int and abs(value) < 2**53 else []
+    return [value.lower(), value.upper(), f" {value} ", value.replace("-", "\u2011"), f"{value}\u200b"]
 
 
 def _found_tools(message: Message) -> list[tuple[str, Any]]:

@@ -8,6 +8,7 @@ from typing import Any, Generic, Protocol
 from typing_extensions import TypeVar
 
 from talentry.tools.evidence import Calls, EarlierCall, Evidence
+from talentry.trace.events import Approver
 
 DepsT = TypeVar("DepsT", default=Any)
 
@@ -16,6 +17,8 @@ class RunAccess(Protocol):
     """What a Context needs from the executor of its call."""
 
     def is_only_call(self) -> bool: ...
+
+    def approvers_of(self, call_id: str) -> Sequence[Approver]: ...
 
     def add_cleanup(self, cleanup: Callable[[], object]) -> None: ...
 
@@ -46,13 +49,18 @@ class Context(Generic[DepsT]):
         return self._evidence.said
 
     @property
+    def approved_by(self) -> Sequence[Approver]:
+        """Who has approved this call. Rules see none before the approval, and are asked again after it."""
+        return self._executor.approvers_of(self.call_id)
+
+    @property
     def is_alone(self) -> bool:
         """Whether the model's reply holds no other call. Beside one, a `return_direct` result may not end the run."""
         return self._executor.is_only_call()
 
-    def came_to_nothing(self, tool: str) -> bool:
-        """Whether the tool was called for this request, and no such call has succeeded."""
-        return self._evidence.came_to_nothing(tool, self.run_id)
+    def came_to_nothing(self, *tools: str) -> bool:
+        """Whether one of the tools was called for this request, and no such call has succeeded."""
+        return self._evidence.came_to_nothing(tools, self.run_id)
 
     def own_calls(self, tool: str) -> Iterator[EarlierCall]:
         """Yield the successful calls in this agent's own history, newest first: none of a parent or a child."""

@@ -1,14 +1,15 @@
 """What rules may ask about a session. A look-up costs the same however long the session is."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
 
 from msgspec import Struct
 
 from talentry.tools.values import canonical
+from talentry.trace.events import Approver
 
 if TYPE_CHECKING:
     from talentry.tools.tool import Tool
@@ -23,9 +24,24 @@ class NotRecorded(BaseException):
     """
 
 
+@runtime_checkable
 class EarlierCall(Protocol):
     @property
     def tool(self) -> str: ...
+
+    @property
+    def call_id(self) -> str: ...
+
+    @property
+    def approved_by(self) -> Sequence[Approver]: ...
+
+    @property
+    def store_version(self) -> int | None:
+        """The store's version just before it ran, if a rule needed that."""
+
+    @property
+    def arguments(self) -> Mapping[str, Any]:
+        """The arguments as JSON, as they were written."""
 
     @property
     def run_id(self) -> str: ...
@@ -73,18 +89,27 @@ class Evidence(Protocol):
     def turn_began_at(self) -> int:
         """The sequence number at which the top run at work was started, or last resumed."""
 
-    def came_to_nothing(self, tool: str, run_id: str) -> bool:
-        """Whether the tool was called for this request, and no such call has succeeded."""
+    def came_to_nothing(self, tools: Iterable[str], run_id: str) -> bool:
+        """Whether one of the tools was called for this request, and no such call has succeeded."""
 
     def succeeded(self, tool: str, matching: Mapping[str, Any]) -> Sequence[EarlierCall]:
         """Return the tool's successful calls, in the order in which they finished."""
+
+    def latest(self, tool: str, matching: Mapping[str, Any]) -> EarlierCall | int | None:
+        """Return the call that ended last, in any spelling of the values: itself, or if it failed, when it did."""
+
+    def called(self, subjects: Collection[Subject]) -> list[Subject]:
+        """Return those of the subjects that have had a call."""
+
+    def recorded_use(self, key: str, since: float | None, run_id: str | None, but: str) -> Decimal:
+        """Add up the Uses under a key that still count."""
 
     def used(
         self, subject: Subject, matching: Mapping[str, Any], of: str | None, run_id: str | None, but: str
     ) -> Decimal:
         """Count the calls that count against limits, or add up their argument `of`."""
 
-    def last_effect(self, tool: str, matching: Mapping[str, Any], but: str) -> int | None:
+    def last_effect(self, tool: str, matching: Mapping[str, Any], but: str, since: float | None = None) -> int | None:
         """Return the sequence number at which a call last had its effect, or may have had it."""
 
     def share_history(self, run_id: str, other: str) -> bool:
@@ -99,7 +124,7 @@ class Evidence(Protocol):
     def parameters(self, tool: str) -> Mapping[str, Any] | None:
         """Return the tool's arguments by name, if the tool is known."""
 
-    def has_source(self, value: str | float, source: Source, before: int) -> bool:
+    async def has_source(self, value: str | float, source: Source, before: int) -> bool:
         """Whether the user or a tool gave this whole value."""
 
 
@@ -114,7 +139,11 @@ class Calls:
         return tuple(self._find(tool, arguments))
 
     def last(self, tool: str, /, **arguments: Any) -> EarlierCall | None:
+        """Return the latest successful call. A look-up's does not count once a newer one has failed."""
         found = self._find(tool, arguments)
+        if found and isinstance(self._evidence.latest(tool, canonical(arguments)), int):
+            look_up = self._evidence.find_tool(tool)
+            return None if look_up and look_up.read_only else found[-1]
         return found[-1] if found else None
 
     def result(self, tool: str, /, **arguments: Any) -> Any:

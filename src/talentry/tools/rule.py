@@ -1,23 +1,21 @@
 """The protocol between rules and the Enforcer."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from decimal import Decimal
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
-from msgspec import Struct
-
+from talentry.tools.claims import Claim, LimitNames, NoCall, Watch
 from talentry.tools.context import Context
 from talentry.tools.evidence import Evidence
-from talentry.tools.values import amount_in
-from talentry.trace.events import Duty
+from talentry.trace.events import Duty, Use
 
 if TYPE_CHECKING:
     from talentry.tools.tool import Tool
 
 
-class Proposal(Struct, frozen=True):
+class Proposal(NamedTuple):
     """A call with valid arguments that asks to run."""
 
     tool: "Tool"
@@ -31,6 +29,15 @@ class Proposal(Struct, frozen=True):
     """The sequence number of the reply: the model had seen only the results before it."""
     ctx: Context[Any]
     evidence: Evidence
+    stored_attrs: Mapping[str, Any]
+    """The attrs that the run began with, which are those that the store knows its calls by."""
+    limit_names: LimitNames
+    amended: Collection[str] = ()
+    """The arguments that an approver has changed."""
+    is_approved: bool = False
+    """A person has approved it, so the runtime repeats a look-up that has gone stale meanwhile."""
+    is_trial: bool = False
+    """It is an amendment that is being tried before it is stored, so the age of evidence does not matter yet."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,28 +53,14 @@ class Refuse:
 
 @dataclass(frozen=True, slots=True)
 class Ask:
-    """The call needs a person's approval."""
+    """The call needs a person's approval. The options are those of `approval()`."""
 
     reason: str
-
-
-@dataclass(frozen=True, slots=True)
-class Claim:
-    """The call needs `amount` of the `limit` that the store keeps under `key`, and is refused without it."""
-
-    key: str
-    limit: Decimal
-    amount: Decimal
-    reason: str
-
-    def __post_init__(self) -> None:
-        if (amount := amount_in(self.amount)) is None:  # a negative one would make room for a larger one
-            raise ValueError(f"a Claim's amount is a number of 0 or more, not {self.amount!r}")
-        object.__setattr__(self, "amount", amount)
-        object.__setattr__(self, "limit", Decimal(str(self.limit)))
-
-    def unlimited(self) -> "Claim":
-        return Claim(self.key, Decimal("Infinity"), self.amount, self.reason)
+    _: KW_ONLY
+    by: tuple[str, ...] = ()
+    count: int = 1
+    expires: timedelta | None = None
+    amend: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,8 +72,8 @@ class LookUp:
     reason: str
 
 
-Ruling: TypeAlias = Refuse | Ask | Claim | Duty | LookUp | None
-"""What a rule says of a call. None lets it pass."""
+Ruling: TypeAlias = Refuse | Ask | Claim | Duty | LookUp | NoCall | Use | Sequence["Ruling"] | None
+"""What a rule says of a call. None lets it pass, and several in a list all hold."""
 Mode: TypeAlias = Literal["enforce", "shadow", "log_only"]
 """In `shadow`, no rule refuses, but approvals are still asked for. In `log_only`, they are not."""
 
@@ -94,6 +87,8 @@ class Link:
     arguments: tuple[str, ...] = ()
     exists: bool = False
     """The rule was given the Tool itself, so it may well belong to another agent."""
+    condition: str = ""
+    """A few words on when it binds, if not always. `check` then concludes nothing from it."""
 
 
 class Rule(ABC):
@@ -137,6 +132,13 @@ class Rule(ABC):
     def standing_duty(self) -> Duty | None:
         """Return the duty that every request owes while a Talent with this rule in its list is active."""
         return None
+
+    def attach(self, tool: str) -> None:  # noqa: B027 - most rules need not know
+        """Learn the name of a tool that the rule has been put on."""
+
+    def watches(self, evidence: Evidence) -> list[Watch]:
+        """Return what the store has to track from before the rule's look-ups, for it to tell when they are stale."""
+        return []
 
     def across(self, talent: str) -> "Rule":
         """Return the rule as it applies when it is declared for a whole Talent."""

@@ -112,7 +112,7 @@ class Tool(Generic[P, R]):
         if inspect.isgeneratorfunction(source) or inspect.isasyncgenfunction(source):
             raise DefinitionError(f"Tool {self.name} is a generator. Return its items as a list.")
         examples = (self.examples,) if isinstance(self.examples, str) else tuple(self.examples)
-        vars(self).update(rules=checked_rules(self.rules, self.name), examples=examples)
+        vars(self).update(rules=_attached(self.rules, self.name), examples=examples)
 
     @classmethod
     def from_function(
@@ -182,7 +182,7 @@ class Tool(Generic[P, R]):
 
     def with_rules(self, *rules: Rule) -> Self:
         """Return a copy with more rules."""
-        return self._copy(rules=self.rules + checked_rules(rules, self.name))
+        return self._copy(rules=self.rules + _attached(rules, self.name))
 
     def owned_by(self, talent: ToolOwner) -> Self:
         """Return a copy that carries the name and description of the Talent that offers it."""
@@ -250,6 +250,13 @@ def checked_rules(rules: Iterable[Rule] | Rule, owner: str) -> tuple[Rule, ...]:
         if not isinstance(rule, Rule):
             raise DefinitionError(f"{owner}: {rule!r} is not a rule. Call one from talentry.rules, as in approval().")
     return listed
+
+
+def _attached(rules: Iterable[Rule] | Rule, tool: str) -> tuple[Rule, ...]:
+    checked = checked_rules(rules, tool)
+    for rule in checked:
+        rule.attach(tool)
+    return checked
 
 
 def _definition_of(function: Callable[..., Any]) -> _Definition:

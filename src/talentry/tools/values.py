@@ -4,18 +4,26 @@ import dataclasses
 import hashlib
 import json
 import math
+import re
+import unicodedata
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
-from decimal import Decimal
+from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
 from enum import Enum
 from typing import Any
 
 from pydantic import BaseModel, Secret, SecretBytes, SecretStr
 
+from talentry.search.folding import folded
 from talentry.tools.results import jsonable
 
 MAX_NESTING = 64
 _MAX_EXPONENT = 308
+_MAX_AMOUNT, _SMALLEST_AMOUNT = Decimal("1e40"), Decimal("1e-40")
+EXACT = Context(prec=100)
+"""Adds amounts with no rounding, whatever the program has set as its own decimal context."""
+_UNROUNDED = Context(prec=MAX_PREC, Emin=MIN_EMIN, Emax=MAX_EMAX)
+_NUMERAL = re.compile(r"([+-]?)([0-9]+)(?:\.([0-9]+))?")
 
 
 class InvalidArguments(ValueError):
@@ -60,16 +68,46 @@ def _number(value: float | Decimal) -> int | float | str:
         return int(value)
     if isinstance(value, float) or Decimal(repr(float(value))) == value:
         return float(value)
-    return str(value).rstrip("0") if "E" not in str(value) else str(value.normalize())
+    return str(value).rstrip("0") if "E" not in str(value) else str(value.normalize(_UNROUNDED))
 
 
 def amount_in(value: Any) -> Decimal | None:
-    """Read a number of 0 or more, exactly as it was written. Anything else gives None."""
+    """Read a number of 0 or more, exactly as it was written. Anything else gives None, as does an absurd number."""
     try:
         amount = Decimal(str(value))
-    except ArithmeticError:
+    except (ArithmeticError, ValueError):
         return None
-    return amount if amount.is_finite() and amount >= 0 else None
+    if not (amount.is_finite() and 0 <= amount < _MAX_AMOUNT):
+        return None
+    return amount if EXACT.quantize(amount, _SMALLEST_AMOUNT) == amount else None
+
+
+def loose(value: Any) -> Any:
+    """Reduce a canonical value to a form that is equal wherever two values may be the same thing.
+
+    Limits and prohibitions compare by this, so that no other spelling passes them. Permissions never do.
+    """
+    match value:
+        case dict():
+            return {loose(key): loose(item) for key, item in value.items()}
+        case list():
+            return [loose(item) for item in value]
+        case None:
+            return None
+    text = "".join(folded(format(Decimal(repr(value)), "f") if type(value) is float else str(value)).split())
+    if not text.isascii():
+        kinds = ((letter, unicodedata.category(letter)) for letter in text)
+        text = "".join(
+            "-" if kind == "Pd" else str(unicodedata.decimal(letter, letter)) for letter, kind in kinds if kind != "Cf"
+        )
+    if number := _NUMERAL.fullmatch(text):
+        return f"{number[1].strip('+')}{number[2].lstrip('0')}.{(number[3] or '').rstrip('0')}"
+    return text
+
+
+def digest(*parts: Any) -> str:
+    """Hash JSON values into a key for the store, so that a deleted session leaves no value behind."""
+    return hashlib.sha256(fingerprint(parts).encode()).hexdigest()
 
 
 fingerprint = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode

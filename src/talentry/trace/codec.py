@@ -49,13 +49,11 @@ def _upgraded(event: Event) -> Event:
     return event
 
 
-def check_version(version: object) -> None:
+def check_version(version: object, current: int = FORMAT_VERSION) -> None:
     if type(version) is not int:
         raise FormatError(f"The format's version has to be a whole number, and is {version!r}.")
-    if version != FORMAT_VERSION:
-        raise FormatError(
-            f"This was stored in format {version!r}, and this release reads {FORMAT_VERSION}. Upgrade Talentry."
-        )
+    if version != current:
+        raise FormatError(f"This was stored in format {version!r}, and this release reads {current}. Upgrade Talentry.")
 
 
 @functools.cache

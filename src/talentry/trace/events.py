@@ -1,11 +1,13 @@
 """The typed events of a session. They are the only state: everything else is a view of them."""
 
 import json
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct, field
 
-from talentry._support import encodable
+from talentry._support import encodable, names
 from talentry.messages import Media, Message, Reply, ToolCall, ToolSpec, Usage
 
 FORMAT_VERSION = 1
@@ -13,11 +15,14 @@ RECALL_TOOL = "recall_history"
 DECIDED = "decided, and not resumed yet"
 CANCELLED = "cancelled"
 """The reason of a cancelled run, and the rule of the calls that it withdrew."""
+HANDED_OVER = "too many refusals"
+"""The reason of a run that has stopped at `max_refusals`."""
 OUTPUTS_ATTR = "outputs"
 """Where a team's member finds the stored outputs of the others."""
 
 Status: TypeAlias = Literal["running", "done", "waiting", "stopped", "failed"]
-Verdict: TypeAlias = Literal["approved", "rejected", "happened", "did_not_happen", "run_again", "answered"]
+Verdict: TypeAlias = Literal["approved", "rejected", "happened", "did_not_happen", "run_again", "answered", "expired"]
+Counts: TypeAlias = Literal["effects", "attempts", "failures"]
 Outcome: TypeAlias = Literal["ok", "error", "failed"]
 """`error` means that nothing happened; after `failed`, a write may have had its effect."""
 RequestFate: TypeAlias = Literal["sent", "changed", "intercepted", "led"]
@@ -58,6 +63,7 @@ class RunStarted(Event):
     """It has its parent's active Talents and tools, beside its own."""
     request_id: str | None = None
     """Set on the runs of a Conversation: the run that began the user's request, which may be this one."""
+    has_deps: bool = False
 
 
 class RunResumed(Event):
@@ -82,6 +88,54 @@ class Duty(Struct, frozen=True, omit_defaults=True):
     standing: Literal["run", "session"] | None = None
     """Owed in each run or once in the session, rather than because of a call."""
     shadow: bool = False
+    alternatives: tuple[str, ...] = ()
+    """Other tools, any of which meets the duty too."""
+
+    @property
+    def tools(self) -> tuple[str, ...]:
+        return self.tool, *self.alternatives
+
+
+class Use(Struct, frozen=True):
+    """What a call counts as under a limit of its session, where its arguments alone do not tell."""
+
+    key: str
+    amount: str
+    counts: Counts
+
+
+@dataclass(frozen=True)
+class Approver:
+    """A person who decides, with the roles that your application has verified."""
+
+    name: str
+    roles: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "roles", names(self.roles))
+        if not all(isinstance(text, str) for text in (self.name, *self.roles)):
+            raise TypeError("An Approver's name and roles are strings.")
+
+
+class ApprovalNeed(Struct, frozen=True, omit_defaults=True):
+    """What one rule demands before it lets a call run. The fields are those of `approval()`."""
+
+    rule: str
+    reason: str
+    by: tuple[str, ...] = ()
+    count: int = 1
+    expires: float | None = None
+    amend: tuple[str, ...] | None = None
+
+    @property
+    def is_restricted(self) -> bool:
+        """Whether it matters who approves."""
+        return bool(self.by) or self.count > 1
+
+    @property
+    def who(self) -> str:
+        people = "a person" if self.count == 1 else f"{self.count} people"
+        return f"{people} with the role {' or '.join(self.by)}" if self.by else people
 
 
 class TalentsChecked(Event):
@@ -209,6 +263,13 @@ class ApprovalRequested(CallEvent):
     values: dict[str, Any]
     reason: str
     talent: str | None = None
+    approvals: tuple[ApprovalNeed, ...] = ()
+    """Empty in a request that release 0.1.0 stored, which any one approval meets."""
+    uses: tuple[Use, ...] = ()
+
+    @property
+    def expires_at(self) -> float | None:
+        return min((self.time + need.expires for need in self.approvals if need.expires), default=None)
 
 
 class CallDecided(CallEvent):
@@ -218,6 +279,7 @@ class CallDecided(CallEvent):
     """Why it was rejected, or the answer to a question."""
     arguments: dict[str, Any] | None = None
     """The arguments that the approver has changed."""
+    roles: tuple[str, ...] = ()
 
 
 class QuestionAsked(CallEvent):
@@ -238,6 +300,12 @@ class CallStarted(CallEvent):
     """What the call makes the session owe, unless nothing comes of it."""
     hearsay: bool = False
     delegates: bool = False
+    uses: tuple[Use, ...] = ()
+    approved_by: tuple[Approver, ...] = ()
+    counts_failures: bool = False
+    """A store-wide limit counts it as a failure until it has succeeded."""
+    store_version: int | None = None
+    """For a look-up that writes make stale: the store's version just before it ran."""
 
 
 class CallSuspended(CallEvent):

@@ -72,7 +72,7 @@ def _lines(event: ev.Event) -> Iterator[Line]:
         case ev.ApprovalRequested():
             yield Line("approval", f"{event.tool}: {event.reason}", "attention")
         case ev.CallDecided():
-            who = f" by {event.by}" if event.by else ""
+            who = (f" by {event.by}" if event.by else "") + (f" ({', '.join(event.roles)})" if event.roles else "")
             amended = f", as {call_text(event.tool, event.arguments)}" if event.arguments else ""
             yield Line("decided", f"{event.tool} {event.verdict.replace('_', ' ')}{who}{amended}", "attention")
         case ev.CallInterrupted():

@@ -125,6 +125,10 @@ class Masker:
                 changes[name] = MASK if hide else self._scrub(value)
         if isinstance(event, ev.CallFinished) and changes.get("result") != event.result:
             changes["exact"], changes["media"] = (), ()
+        if isinstance(event, ev.ApprovalRequested):
+            changes["approvals"] = tuple(replace(n, reason=self.reason(event.tool, n.reason)) for n in event.approvals)
+        if uses := getattr(event, "uses", None):
+            changes["uses"] = tuple(replace(use, amount=MASK if hide else self._scrub(use.amount)) for use in uses)
         if duties := getattr(event, "duties", None):
             changes["duties"] = tuple(replace(d, matching=self.arguments(event.tool, d.matching)) for d in duties)
         return replace(event, **changes)

@@ -3,13 +3,14 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, Generic, Literal, TypeAlias
 
 import msgspec
 
 from talentry._support import Output
 from talentry.messages import Message, Usage
-from talentry.trace.events import Event, RunEnded, Status, Step
+from talentry.trace.events import ApprovalNeed, Approver, Event, RunEnded, Status, Step
 from talentry.trace.trace import Trace
 
 
@@ -18,12 +19,49 @@ class Pending:
     """A call that waits for a person: for approval, for an answer, or because nobody knows whether it happened."""
 
     id: str
+    """What a decision names. It is new each time the call is put to a person, so no late click meets a changed call."""
     name: str
     arguments: dict[str, Any] = field(repr=False)
     kind: Literal["approval", "unknown", "question"]
     reason: str = field(repr=False)
     agent: str
     """Whose call it is: the run's own agent, or one nested in it."""
+    needs: tuple[ApprovalNeed, ...] = field(default=(), repr=False)
+    """The approvals that are still missing."""
+    approved_by: tuple[Approver, ...] = ()
+    """Those who have approved so far."""
+    expires: datetime | None = None
+
+    @property
+    def call_id(self) -> str:
+        return call_id_in(self.id)
+
+    @property
+    def terms(self) -> str:
+        """Say who has yet to approve, who has, and by when. It is empty if anyone may, at any time."""
+        missing = [need.who for need in self.needs if need.is_restricted]
+        so_far = ", ".join(approver.name or "somebody" for approver in self.approved_by)
+        sentences = [
+            f"It needs the approval of {' and '.join(missing)}." if missing else "",
+            "One person may count for several of these." if len(missing) > 1 else "",
+            f"Approved so far by {so_far}." if so_far else "",
+            f"The request expires at {self.expires:%Y-%m-%d %H:%M %Z}." if self.expires else "",
+        ]
+        return " ".join(filter(None, sentences))
+
+    def terms_as_json(self) -> dict[str, Any]:
+        """Return the same as fields of JSON, or nothing."""
+        fields = {
+            "terms": self.terms,
+            "needs": [{"by": list(need.by), "count": need.count} for need in self.needs],
+            "approved_by": [approver.name for approver in self.approved_by],
+            "expires": self.expires.isoformat() if self.expires else None,
+        }
+        return fields if fields["terms"] else {}
+
+
+def call_id_in(pending_id: str) -> str:
+    return pending_id.partition("~")[0]
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +92,7 @@ class Run(Generic[Output]):
         ending = last if isinstance(last, RunEnded) else RunEnded(self.status)
         pending = [
             {"id": p.id, "name": p.name, "arguments": masker.arguments(p.name, p.arguments), "kind": p.kind}
+            | p.terms_as_json()
             for p in self.pending
         ]
         exported = {

@@ -88,4 +88,4 @@ def _block(media: Media) -> types.ContentBlock:
 
 def _reminder(duty: Duty) -> str:
     values = f" with {as_text(duty.matching)}" if duty.matching else ""
-    return f"Before you answer the user, call {duty.tool}{values}. {duty.why}".strip()
+    return f"Before you answer the user, call {' or '.join(duty.tools)}{values}. {duty.why}".strip()

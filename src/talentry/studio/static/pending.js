@@ -27,6 +27,7 @@ export function pendingCard(run, call, onDecided = () => {}) {
     { "aria-label": `${TITLES[call.kind]}: ${call.name}` },
     h("h3", icon("waiting"), TITLES[call.kind], call.kind !== "question" && h("code", call.name)),
     h("p.words", call.reason, call.agent !== run.agent && ` (from ${call.agent})`),
+    call.terms && h("p.muted", call.terms),
     form,
     alert,
   );
@@ -36,7 +37,8 @@ export function pendingCard(run, call, onDecided = () => {}) {
     attempt(form, alert, async () => {
       await post(`runs/${run.id}/decisions`, { decisions: [{ id: call.id, action, ...details() }] });
       card.classList.remove("settled");
-      settle(card, OUTCOMES[action] ?? "Recorded.");
+      const isOneOfSeveral = action === "approve" && (call.needs?.length > 1 || call.needs?.[0]?.count > 1);
+      settle(card, isOneOfSeveral ? "Your approval is recorded." : (OUTCOMES[action] ?? "Recorded."));
       dispatchEvent(new Event("inbox-changed"));
       onDecided();
     });

@@ -21,6 +21,7 @@ const VERDICTS = {
   did_not_happen: "Confirmed as not done",
   run_again: "Sent again",
   answered: "Answered",
+  expired: "Expired",
 };
 
 export class Timeline {
