@@ -24,9 +24,9 @@ class AnswerChecker:
         if refusal := self.unmet_duties():
             return refusal
         if refusal := self.objection(*texts):
-            return Refusal(refusal.rule, _NOT_SENT.format(refusal.reason))
+            return Refusal(refusal.rule, _NOT_SENT.format(refusal.reason), note=refusal.note)
         for refusal in self.objections(*texts, shadowed=True):
-            await self._journal.record(ev.RuleShadowed(refusal.rule, refusal.reason, ""))
+            await self._journal.record(ev.RuleShadowed(refusal.rule, refusal.reason, "", note=refusal.note))
         for duty in self._journal.session.duties.owed_by(self._journal.run_id, shadow=True):
             await self._journal.record(
                 ev.RuleShadowed(duty.rule, f"{' or '.join(duty.tools)} has not been called.", duty.tool)
@@ -52,7 +52,7 @@ class AnswerChecker:
             ctx = self._context()
             try:
                 refused = next((r for text in texts if (r := rule.check_text(text, ctx)) is not None), None)
-                refusal = None if refused is None else Refusal(rule.name, refused.reason)
+                refusal = None if refused is None else Refusal(rule.name, refused.reason, note=refused.note)
             except (Exception, NotRecorded) as error:
                 refusal = Refusal(rule.name, f"The rule raised {type(error).__name__}.", raised=error)
             if refusal:
@@ -64,7 +64,7 @@ class AnswerChecker:
 
 def feedback_for(refusal: Refusal) -> ev.ModelTold:
     """Return the event that tells a model why its answer was refused."""
-    return ev.ModelTold(refusal.reason, None if refusal.needs else refusal.rule, refusal.needs)
+    return ev.ModelTold(refusal.reason, None if refusal.needs else refusal.rule, refusal.needs, refusal.note)
 
 
 def _described(duty: ev.Duty) -> str:

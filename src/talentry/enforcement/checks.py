@@ -40,20 +40,23 @@ class Refusal(ToolError):
         needs: Iterable[str] = (),
         look_up: LookUp | None = None,
         raised: BaseException | None = None,
+        note: str = "",
     ) -> None:
         super().__init__(reason)
         self.rule, self.reason, self.final, self.needs = rule, reason, final, tuple(needs)
-        self.look_up = look_up
+        self.note, self.look_up = note, look_up
         """A read after which the rule may allow the call."""
         self.raised = raised
         """The exception that the rule raised in place of a ruling."""
 
     def refused(self, call: ToolCall) -> ev.CallRefused:
-        return ev.CallRefused(call.id, call.name, self.rule, self.reason, self.final, self.needs, self._raised_kind)
+        return ev.CallRefused(
+            call.id, call.name, self.rule, self.reason, self.final, self.needs, self._raised_kind, self.note
+        )
 
     def shadowed(self, call: ToolCall) -> ev.RuleShadowed:
         reason = f"It would have had {self.look_up.tool} called, and decided by that." if self.look_up else self.reason
-        return ev.RuleShadowed(self.rule, reason, call.name, call.id, self._raised_kind)
+        return ev.RuleShadowed(self.rule, reason, call.name, call.id, self._raised_kind, self.note)
 
     @property
     def _raised_kind(self) -> str:
@@ -107,6 +110,12 @@ async def check_rules(proposal: Proposal, clearance: Clearance, mode: Mode) -> N
             _apply(ruling, rule, clearance, shadowed)
 
 
+def rules_passed(tool: Tool, mode: Mode) -> tuple[str, ...]:
+    """Name the rules that a call of the tool has passed if it runs."""
+    enforced = (rule for rule in tool.rules if not is_shadowed(rule, mode))
+    return tuple(f"{rule.name} [{', '.join(rule.clauses)}]" if rule.clauses else rule.name for rule in enforced)
+
+
 def object_to(clearance: Clearance, refusal: Refusal, shadowed: bool) -> None:
     """Raise the refusal or, if its rule is shadowed, only note it."""
     if not shadowed:
@@ -148,7 +157,9 @@ def _apply(ruling: Ruling, rule: Rule, clearance: Clearance, shadowed: bool) -> 
             expires = ruling.expires.total_seconds() if ruling.expires else None
             amend = None if ruling.amend is None else names(ruling.amend)
             clearance.approvals.append(
-                ev.ApprovalNeed(rule.name, ruling.reason, names(ruling.by), ruling.count, expires, amend)
+                ev.ApprovalNeed(
+                    rule.name, ruling.reason, names(ruling.by), ruling.count, expires, amend, ruling.accepts
+                )
             )
         case Claim():
             clearance.claims[ruling] = rule
@@ -160,7 +171,8 @@ def _apply(ruling: Ruling, rule: Rule, clearance: Clearance, shadowed: bool) -> 
             clearance.duties.append(replace(ruling, shadow=shadowed))
         case Refuse():
             needs = () if ruling.final else chain.from_iterable(rule.prerequisites())
-            object_to(clearance, Refusal(rule.name, ruling.reason, final=ruling.final, needs=needs), shadowed)
+            refusal = Refusal(rule.name, ruling.reason, final=ruling.final, needs=needs, note=ruling.note)
+            object_to(clearance, refusal, shadowed)
         case LookUp():
             object_to(clearance, Refusal(rule.name, ruling.reason, look_up=ruling), shadowed)
         case _:

@@ -21,6 +21,7 @@ from talentry.enforcement.checks import (
     check_readable,
     check_rules,
     find_visible,
+    rules_passed,
 )
 from talentry.enforcement.interceptors import InterceptedCall, ToolInterceptor
 from talentry.enforcement.limit_names import StoredLimitNames
@@ -181,6 +182,9 @@ class CallExecutor:
             tool.read_only, tool.repeatable, tool.talent.name if tool.talent else None, tuple(clearance.duties),
             tool.hearsay or tool.delegates, tool.delegates, tuple(clearance.uses), clearance.approved_by,
         )  # fmt: skip
+        intent.untrusted = tool.untrusted
+        if tool.rules and not tool.read_only:
+            intent.passed = rules_passed(tool, self.activation.mode)
         intent.counts_failures = bool(clearance.claims) and any(c.counts == "failures" for c in clearance.claims)
         if rules := self.activation.made_stale.get(tool.name):
             await store_limits.watch(store, (watch for rule in rules for watch in rule.watches(ledger)))

@@ -215,6 +215,7 @@ class _Replay:
             event.duties = _enforced(clearance.duties)
             event.read_only, event.repeatable = (tool.read_only, tool.repeatable) if tool else (False, True)
             event.hearsay |= bool(tool and (tool.hearsay or tool.delegates))
+            event.untrusted |= bool(tool and tool.untrusted)
         claims = tuple(claim.unlimited() for claim in clearance.claims)
         await self._record(event, Reservation(call.id, claims) if claims else None)
 

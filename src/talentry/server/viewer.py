@@ -119,6 +119,8 @@ def _without_internals(event: ev.Event) -> ev.Event:
             return replace(event, talents=awake, sensitive_tools=())
         case ev.ModelReplied(withheld=True, reply=reply):
             return replace(event, reply=replace(reply, message=Message.assistant("", *reply.tool_calls)))
+        case ev.CallRefused() | ev.RuleShadowed() | ev.ModelTold() if event.note:
+            return replace(event, note="")
         case ev.PrefixSet():
             return replace(event, system="", tools=())
         case ev.HistoryCompacted():

@@ -46,6 +46,8 @@ class Refuse:
     _: KW_ONLY
     final: bool = False
     """No further step would allow the call, so the model is told to report it and not to try another way."""
+    note: str = ""
+    """For staff, who find it in the trace. No model or end user gets it."""
 
     def __bool__(self) -> bool:
         return False
@@ -61,6 +63,8 @@ class Ask:
     count: int = 1
     expires: timedelta | None = None
     amend: tuple[str, ...] | None = None
+    accepts: str | None = None
+    """With this, `reason` is a question for the run's own user, whose next message is a yes if all of it matches."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,6 +101,8 @@ class Rule(ABC):
     may_ask = False
     """Whether `check` can return Ask. Such rules are checked last, and are never shadowed."""
     shadowed = False
+    clauses: tuple[str, ...] = ()
+    """The numbers of the policy's sentences that it enforces."""
     is_announced = True
     """Whether the model reads `describe()` before it calls. Otherwise it learns of the rule from a refusal."""
 

@@ -38,6 +38,7 @@ class ToolOptions(TypedDict, total=False):
     max_result_chars: int | None
     examples: Iterable[str]
     hearsay: bool
+    untrusted: bool
     delegates: bool
     parallel: bool
     exits: bool
@@ -92,6 +93,8 @@ class Tool(Generic[P, R]):
     """Requests that this tool serves, in users' words. Guided mode chooses tools by them."""
     hearsay: bool = False
     """Its results repeat what a model wrote, so they are no source for `grounded`."""
+    untrusted: bool = False
+    """Strangers write its results, so they ground nothing, and nor does what another tool makes of them."""
     delegates: bool = False
     """It runs agents with `run_inside`, and has no effect besides. It is called again to go on with them."""
     parallel: bool = False

@@ -21,7 +21,9 @@ OUTPUTS_ATTR = "outputs"
 """Where a team's member finds the stored outputs of the others."""
 
 Status: TypeAlias = Literal["running", "done", "waiting", "stopped", "failed"]
-Verdict: TypeAlias = Literal["approved", "rejected", "happened", "did_not_happen", "run_again", "answered", "expired"]
+Verdict: TypeAlias = Literal[
+    "approved", "rejected", "happened", "did_not_happen", "run_again", "answered", "expired", "withdrawn"
+]
 Counts: TypeAlias = Literal["effects", "attempts", "failures"]
 Outcome: TypeAlias = Literal["ok", "error", "failed"]
 """`error` means that nothing happened; after `failed`, a write may have had its effect."""
@@ -126,6 +128,8 @@ class ApprovalNeed(Struct, frozen=True, omit_defaults=True):
     count: int = 1
     expires: float | None = None
     amend: tuple[str, ...] | None = None
+    accepts: str | None = None
+    """Set for a confirmation: the regular expression that the user's yes matches."""
 
     @property
     def is_restricted(self) -> bool:
@@ -142,6 +146,8 @@ class TalentsChecked(Event):
     talents: tuple[TalentState, ...]
     sensitive_tools: tuple[str, ...] = ()
     duties: tuple[Duty, ...] = ()
+    policy: str = ""
+    """The version of the policy: a digest of the agent's rules and instructions."""
 
 
 class PrefixSet(Event):
@@ -179,6 +185,7 @@ class ModelTold(Event):
     """The rule on speech that has refused the answer."""
     owed: tuple[str, ...] = ()
     """The tools that have to be called before an answer is accepted."""
+    note: str = ""
 
 
 class HistoryCompacted(Event):
@@ -226,6 +233,7 @@ class RuleShadowed(Event):
     call_id: str | None = None
     raised: str = ""
     """The kind of exception that the rule raised, whose message is in `reason`."""
+    note: str = ""
 
 
 class CallEvent(Event):
@@ -256,6 +264,8 @@ class CallRefused(CallEvent):
     """The tools that the rule wants called first."""
     raised: str = ""
     """The kind of exception that the rule raised, whose message is in `reason`."""
+    note: str = ""
+    """What the rule tells staff alone."""
 
 
 class ApprovalRequested(CallEvent):
@@ -302,6 +312,9 @@ class CallStarted(CallEvent):
     delegates: bool = False
     uses: tuple[Use, ...] = ()
     approved_by: tuple[Approver, ...] = ()
+    untrusted: bool = False
+    passed: tuple[str, ...] = ()
+    """For a write, the enforced rules that it has passed, each with its clauses."""
     counts_failures: bool = False
     """A store-wide limit counts it as a failure until it has succeeded."""
     store_version: int | None = None

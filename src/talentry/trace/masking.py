@@ -120,8 +120,8 @@ class Masker:
         for name in ("arguments", "values"):
             if getattr(event, name, None):
                 changes[name] = self.arguments(event.tool, getattr(event, name))
-        for name in ("result", "shown", "reason"):
-            if (value := getattr(event, name, None)) is not None:
+        for name in ("result", "shown", "reason", "note"):
+            if (value := getattr(event, name, None)) is not None and (value or name != "note"):
                 changes[name] = MASK if hide else self._scrub(value)
         if isinstance(event, ev.CallFinished) and changes.get("result") != event.result:
             changes["exact"], changes["media"] = (), ()

@@ -10,7 +10,7 @@ import msgspec
 
 from talentry._support import Output
 from talentry.messages import Message, Usage
-from talentry.trace.events import ApprovalNeed, Approver, Event, RunEnded, Status, Step
+from talentry.trace.events import ApprovalNeed, Approver, Event, RunEnded, Status, Step, TalentsChecked
 from talentry.trace.trace import Trace
 
 
@@ -22,7 +22,7 @@ class Pending:
     """What a decision names. It is new each time the call is put to a person, so no late click meets a changed call."""
     name: str
     arguments: dict[str, Any] = field(repr=False)
-    kind: Literal["approval", "unknown", "question"]
+    kind: Literal["approval", "confirmation", "unknown", "question"]
     reason: str = field(repr=False)
     agent: str
     """Whose call it is: the run's own agent, or one nested in it."""
@@ -35,6 +35,11 @@ class Pending:
     @property
     def call_id(self) -> str:
         return call_id_in(self.id)
+
+    @property
+    def text(self) -> str:
+        """What the person is asked. For a confirmation, it is the read-back."""
+        return self.reason
 
     @property
     def terms(self) -> str:
@@ -84,6 +89,12 @@ class Run(Generic[Output]):
     children: "list[Run]" = field(repr=False)
     """The runs of the agents that this one has called. Their outputs are JSON."""
     plan: tuple[Step, ...] = field(repr=False)
+
+    @property
+    def policy_version(self) -> str:
+        """A digest of the rules and instructions that the run's latest turn was under. Release 0.1.0 stored none."""
+        checks = (event for event in reversed(self.trace) if isinstance(event, TalentsChecked))
+        return next((event.policy for event in checks if event.run_id == self.id), "")
 
     def to_json(self, *, indent: int | None = None) -> str:
         """Export the run and its trace, with sensitive values masked."""
