@@ -199,6 +199,26 @@ async def test_an_expired_request_cannot_be_approved_and_frees_its_share(store_u
     assert not desk.paid
 
 
+async def test_each_approval_lasts_from_when_it_was_given():
+    desk = await Desk(approval(count=2, expires=timedelta(hours=4))).start()
+    await desk.approve(SUPERVISOR)
+    desk.clock.advance(hours=3)
+    await desk.agent.decide(desk.run.id, approve=desk.run.pending[0].id, by=MANAGER)
+    desk.clock.advance(hours=1)
+    assert ((await desk.agent.resume(desk.run.id)).status, desk.paid) == ("waiting", [])
+
+
+async def test_an_approved_call_keeps_its_share_past_the_requests_deadline(store_url):
+    rules = approval(expires=timedelta(hours=4)), at_most(1, scope="store")
+    desk = await Desk(*rules, steps=(PAY, PAY), store=store_url).start()
+    desk.clock.advance(hours=3)
+    await desk.agent.decide(desk.run.id, approve=desk.run.pending[0].id)
+    desk.clock.advance(hours=2)
+    assert refusals(await desk.agent.run("Pay")) == [("pay", "at_most(1)")]
+    await desk.agent.resume(desk.run.id)
+    assert desk.paid == [(900, "GBP")]
+
+
 async def test_an_approval_that_was_not_used_in_time_is_asked_again():
     desk = await Desk(approval(expires=timedelta(hours=1))).start()
     await desk.agent.decide(desk.run.id, approve=desk.run.pending[0].id)

@@ -206,6 +206,35 @@ async def test_a_named_limit_outlives_renaming(store_url):
     assert [(await chat.call("send", {"to": "7", "sum": n})).status for n in (5, 4)] == ["refused", "ok"]
 
 
+@pytest.mark.parametrize("scope", SCOPES)
+async def test_the_order_of_per_does_not_split_a_named_limit(scope):
+    orders = {"pay": ["payee", "currency"], "wire": ["currency", "payee"]}
+    tools = [tool(pay, name=name, rules=[at_most(1, per=per, scope=scope, name="cap")]) for name, per in orders.items()]
+    chat = fresh(Enforcer(tools=tools))
+    assert [await paid(chat), await paid(chat, name="wire"), await paid(chat, payee="P-2")] == [True, False, True]
+
+
+@pytest.mark.parametrize("scope", SCOPES)
+@pytest.mark.parametrize("in_talent", [False, True])
+async def test_another_computed_limit_on_one_tool_does_not_split_a_shared_one(scope, in_talent):
+    own, shared = at_most(99, of=lambda args: 1, scope=scope), at_most(10, of=lambda args: args["amount"], scope=scope)
+    on_tools, in_list = ([], [shared]) if in_talent else ([shared], [])
+    tools = [tool(pay, rules=on_tools), tool(pay, name="wire", rules=[own, *on_tools])]
+    chat = fresh(Enforcer(talents=[TalentDesc("Payments", tools=tools, rules=in_list)]))
+    assert [await paid(chat, 6), await paid(chat, 5, name="wire"), await paid(chat, 4, name="wire")] == [
+        True,
+        False,
+        True,
+    ]
+
+
+async def test_a_cooling_off_outlives_the_session_that_began_it():
+    bank = Enforcer(tools=[tool(pay, rules=[never_after("add_payee", scope="store")]), add_payee])
+    await bank.conversation("gone").call("add_payee", {"payee": "P-1"})
+    await bank.delete_session("gone")
+    assert not await paid(fresh(bank))
+
+
 async def test_a_renamed_limit_refuses_until_it_is_told_which_count_is_its_own(caplog):
     store = MemoryStore()
     assert await paid(deployed(store, at_most(2, per="payee", scope="store")))

@@ -19,7 +19,7 @@ from talentry.cli.storage import add_running_arguments, load_run_manager, store_
 from talentry.enforcement.runs import RunManager
 from talentry.trace.events import CANCELLED, Approver, Status
 from talentry.trace.lines import call_text
-from talentry.trace.run import Answer, Approve, Decision, DidNotHappen, Happened, Reject, Run, RunAgain
+from talentry.trace.run import Answer, Approve, Decision, DidNotHappen, Happened, Reject, Run, RunAgain, call_id_in
 
 _DECIDING: dict[str, tuple[Callable[..., Decision], str, str]] = {
     "approve": (Approve, "approval", "approve a pending call"),
@@ -54,7 +54,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             )
         if name in _DECIDING:
             action.add_argument(
-                "calls", metavar="CALL", nargs="*", default=[], help="needed if several calls are pending"
+                "calls",
+                metavar="CALL",
+                nargs="*",
+                default=[],
+                help="needed if several are pending, or one was put up anew",
             )
             action.add_argument("--by", help="who decides; default: your user name")
             action.add_argument("--role", action="append", default=[], help="a role of theirs; may be repeated")
@@ -142,6 +146,8 @@ def _decisions(run: Run, options: argparse.Namespace) -> list[Decision]:
     fitting = [call.id for call in run.pending if call.kind == kind]
     if not options.calls and len(fitting) != 1:
         raise UsageError(f"Name the call. Pending as {kind}: {', '.join(fitting) or 'none'}. The run is {run.status}.")
+    if not options.calls and options.action == "approve" and fitting[0] != call_id_in(fitting[0]):
+        raise UsageError("The call has been amended or put up anew. Look at it with `runs show`, and name its new id.")
     text = getattr(options, "text", None)
     return [decision(call) if text is None else decision(call, text) for call in options.calls or fitting]
 

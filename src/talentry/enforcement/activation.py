@@ -14,6 +14,7 @@ from talentry.enforcement.policy import Policy, Share
 from talentry.enforcement.rule_set import RuleSet, check_names
 from talentry.enforcement.tool_search import ToolSearch
 from talentry.errors import DefinitionError
+from talentry.rules.prohibitions import NeverAfter
 from talentry.talents.hooks import ask_gate, call_hook
 from talentry.talents.prompt import Prompt
 from talentry.talents.talent import Finding, Talent, metadata_of
@@ -67,7 +68,7 @@ class Activation:
         self.talents = sorted(policy.talents, key=lambda talent: -talent.priority)
         self.rule_set = RuleSet(self.talents, policy.rules)
         self.speech_rules: list[SpeechRule] = []
-        self.made_stale: Mapping[str, list[Rule]] = {}
+        self.watching: Mapping[str, list[Rule]] = {}
         """For each look-up whose result a write can make stale, the rules that say so."""
         self.listed: dict[str, VisibleTool] = {}
         self.active: dict[str, ActiveTalent] = {}
@@ -222,7 +223,7 @@ class Activation:
             mentioned = rule_set.targets, rule_set.standing, rule_set.speech
             names = list(self._reasons), list(self._builtin), len(deferred_targets)
             cache.get(("names", names, mentioned, key), lambda: self._check_names(ruled))
-            self.made_stale = cache.get(("stale", key), lambda: _look_ups_made_stale(ruled))
+            self.watching = cache.get(("stale", key), lambda: _watching_rules(ruled))
 
     def _list_search_tools(self) -> None:
         sources = [(active.talent, active.deferred) for active in self.active.values() if active.deferred is not None]
@@ -300,12 +301,16 @@ class Activation:
         return {tool.name: tool for tool in [*tools_inside(own)[0], *own]}
 
 
-def _look_ups_made_stale(tools: Iterable[Tool]) -> dict[str, list[Rule]]:
+def _watching_rules(tools: Iterable[Tool]) -> dict[str, list[Rule]]:
+    """Return, by tool, the rules whose watches the store has to have before that tool runs."""
     found: dict[str, list[Rule]] = {}
     for rule in (rule for tool in tools for rule in tool.rules):
         if any(link.kind == "stale_after" for link in rule.links()):
             for name in chain.from_iterable(rule.prerequisites()):
                 found.setdefault(name, []).append(rule)
+        elif isinstance(rule, NeverAfter) and rule.scope == "store":
+            for link in rule.blockers:
+                found.setdefault(link.tool, []).append(rule)
     return found
 
 

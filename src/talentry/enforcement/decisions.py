@@ -1,7 +1,7 @@
 """Checks and records people's decisions on pending calls: approvals, answers and unknown outcomes."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, get_args
 
 from talentry.enforcement.identity import IdentityOptions
 from talentry.errors import DecisionError, SessionError
@@ -9,6 +9,7 @@ from talentry.session.approvals import Approvals, as_shown
 from talentry.session.closing import close_call
 from talentry.session.journal import Journal
 from talentry.session.run_state import OpenCall, RunState
+from talentry.stores import Reservation
 from talentry.tools.results import jsonable
 from talentry.tools.values import fingerprint
 from talentry.trace import events as ev
@@ -154,6 +155,10 @@ async def record_decision(journal: Journal, decision: Decision, by: ev.Approver,
         case Happened(result=result):
             confirmed = "A person confirmed that this call had its effect." if result is None else result
             await close_call(journal, finished("ok", confirmed), decided)
+        case Approve() if slot.approvals and (deadline := slot.approvals.request.expires_at):
+            # Its share of limits has to last as long as the approval.
+            lapses = journal.clock().timestamp() + deadline - slot.approvals.request.time
+            await journal.record(decided, reservation=Reservation(call_id, lapses=lapses, keep=get_args(ev.Counts)))
         case _:
             await journal.record(decided)
 

@@ -182,7 +182,7 @@ class CallExecutor:
             tool.hearsay or tool.delegates, tool.delegates, tuple(clearance.uses), clearance.approved_by,
         )  # fmt: skip
         intent.counts_failures = bool(clearance.claims) and any(c.counts == "failures" for c in clearance.claims)
-        if rules := self.activation.made_stale.get(tool.name):
+        if rules := self.activation.watching.get(tool.name):
             await store_limits.watch(store, (watch for rule in rules for watch in rule.watches(ledger)))
             intent.store_version = await store.version()
         await self._record_with_claims(intent, clearance)

@@ -1,8 +1,9 @@
 """Rules about how often, and how much."""
 
 import copy
+import functools
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import tzinfo
 from decimal import Decimal
@@ -127,8 +128,8 @@ class AtMost(SchemaCheckedRule):
         """Describe the limit as it stands on a tool, or on another of its subjects."""
         subject, summed = subject or self._subject(tool.name), self.of if isinstance(self.of, str) else None
         computed: list[object] = []
-        for rule in tool.rules:
-            if isinstance(rule, AtMost) and callable(rule.of) and rule.of not in computed:
+        for rule in (*(r for r in tool.rules if isinstance(r, AtMost) and r.talent == self.talent), self):
+            if callable(rule.of) and rule.of not in computed:
                 computed.append(rule.of)
         parts = [
             f"Talent {subject.name}" if subject.is_talent else subject.name,
@@ -144,29 +145,28 @@ class AtMost(SchemaCheckedRule):
     async def check(self, call: Proposal) -> Ruling:
         if (amount := await self._amount(call)) is None:
             # A negative amount would make room for a larger one.
-            return Refuse(f"{self._summed} has to be a number of 0 or more.")
+            return Refuse(f"{self._summed} has to be a number of 0 or more, with at most 40 digits on each side.")
         matching = {name: call.values.get(name) for name in self.per}
         since = self.window.start(call.ctx.now) if self.window else None
         if self.scope == "store":
-            return missing_attr(self.per_attr, call.ctx.attrs) or await self._claim(call, amount, matching, since)
-        evidence, own = call.evidence, self._subject(call.tool.name)
+            return missing_attr(self.per_attr, call.ctx.attrs) or await self._claims(call, amount, matching, since)
         run_id, call_id = call.ctx.run_id if self.scope == "run" else None, call.ctx.call_id
-        subjects = {own, *evidence.called(self.subjects)} if len(self.subjects) > 1 else {own}
-        use, left = None, self.limit
+        evidence, own = call.evidence, self._subject(call.tool.name)
+        subjects = [own, *(set(evidence.called(self.subjects)) - {own})] if len(self.subjects) > 1 else [own]
+        uses, used = [], Decimal(0)
         if self.is_plain:
             summed = self.of if isinstance(self.of, str) else None
-            used = [evidence.used(subject, matching, summed, run_id, but=call_id) for subject in subjects]
+            used = _sum(evidence.used(subject, matching, summed, run_id, but=call_id) for subject in subjects)
         else:
-            records = {subject: self.record(call.tool, subject) for subject in subjects}
-            keys = {subject: digest(r.name, r.kind, loose([*matching.values()])) for subject, r in records.items()}
-            used = [evidence.recorded_use(key, since, run_id, but=call_id) for key in set(keys.values())]
-            use = Use(keys[own], str(amount), self.counts)
-        for part in used:
-            left = EXACT.subtract(left, part)
-        if amount <= left:
-            return use
+            records = [self._record_on(subject, call) for subject in subjects]
+            for values in self._counted_by(matching, {}):
+                keys = [digest(record.name, record.kind, values) for record in records]
+                used = max(used, _sum(evidence.recorded_use(key, since, run_id, but=call_id) for key in set(keys)))
+                uses.append(Use(keys[0], str(amount), self.counts))
+        if amount <= (left := EXACT.subtract(self.limit, used)):
+            return uses
         text = self._exceeded(matching) + (f": {max(left, Decimal(0))} is left" if self.of else "")
-        return [use, Refuse(sentence(text, self.why), final=True)]
+        return [*uses, Refuse(sentence(text, self.why), final=True)]
 
     async def _amount(self, call: Proposal) -> Decimal | None:
         if not callable(self.of):
@@ -174,15 +174,29 @@ class AtMost(SchemaCheckedRule):
         computed = self.of(call)
         return amount_in(await computed if inspect.isawaitable(computed) else computed)
 
-    async def _claim(self, call: Proposal, amount: Decimal, matching: dict[str, Any], since: float | None) -> Claim:
+    async def _claims(self, call: Proposal, amount: Decimal, matching: dict[str, Any], since: float | None) -> Ruling:
         own = self.record(call.tool)
-        records, has_old_counts = await call.limit_names.resolve(own, self.subjects)
-        values = [*matching.values(), *(canonical(call.ctx.attrs[name]) for name in self.per_attr)]
-        whose = tenant_in(call.ctx.attrs, self.across_tenants)
-        key, *others = (digest(name, own.kind, whose, loose(values)) for name in sorted({r.allowance for r in records}))
-        others += (key for record in records for key in _old_keys(record, values)) if has_old_counts else ()
+        others = [self._record_on(subject, call) for subject in self.subjects - {own.subject} if not self.given_name]
+        records, has_old_counts = await call.limit_names.resolve(own, others)
+        attrs = {name: canonical(call.ctx.attrs[name]) for name in self.per_attr}
+        whose, names = tenant_in(call.ctx.attrs, self.across_tenants), sorted({r.allowance for r in records})
+        old = [key for r in records if has_old_counts for key in _old_keys(r, [*matching.values(), *attrs.values()])]
         reason, window = sentence(self._exceeded(matching), self.why), str(self.window or "")
-        return Claim(key, self.limit, amount, reason, counts=self.counts, since=since, window=window, also=(*others,))
+        claims = []
+        for values in self._counted_by(matching, attrs):
+            key, *also = (digest(name, own.kind, whose, values) for name in names)
+            options: dict[str, Any] = {"counts": self.counts, "since": since, "window": window, "also": (*also, *old)}
+            claims.append(Claim(key, self.limit, amount, reason, **options))
+        return claims
+
+    def _counted_by(self, matching: Mapping[str, Any], attrs: Mapping[str, Any]) -> list[Any]:
+        """Return the values by position, which outlives renaming, and by name, which outlives reordering."""
+        by_position = loose([*matching.values(), *attrs.values()])
+        return [by_position, loose([{**matching}, {**attrs}])] if self.given_name and by_position[1:] else [by_position]
+
+    def _record_on(self, subject: Subject, call: Proposal) -> LimitRecord:
+        is_other = not subject.is_talent and subject.name != call.tool.name
+        return self.record((is_other and call.evidence.find_tool(subject.name, call.ctx.run_id)) or call.tool, subject)
 
     def _subject(self, tool: str) -> Subject:
         return Subject(self.talent or tool, is_talent=self.talent is not None)
@@ -200,6 +214,10 @@ class AtMost(SchemaCheckedRule):
         across = f" across the tools of {self.talent}" if self.talent else ""
         scope = "" if self.window and self.scope == "store" else _SCOPE_PHRASES[self.scope]
         return f"{self.limit} {unit}{across}{each} {self.window or ''} {scope}".replace("  ", " ").strip()
+
+
+def _sum(amounts: Iterable[Decimal]) -> Decimal:
+    return functools.reduce(EXACT.add, amounts, Decimal(0))
 
 
 def _old_keys(record: LimitRecord, values: list[Any]) -> Iterator[str]:

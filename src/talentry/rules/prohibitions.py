@@ -13,6 +13,7 @@ from talentry.rules.schema_checks import SchemaCheckedRule, never_equal
 from talentry.rules.windows import Window, Within, window_of
 from talentry.rules.wording import listed, sentence, with_same, with_values
 from talentry.tools.claims import NoCall, Watch
+from talentry.tools.evidence import Evidence
 from talentry.tools.rule import Link, Proposal, Refuse, Rule, Ruling
 from talentry.tools.tool import Tool
 
@@ -90,6 +91,10 @@ class NeverAfter(SchemaCheckedRule):
     def schema_problem(self, tool: Tool, known: Mapping[str, Tool]) -> str | None:
         return never_equal(tool, [(link, self.same) for link in self.blockers], known)
 
+    def watches(self, evidence: Evidence) -> list[Watch]:
+        names = tuple(sorted(theirs for _, theirs in self.same)), tuple(sorted(self.per_attr))
+        return [Watch(blocker.tool, *names, self.across_tenants) for blocker in self.blockers]
+
     async def check(self, call: Proposal) -> Ruling:
         applies = self.when is None or await awaited(self.when(call))
         if isinstance(applies, Refuse) or not applies:
@@ -102,10 +107,9 @@ class NeverAfter(SchemaCheckedRule):
         until = ", so this call is no longer possible"
         if self.window:
             until = f" {self.window}, so this call is not possible yet"
-        for blocker in self.blockers:
+        for blocker, watch in zip(self.blockers, self.watches(call.evidence), strict=True):
             reason = sentence(f"{blocker.tool} has run{with_values(matching)}{until}", self.why)
             if self.scope == "store":
-                watch = Watch(blocker.tool, tuple(sorted(matching)), tuple(sorted(self.per_attr)), self.across_tenants)
                 rulings.append(
                     NoCall(watch, watch.key(matching, call.stored_attrs), reason, since=since, is_final=True)
                 )

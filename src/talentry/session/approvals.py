@@ -17,6 +17,7 @@ class Grant(Struct, frozen=True):
     amended: Mapping[str, Any]
     approvers: tuple[ev.Approver, ...]
     time: float
+    """When the first of them approved."""
 
     def covers(self, tool: str, arguments: Mapping[str, Any], values: Mapping[str, Any]) -> bool:
         """Whether a call with these arguments, validated to these values, is the one that was approved."""
@@ -40,6 +41,7 @@ class Approvals:
         self.approvers: list[ev.Approver] = []
         """Those who have approved the call as it stands in this round."""
         self.grants: list[Grant] = []
+        self._first_approved = 0.0
 
     @property
     def pending_id(self) -> str:
@@ -77,12 +79,14 @@ class Approvals:
         """Count an approval, and return whether it was the last that was missing."""
         if decided.arguments:
             self.amended, self.approvers = self.amended | decided.arguments, []  # the others approved another call
+        if not self.approvers:
+            self._first_approved = decided.time
         self.approvers.append(ev.Approver(decided.by or "", decided.roles))
         if self.missing:
             self.round += bool(decided.arguments)
             return False
         self.grants += (
-            Grant(need, self.request, self.amended, tuple(self.approvers), decided.time) for need in self.needs
+            Grant(need, self.request, self.amended, tuple(self.approvers), self._first_approved) for need in self.needs
         )
         return True
 

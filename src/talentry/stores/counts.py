@@ -41,6 +41,8 @@ def reserve(execute: Execute, reservation: Reservation, now: float) -> None:
     call_id, claims = reservation.call_id, reservation.claims
     held = execute("SELECT key, counts FROM talentry_uses WHERE call_id = ?", (call_id,)).fetchall()
     released = {key for key, counts in held if counts not in reservation.keep}
+    if reservation.keep and reservation.lapses:
+        execute("UPDATE talentry_uses SET lapses = ? WHERE call_id = ?", (reservation.lapses, call_id))
     others = {key for claim in claims for key in claim.also}
     in_use = {key for key in others if execute("SELECT 1 FROM talentry_sums WHERE key = ?", (key,)).fetchall()}
     # In one order everywhere, so that two transactions cannot wait for each other.

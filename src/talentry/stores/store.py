@@ -23,7 +23,7 @@ class Reservation(NamedTuple):
     lapses: float | None = None
     """The Unix time from which the claims no longer count, because the request for approval has expired."""
     keep: tuple[Counts, ...] = ()
-    """The kinds of claims that stay as they are."""
+    """The kinds of claims that stay, with `lapses` as their new end if it is given."""
 
     @property
     def is_release(self) -> bool:

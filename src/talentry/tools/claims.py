@@ -100,8 +100,8 @@ Definition = Watch | LimitRecord | OldCounts
 
 
 class LimitNames(Protocol):
-    async def resolve(self, limit: LimitRecord, others: Collection[Subject]) -> tuple[list[LimitRecord], bool]:
-        """Return the stored records whose calls count for a limit that also guards `others`, and if OldCounts exist."""
+    async def resolve(self, limit: LimitRecord, others: Collection[LimitRecord]) -> tuple[list[LimitRecord], bool]:
+        """Return the stored records whose calls count for a limit, also as `others`, and whether OldCounts exist."""
 
 
 def tenant_in(attrs: Mapping[str, Any], across_tenants: bool) -> list[str | None]:

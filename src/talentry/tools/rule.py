@@ -137,7 +137,7 @@ class Rule(ABC):
         """Learn the name of a tool that the rule has been put on."""
 
     def watches(self, evidence: Evidence) -> list[Watch]:
-        """Return what the store has to track from before the rule's look-ups, for it to tell when they are stale."""
+        """Return the calls of other sessions that the store has to keep track of for this rule."""
         return []
 
     def across(self, talent: str) -> "Rule":
