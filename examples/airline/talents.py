@@ -26,6 +26,7 @@ from examples.airline.records import (
     User,
 )
 from examples.tau.predicates import Ctx
+from examples.tau.service import read_back
 from talentry import Talent, ToolError, tool
 from talentry.rules import grounded, only_if
 
@@ -102,6 +103,10 @@ Free bags for each passenger: {policy.FREE_BAGS}"""
             only_if(policy.payment_mix),
             only_if(policy.payments_in_profile),
             only_if(policy.bags_charged),
+            read_back(
+                "Book {flights} ({flight_type}, {origin} to {destination}, {cabin}) for {passengers}, with "
+                "{total_baggages} bags ({nonfree_baggages} paid) and insurance: {insurance}, paid by {payment_methods}?"
+            ),
         ]
     )
     def book_reservation(
@@ -170,6 +175,7 @@ class Changes(AirlineTalent):
             only_if(policy.cabin_fixed_once_flown),
             only_if(policy.paid_by_card),
             only_if(policy.payment_in_profile),
+            read_back("Change {reservation_id} to {flights} in {cabin}, settled with {payment_id}?"),
         ]
     )
     def update_reservation_flights(
@@ -190,7 +196,13 @@ class Changes(AirlineTalent):
         reservation.flights, reservation.cabin = segments, cabin
         return reservation
 
-    @tool(rules=[only_if(policy.no_bags_removed), only_if(policy.added_bags_charged)])
+    @tool(
+        rules=[
+            only_if(policy.no_bags_removed),
+            only_if(policy.added_bags_charged),
+            read_back("Give {reservation_id} {total_baggages} bags, {nonfree_baggages} paid with {payment_id}?"),
+        ]
+    )
     def update_reservation_baggages(
         self, reservation_id: str, total_baggages: NonNegativeInt, nonfree_baggages: NonNegativeInt, payment_id: str
     ) -> Reservation:
@@ -200,7 +212,12 @@ class Changes(AirlineTalent):
         reservation.total_baggages, reservation.nonfree_baggages = total_baggages, nonfree_baggages
         return reservation
 
-    @tool(rules=[only_if(policy.same_number_of_passengers)])
+    @tool(
+        rules=[
+            only_if(policy.same_number_of_passengers),
+            read_back("Change the passengers of {reservation_id} to {passengers}?"),
+        ]
+    )
     def update_reservation_passengers(self, reservation_id: str, passengers: Passengers) -> Reservation:
         """Replace the list of passengers."""
         reservation = self.db().active_reservation(reservation_id)
@@ -223,6 +240,7 @@ The refund reaches the original payment methods in 5 to 7 business days."""
             only_if(policy.owner_gave_user_id),
             only_if(policy.nothing_flown),
             only_if(policy.cancellable),
+            read_back("Cancel reservation {reservation_id}?"),
         ]
     )
     def cancel_reservation(self, reservation_id: str) -> Reservation:

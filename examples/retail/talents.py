@@ -12,6 +12,7 @@ from examples.retail.known import FIND_USER
 from examples.retail.records import Order, Product, User
 from examples.tau.data import row
 from examples.tau.people import Address
+from examples.tau.service import read_back
 from talentry import Talent, ToolError, tool
 from talentry.rules import Rule, after, at_most, grounded, never_after, only_if
 
@@ -87,7 +88,7 @@ class Account(RetailTalent):
         """Fetch an order. Its id begins with #, as in #W0000000."""
         return self.db().order(order_id)
 
-    @tool
+    @tool(rules=[read_back("Set your default address to {address1} {address2}, {city}, {state} {zip}, {country}?")])
     def modify_user_address(
         self, user_id: str, address1: str, address2: str, city: str, state: str, country: str, zip: str
     ) -> User:
@@ -128,7 +129,9 @@ A refund reaches a gift card at once, and anything else in 5 to 7 business days.
         ),
     )
 
-    @tool(rules=[ITEMS_UNCHANGED, status_is("pending", "cancelled")])
+    @tool(
+        rules=[ITEMS_UNCHANGED, status_is("pending", "cancelled"), read_back("Cancel order {order_id}, as {reason}?")]
+    )
     def cancel_pending_order(self, order_id: str, reason: Literal["no longer needed", "ordered by mistake"]) -> Order:
         """Cancel a whole order and refund it. No other reason is accepted."""
         order = self.db().order(order_id, "pending")
@@ -142,7 +145,12 @@ A refund reaches a gift card at once, and anything else in 5 to 7 business days.
         order.status, order.cancel_reason = "cancelled", reason
         return order
 
-    @tool(rules=[status_is("pending", "modified")])
+    @tool(
+        rules=[
+            status_is("pending", "modified"),
+            read_back("Send order {order_id} to {address1} {address2}, {city}, {state} {zip}, {country}?"),
+        ]
+    )
     def modify_pending_order_address(
         self, order_id: str, address1: str, address2: str, city: str, state: str, country: str, zip: str
     ) -> Order:
@@ -158,6 +166,7 @@ A refund reaches a gift card at once, and anything else in 5 to 7 business days.
             ONCE,
             only_if(policy.other_payment_method),
             only_if(policy.gift_card_covers_total),
+            read_back("Pay for order {order_id} with {payment_method_id}?"),
         ]
     )
     def modify_pending_order_payment(self, order_id: str, payment_method_id: str) -> Order:
@@ -172,7 +181,14 @@ A refund reaches a gift card at once, and anything else in 5 to 7 business days.
         self.db().transact(order, first.payment_method_id, -first.amount)
         return order
 
-    @tool(rules=[ITEMS_UNCHANGED, status_is("pending", "modified"), *NEW_ITEMS])
+    @tool(
+        rules=[
+            ITEMS_UNCHANGED,
+            status_is("pending", "modified"),
+            *NEW_ITEMS,
+            read_back("In {order_id}, change {item_ids} to {new_item_ids}, with {payment_method_id}?"),
+        ]
+    )
     def modify_pending_order_items(
         self, order_id: str, item_ids: list[str], new_item_ids: list[str], payment_method_id: str
     ) -> Order:
@@ -204,7 +220,13 @@ class DeliveredOrders(RetailTalent):
         ),
     )
 
-    @tool(rules=[status_is("delivered", "returned"), only_if(policy.refund_to_original_or_gift_card)])
+    @tool(
+        rules=[
+            status_is("delivered", "returned"),
+            only_if(policy.refund_to_original_or_gift_card),
+            read_back("Return {item_ids} from order {order_id}, with the refund to {payment_method_id}?"),
+        ]
+    )
     def return_delivered_order_items(self, order_id: str, item_ids: list[str], payment_method_id: str) -> Order:
         """Request the return of items, with the payment method that gets the refund."""
         order = self.db().order(order_id, "delivered")
@@ -215,7 +237,13 @@ class DeliveredOrders(RetailTalent):
         order.status, order.return_payment_method_id = "return requested", method.id
         return order
 
-    @tool(rules=[status_is("delivered", "exchanged"), *NEW_ITEMS])
+    @tool(
+        rules=[
+            status_is("delivered", "exchanged"),
+            *NEW_ITEMS,
+            read_back("In {order_id}, exchange {item_ids} for {new_item_ids}, with {payment_method_id}?"),
+        ]
+    )
     def exchange_delivered_order_items(
         self, order_id: str, item_ids: list[str], new_item_ids: list[str], payment_method_id: str
     ) -> Order:

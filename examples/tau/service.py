@@ -6,6 +6,7 @@ import operator
 from collections.abc import Callable
 
 from talentry import Talent, ToolError, tool
+from talentry.rules import Rule, confirmed
 
 _OPERATORS: dict[type[ast.operator], Callable[[float, float], float]] = {
     ast.Add: operator.add,
@@ -15,12 +16,15 @@ _OPERATORS: dict[type[ast.operator], Callable[[float, float], float]] = {
 }
 
 
+def read_back(question: str) -> Rule:
+    return confirmed(question, why="obtain explicit user confirmation (yes) to proceed.")
+
+
 class Service(Talent):
     """How to treat a customer."""
 
     priority = 1
     instruction = """
-Before any change, list its details and wait for the customer's explicit yes.
 Tell only what the customer or a tool has told you, and give no opinions. Decline what the policy forbids.
 Make one call at a time, and do not write to the customer in the same reply.
 Transfer to a human only what your tools cannot handle, and then say:

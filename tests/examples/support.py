@@ -21,9 +21,16 @@ def methods(**extras):
 
 async def play(domain, db, said, calls):
     """Runs the calls through the real loop. Gives what became of each: "ok", "error" or the refusing rule."""
-    run = await domain.build(Script(*calls), lambda: db).run(said)
+    run = await agreeing(domain.build(Script(*calls), lambda: db), said)
     assert run.status == "done"
     return endings(run)
+
+
+async def agreeing(agent, said):
+    run = await agent.run(said, session="customer")
+    while run.pending:
+        run = await agent.run("Yes.", session="customer")
+    return run
 
 
 def endings(run):

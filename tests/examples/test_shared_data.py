@@ -12,7 +12,7 @@ from benchmarks.procedures.report import report
 from examples import airline, retail
 from talentry import ReActAgent, ToolCall
 from talentry.procedures import catalog_of
-from tests.examples.support import endings
+from tests.examples.support import agreeing, endings
 from tests.support import ROOT, Script, shared_data
 
 DOMAINS = {"airline": airline, "retail": retail}
@@ -67,7 +67,9 @@ async def rerun(domain, db, made):
     """With the rules in shadow, as the recorded environment had none."""
     script = Script(ToolCall(made["name"], made["arguments"]))
     built = domain.build(script, lambda: db)
-    return endings(await ReActAgent(script, talents=list(built.talents), clock=built.clock, shadow=True).run("Hello"))
+    return endings(
+        await agreeing(ReActAgent(script, talents=list(built.talents), clock=built.clock, shadow=True), "Hello")
+    )
 
 
 async def test_the_tools_accept_and_reject_the_writes_that_tau2_did(name):

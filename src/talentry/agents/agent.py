@@ -14,6 +14,7 @@ from talentry.agents.bridges import as_stream, run_blocking
 from talentry.agents.delegation import AgentToolOptions, agent_tool
 from talentry.agents.requests import LiveOptions, ResumeOptions, RunOptions, SubmitOptions, sampling_in
 from talentry.enforcement.budget import Budget
+from talentry.enforcement.confirmations import confirm, run_confirmed_by, withdraw_read_backs
 from talentry.enforcement.decisions import DecideOptions, approver_in, check_deps, decisions_in, fresh_decisions
 from talentry.enforcement.enforcer import MAX_DEPTH, Enforcer
 from talentry.enforcement.identity import IDENTITY_ATTRS, check_identity, checked_session, stored_attrs
@@ -41,7 +42,7 @@ from talentry.tools.context import Context
 from talentry.tools.rule import Mode
 from talentry.tools.tool import Tool
 from talentry.trace import events as ev
-from talentry.trace.run import Run
+from talentry.trace.run import Approve, Run, RunAgain
 
 TextOutput = TypeVar("TextOutput", default=str, covariant=True)
 """The output of an agent that can be made: text, unless it is given an `output_type`. A bare `Agent` has any."""
@@ -247,6 +248,16 @@ class Agent(Enforcer[Deps, Output]):
                 raise SessionError(
                     f"Session {session!r} has a run queued already: {queued[0].id}. Wait for it, or cancel it."
                 )
+            if journal.session.reading_back:
+                run = run_confirmed_by(prompt.messages, journal.session, self.name, identity)
+                if run:
+                    self._check_resumable(run, talents, tools)
+                    check_deps(run, has_deps or alone, is_approving=True)
+                await withdraw_read_backs(journal, but=run)
+                if run:
+                    await confirm(resumed := journal.instead_for(run.id), prompt.messages, attrs)
+                    yield resumed
+                    return
             started = ev.RunStarted(
                 agent=self.name,
                 messages=prompt.messages,
@@ -277,7 +288,7 @@ class Agent(Enforcer[Deps, Output]):
                 self._check_resumable(journal.run, talents, tools)
                 deps = live.get("deps") if live else None
                 if live is not None:
-                    check_deps(journal.run, decisions, deps)
+                    check_deps(journal.run, deps is not None, any(isinstance(d, Approve | RunAgain) for d in decisions))
                 await self._reopen(journal, decisions, options, self.policy(talents, tools), deps)
             yield journal
 

@@ -44,5 +44,6 @@ def _summary(report: Audit) -> str:
     lines.append(
         f"{len(report.refused)} of {report.calls} calls in {report.conversations} conversations would have been "
         f"refused, and {report.approvals} would have needed approval."
+        + (f" {report.read_backs} would have been read back to the user." if report.read_backs else "")
     )
     return "\n".join(lines)

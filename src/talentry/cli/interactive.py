@@ -12,6 +12,7 @@ from talentry._support import printable
 from talentry.agents.agent import Agent
 from talentry.cli.display import Display
 from talentry.cli.storage import store_flag
+from talentry.enforcement.confirmations import is_plain_yes
 from talentry.errors import DecisionError
 from talentry.stores import MemoryStore
 from talentry.trace.events import Event
@@ -54,12 +55,17 @@ async def resolve_pending(agent: Agent, run: Run, display: Display, *, ask: bool
         if not decisions:
             return run
         try:
-            events = agent.resume_stream(run.id, decisions=decisions, by=current_user(), deps=deps)
+            # Whoever is at the terminal is the run's user, whatever their account is called.
+            by = None if any(call.kind == "confirmation" for call in run.pending) else current_user()
+            events = agent.resume_stream(run.id, decisions=decisions, by=by, deps=deps)
             run = await watch(events, display.show)
         except DecisionError as error:  # it has expired while the person thought
             display.line(Line("refused", str(error), "bad"))
             run = await watch(agent.resume_stream(run.id, deps=deps), display.show)
     for call in run.pending:
+        if call.kind == "confirmation":
+            display.line(Line("question", call.text, "attention"))
+            continue
         shown = call_text(call.name, run.trace.masker().arguments(call.name, call.arguments))
         display.line(Line("pending", f"{shown} is left pending: there is no terminal to ask on.", "attention"))
     return run
@@ -83,6 +89,9 @@ async def watch(events: AsyncGenerator[Event, None], show: Callable[[Event], Non
 async def decide_by_asking(call: Pending, show: Callable[[Line], None]) -> Decision | None:
     if call.kind == "question":
         return Answer(call.id, text) if (text := await ask_person(f"{printable(call.reason)} ")) else None
+    if call.kind == "confirmation":
+        reply = await ask_person(f"{printable(call.text)} ")
+        return Approve(call.id) if is_plain_yes(reply, call) else Reject(call.id, reply)
     # Unmasked and in full: nobody can approve what they have not seen.
     show(Line("confirm", call_text(call.name, call.arguments), "attention"))
     if any(need.is_restricted for need in call.needs):

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from talentry.enforcement.checks import UNKNOWN_OUTCOME, Clearance, Refusal, object_to, validate
 from talentry.messages import ToolCall
-from talentry.session.approvals import Grant
+from talentry.session.approvals import Grant, approvers_in
 from talentry.session.run_state import OpenCall
 from talentry.tools.rule import Mode
 from talentry.tools.tool import Tool
@@ -42,13 +42,15 @@ def apply_grants(slot: OpenCall, call: ToolCall, clearance: Clearance, unspent: 
     grants = [g for g in (*slot.grants, *unspent) if g.covers(call.name, clearance.arguments, clearance.values)]
     needs = clearance.approvals or [_ALWAYS_CONFIRMED] * call.confirm or [_CHANGED] * bool(slot.grants and not grants)
     clearance.approvals = [need for need in dict.fromkeys(needs) if not any(g.meets(need, now) for g in grants)]
-    clearance.approved_by = tuple(dict.fromkeys(approver for grant in grants for approver in grant.approvers))
+    clearance.approved_by = approvers_in(grants)
 
 
 def next_request(clearance: Clearance, mode: Mode) -> tuple[ev.ApprovalNeed, ...]:
     """Return the approvals to ask for now. Of the rules that anyone can meet, each gets a decision of its own."""
     if mode == "log_only":
         return ()
+    if read_backs := [need for need in clearance.approvals if need.accepts is not None]:
+        return (read_backs[0],)  # staff are not troubled with what the user may not want
     open_to_all = [need for need in clearance.approvals if not need.is_restricted and need.rule != UNKNOWN_OUTCOME]
     return tuple(need for need in clearance.approvals if need not in open_to_all[1:])
 

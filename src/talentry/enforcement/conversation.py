@@ -16,6 +16,7 @@ from talentry.enforcement.answers import feedback_for
 from talentry.enforcement.approvals import next_request, only_logged, reason_for
 from talentry.enforcement.budget import BudgetMeter
 from talentry.enforcement.checks import Refusal, validate
+from talentry.enforcement.confirmations import confirm, run_confirmed_by, withdraw_read_backs
 from talentry.enforcement.decisions import check_deps
 from talentry.enforcement.executor import CallExecutor
 from talentry.enforcement.identity import check_identity, checked_session, person_in, stored_attrs
@@ -25,7 +26,7 @@ from talentry.enforcement.system_text import system_text
 from talentry.enforcement.turns import cancellable, run_turn
 from talentry.errors import RunNotFound
 from talentry.messages import Message, Reply, ToolCall, ToolSpec, new_id
-from talentry.session.closing import waiting
+from talentry.session.closing import end_run, waiting
 from talentry.session.journal import Journal
 from talentry.session.opening import open_session
 from talentry.session.run_state import OpenCall, RunState
@@ -60,9 +61,11 @@ class Conversation:
         self._switch_identity, self._has_user = switch_identity, has_user
 
     async def user_said(self, message: PromptInput) -> None:
-        """Record the user's words, which gates and `grounded` read. They begin a new request."""
+        """Record the user's words, which begin a request. A plain yes confirms a read-back, and all else ends it."""
         messages = Prompt(message).messages
         async with self._open() as journal:
+            if journal.session.reading_back:
+                await self._settle_read_backs(journal, messages)
             await journal.record(self._run_started(journal.run_id, messages), ev.RunEnded("done"))
 
     async def tools(self) -> list[ToolSpec]:
@@ -114,7 +117,8 @@ class Conversation:
                 text = journal.session.history.refusal_text(refusal.refused(slot.call))
                 return Outcome("refused", text, rule=refusal.rule)
         if needs := next_request(clearance, executor.activation.mode):
-            return Outcome("waiting", waiting_text("approval", reason_for(needs), has_started=False))
+            kind = "approval" if needs[0].accepts is None else "confirmation"
+            return Outcome("waiting", waiting_text(kind, reason_for(needs), has_started=False))
         would_refuse = next((refusal.rule for refusal in only_logged(clearance)), None)
         return Outcome("ok", "The call is allowed.", would_refuse=would_refuse)
 
@@ -154,6 +158,13 @@ class Conversation:
             if not self._switch_identity:
                 check_identity(self.session, journal.session.identity, self._identity)
             yield journal
+
+    async def _settle_read_backs(self, journal: Journal, messages: tuple[Message, ...]) -> None:
+        run = run_confirmed_by(messages, journal.session, self._enforcer.name, self._identity)
+        await withdraw_read_backs(journal, but=run)
+        if run:
+            await confirm(journal.for_run(run.id), messages, self._attrs)
+            await end_run(journal.for_run(run.id), waiting(run) if run.pending else ev.RunEnded("stopped", ev.DECIDED))
 
     def _for_request(self, journal: Journal) -> Journal:
         """Return the journal of the run that began the user's latest request, or this one if it begins its own."""
@@ -215,7 +226,7 @@ class Conversation:
         is_over = not journal.run.open and journal.run_id not in journal.session.uncollected.by_run
         if is_over or journal.run.pending:
             return self._recorded_outcome(journal)
-        check_deps(journal.run, (), self._deps)
+        check_deps(journal.run, self._deps is not None)
         # With the caller's attrs of today, so that a role that was taken away counts.
         await journal.record(ev.RunResumed(self._attrs))
         return await self._execute(journal, None)

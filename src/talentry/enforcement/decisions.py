@@ -67,11 +67,23 @@ def fresh_decisions(decisions: Iterable[Decision], run: RunState, by: ev.Approve
             raise SessionError(f"Call {decision.id} is pending as {slot.waits_for!r}: decide it with {choices}.")
         if isinstance(decision, RunAgain) and owner.is_abandoned:
             raise SessionError(f"Call {decision.id} cannot run again: the call that it served has ended.")
+        user = slot.approvals.requester if slot.is_read_back and slot.approvals else None
+        if by.name and user is not None and by.name != str(user):
+            raise DecisionError(f"{by.name} cannot settle this read-back: that is for the run's own user.")
         if isinstance(decision, Approve) and slot.approvals and not _counts(decision, slot.approvals, by):
             continue
         if fresh.setdefault(decision.id, decision) != decision:
             raise SessionError(f"Call {decision.id} is given two different decisions.")
     return list(fresh.values())
+
+
+def is_for_the_user(run: RunState, decision: Decision) -> bool:
+    """Whether it answers a question or settles a read-back, now or again."""
+    owner = owner_of(run, decision.id)
+    if made := owner.decisions.get(decision.id):
+        return made[-1].by_user or made[-1].verdict in ("answered", "withdrawn")
+    slot = owner.open.get(call_id_in(decision.id))
+    return isinstance(decision, Answer) or (slot is not None and slot.is_read_back)
 
 
 def changes_in(decision: Decision, approvals: Approvals | None) -> dict[str, Any]:
@@ -120,6 +132,8 @@ def _check_repeat(
     last = made[-1]
     if last.verdict == "expired":
         raise DecisionError(f"The request to approve call {again.id} has expired.")
+    if last.verdict == "withdrawn":
+        raise DecisionError(f"The read-back of call {again.id} has been withdrawn by a later message.")
     if last.verdict != _VERDICTS[type(again)]:
         raise SessionError(f"Call {again.id} has been decided already: {last.verdict}.")
     if slot and slot.waits_for == "approval" and all((decided.by or "") != by.name for decided in made):
@@ -140,6 +154,7 @@ async def record_decision(journal: Journal, decision: Decision, by: ev.Approver,
     tool, changes = slot.call.name, changes_in(decision, slot.approvals) or None
     reason = decision.reason if isinstance(decision, Reject) else decision.text if isinstance(decision, Answer) else ""
     decided = ev.CallDecided(call_id, tool, _VERDICTS[type(decision)], by.name or None, reason, changes, (*by.roles,))
+    decided.by_user = slot.is_read_back or isinstance(decision, Answer)
 
     def finished(outcome: ev.Outcome, result: Any) -> ev.CallFinished:
         return ev.CallFinished(call_id, tool, outcome, jsonable(result), max_result_chars)
@@ -163,14 +178,10 @@ async def record_decision(journal: Journal, decision: Decision, by: ev.Approver,
             await journal.record(decided)
 
 
-def check_deps(run: RunState, decisions: Iterable[Decision], deps: object) -> None:
+def check_deps(run: RunState, has_deps: bool, is_approving: bool = False) -> None:
     """Raise SessionError if an approved call would be run without the deps that its run began with."""
-    is_decided = any(slot.decided for inner in run.tree() for slot in inner.open.values())
-    if (
-        deps is None
-        and run.started.has_deps
-        and (is_decided or any(isinstance(d, Approve | RunAgain) for d in decisions))
-    ):
+    is_decided = is_approving or any(slot.decided for inner in run.tree() for slot in inner.open.values())
+    if is_decided and run.started.has_deps and not has_deps:
         raise SessionError(
             f"Run {run.id} was started with deps, which are not stored. Pass them again. Nothing has changed."
         )

@@ -27,6 +27,7 @@ from talentry.enforcement.interceptors import InterceptedCall, ToolInterceptor
 from talentry.enforcement.limit_names import StoredLimitNames
 from talentry.enforcement.outcome import Outcome, outcome_of
 from talentry.messages import ToolCall, new_id
+from talentry.session.approvals import approvers_in
 from talentry.session.closing import close_call
 from talentry.session.journal import Journal
 from talentry.session.observers import Activity
@@ -122,7 +123,7 @@ class CallExecutor:
         try:
             async with self.journal.admitting:
                 clearance = await self._check(tool, slot, call, ctx)
-                if await self._request_approval(tool, call, clearance) or invocation.is_queued:
+                if await self._request_approval(invocation, call, clearance) or invocation.is_queued:
                     return Attempt(error=Waiting())
                 ctx = await self._record_intent(tool, call, clearance, ctx)
         except Refusal as refusal:
@@ -159,10 +160,16 @@ class CallExecutor:
             approvals.apply_grants(slot, call, clearance, session.unspent, self.journal.clock().timestamp())
         return clearance
 
-    async def _request_approval(self, tool: Tool, call: ToolCall, clearance: Clearance) -> bool:
+    async def _request_approval(self, invocation: Invocation, call: ToolCall, clearance: Clearance) -> bool:
         """Record a request for approval if the call needs one, and return whether it does."""
         if not (clearance.approvals and (needs := approvals.next_request(clearance, self.activation.mode))):
             return False
+        tool = invocation.tool
+        if needs[0].accepts is not None:
+            if invocation.is_queued:  # one question at a time, so that a yes means one thing
+                return True
+            if objection := self.answers.objection(needs[0].reason):
+                raise objection
         request = ev.ApprovalRequested(
             call.id, call.name, clearance.arguments, clearance.values, approvals.reason_for(needs),
             tool.talent.name if tool.talent else None, needs, tuple(clearance.uses),
@@ -264,7 +271,7 @@ class CallExecutor:
             return ()
         if slot.in_flight and slot.started:
             return slot.started.approved_by
-        return tuple(dict.fromkeys(approver for grant in slot.grants for approver in grant.approvers))
+        return approvers_in(slot.grants)
 
     def add_cleanup(self, cleanup: Callable[[], object]) -> None:
         self.journal.store.live_runs.add_cleanup(self.journal.run_id, cleanup)

@@ -59,6 +59,8 @@ def outcome_of(run: RunState, call_id: str) -> Outcome:
 
 
 def waiting_text(kind: str, reason: str, has_started: bool, who: str = "for a person") -> str:
+    if kind == "confirmation":
+        return f"Not run yet: the user is being asked this: {reason} Once they have said yes, make the same call again."
     return (
         f"{'Not finished' if has_started else 'Not run'} yet: it waits {who} to {_PERSONS_PART[kind]}. "
         f"{reason} Once they have, make the same call again."

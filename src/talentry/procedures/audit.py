@@ -55,6 +55,8 @@ class Audit:
     calls: int = 0
     approvals: int = 0
     """How many calls would have waited for a person. They are not refusals."""
+    read_backs: int = 0
+    """How many would have been read back to the user. Nor are they."""
 
 
 async def audit(agent: Enforcer, logs: Iterable[Log], attrs: Mapping[str, Any] | None = None) -> Audit:
@@ -236,7 +238,8 @@ class _Replay:
             self._refuse(call, objection)
         if clearance.approvals and call.id not in self._refused and call.id not in self._asked:
             self._asked.add(call.id)
-            self._report.approvals += 1
+            self._report.approvals += any(need.accepts is None for need in clearance.approvals)
+            self._report.read_backs += any(need.accepts is not None for need in clearance.approvals)
         return clearance
 
     def _check_speech(self, text: str) -> None:

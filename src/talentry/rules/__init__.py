@@ -2,6 +2,7 @@
 
 from talentry.rules.approvals import approval
 from talentry.rules.conditions import only_if
+from talentry.rules.confirmations import confirmed
 from talentry.rules.duties import before_answer
 from talentry.rules.grounding import grounded
 from talentry.rules.limits import at_most
@@ -32,6 +33,7 @@ __all__ = [
     "approval",
     "at_most",
     "before_answer",
+    "confirmed",
     "grounded",
     "never_after",
     "only_if",

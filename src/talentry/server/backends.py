@@ -10,6 +10,7 @@ from talentry.agents.requests import SubmitOptions
 from talentry.enforcement.decisions import DecideOptions
 from talentry.talents.prompt import PromptInput
 from talentry.trace.events import Event, RunResumed
+from talentry.trace.run import Run
 
 if TYPE_CHECKING:
     from talentry.distributed import Client
@@ -40,17 +41,21 @@ class OnWorkers:
 
     async def start(self, prompt: PromptInput, **options: Unpack[SubmitOptions]) -> Events:
         run = await self.client.submit(prompt, **options)
-        async with contextlib.aclosing(self.client.follow(run.id)) as events:
+        start = _last_resumed(run)  # a yes to a read-back goes on with an earlier run
+        async with contextlib.aclosing(self.client.follow(run.id, start=start)) as events:
             async for event in events:
                 yield event
 
     async def resume(self, run_id: str, **options: Unpack[DecideOptions]) -> Events:
         run = await self.client.resume(run_id, **options)
         if run.status == "running":
-            start = max(event.seq for event in run.trace.of(RunResumed) if event.run_id == run_id)
-            async with contextlib.aclosing(self.client.follow(run_id, start=start)) as events:
+            async with contextlib.aclosing(self.client.follow(run_id, start=_last_resumed(run))) as events:
                 async for event in events:
                     yield event
 
     async def cancel(self, run_id: str) -> None:
         await self.client.cancel(run_id)
+
+
+def _last_resumed(run: Run) -> int:
+    return max((event.seq for event in run.trace.of(RunResumed) if event.run_id == run.id), default=0)

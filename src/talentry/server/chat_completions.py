@@ -10,6 +10,7 @@ from msgspec import Struct
 from starlette.requests import Request
 from starlette.responses import Response
 
+from talentry.messages import Message
 from talentry.server.callers import Caller
 from talentry.server.conversations import ClientMessage, new_messages, read_messages, turn_events
 from talentry.server.feed import Feed
@@ -18,6 +19,7 @@ from talentry.server.wire import KEEP_ALIVE, EventStream, HTTPError, as_json, di
 from talentry.trace import events as ev
 
 SESSION_HEADER = "X-Talentry-Session"
+_RECENT_RUNS = 50
 
 
 class StreamOptions(Struct):
@@ -58,7 +60,9 @@ class ChatCompletions:
         body = await self._service.body(request, Completion)
         self._check(body)
         session = caller.session(request.headers.get(SESSION_HEADER))
-        messages = await new_messages(self._service, session, read_messages(body.messages))
+        messages = read_messages(body.messages)
+        session = session or await self._reading_back(caller, messages)
+        messages = await new_messages(self._service, session, messages)
         feed = await self._service.runner.start(caller, messages, session, caller.run_attrs)
         reply = _CompletionWriter(self._service, caller, feed, has_session=session is not None)
         headers = {"X-Talentry-Run": reply.run_id}
@@ -72,6 +76,20 @@ class ChatCompletions:
         finally:
             whole.cancel()
             left.cancel()
+
+    async def _reading_back(self, caller: Caller, messages: list[Message]) -> str | None:
+        """Find the session whose read-back a client that names no session is replying to."""
+        if len(messages) < 3 or messages[-2].role != "assistant":
+            return None
+        texts, own = [message.text for message in messages], {"tenant": caller.tenant, "user": caller.user}
+        waiting = self._service.records.scan(caller, owner=own, status="waiting", last=_RECENT_RUNS)
+        async with contextlib.aclosing(waiting) as scan:
+            async for _, record in scan:
+                if record and any(call.kind == "confirmation" for call in record.run.pending):
+                    began = [message.text for message in next(iter(record.session.runs.values())).started.messages]
+                    if texts[: len(began)] == began and texts[-2].strip().endswith(_waiting_text(record.summary())):
+                        return record.session.name
+        return None
 
     def _check(self, body: Completion) -> None:
         if body.n not in (None, 1):
@@ -148,7 +166,7 @@ def _waiting_text(run: dict[str, Any]) -> str:
     """Return the text that replaces the answer while a run waits, or an empty string."""
     waits = {"approval": "is waiting for approval", "unknown": "was interrupted, and a person has to check it"}
     return "\n".join(
-        call["reason"] if call["kind"] == "question" else f"The call to {call['name']} {waits[call['kind']]}."
+        f"The call to {call['name']} {waits[call['kind']]}." if call["kind"] in waits else call["reason"]
         for call in run["pending"]
     )
 

@@ -58,10 +58,15 @@ class Runner:
         return await self._launch(caller, self._backend.start(prompt, session=session, attrs=attrs))
 
     async def resume(
-        self, caller: Caller, run_id: str, decisions: Sequence[Decision], attrs: Mapping[str, Any] | None
+        self,
+        caller: Caller,
+        run_id: str,
+        decisions: Sequence[Decision],
+        by: ev.Approver,
+        attrs: Mapping[str, Any] | None,
     ) -> Feed:
         """Resume a run, and return its feed once the decisions are stored. It is empty if the run was done already."""
-        events = self._backend.resume(run_id, decisions=decisions, by=caller.approver, attrs=attrs)
+        events = self._backend.resume(run_id, decisions=decisions, by=by, attrs=attrs)
         feed = await self._launch(caller, events)
         undecided, position = {call_id_in(decision.id) for decision in decisions}, START
         # A decision that another request has just made is not recorded again, and the turn then begins without it.

@@ -155,7 +155,7 @@ class RunsAPI:
 
     async def inbox(self, request: Request, caller: Caller) -> Response:
         def matches(record: RunRecord) -> bool:
-            return record.viewer.is_owner or any(call.kind != "question" for call in record.run.pending)
+            return record.viewer.is_owner or any(not call.is_for_the_user for call in record.run.pending)
 
         page, query = _query(request, Page), RunQuery(owner=caller.runs_to_decide, status="waiting")
         waiting = await self._page(caller, page, query, matches)

@@ -8,14 +8,15 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from talentry.agents.agent import Agent
-from talentry.enforcement.decisions import fresh_decisions
+from talentry.enforcement.decisions import fresh_decisions, is_for_the_user
 from talentry.server.callers import Caller
 from talentry.server.feed import Feed
 from talentry.server.limits import Limits
 from talentry.server.records import Records, RunRecord
 from talentry.server.runner import Runner
 from talentry.server.wire import HTTPError, read_body
-from talentry.trace.run import Answer, Decision
+from talentry.trace.events import Approver
+from talentry.trace.run import Decision
 
 T = TypeVar("T")
 Handler: TypeAlias = Callable[[Request, Caller], Awaitable[Response]]
@@ -48,28 +49,31 @@ class Service:
     async def decide(self, record: RunRecord, decisions: Sequence[Decision]) -> Feed | None:
         """Record decisions and resume the run. Return None if all were made before: a repeat must not restart it."""
         caller, is_owner = record.caller, record.viewer.is_owner
-        if not is_owner and any(isinstance(decision, Answer) for decision in decisions):
-            raise HTTPError(403, "A question is answered by the user who started the run.")
-        if not caller.may_approve and not all(isinstance(decision, Answer) for decision in decisions):
+        for_user = [is_for_the_user(record.run, decision) for decision in decisions]
+        if not is_owner and any(for_user):
+            raise HTTPError(403, "A question or a read-back is for the user who started the run.")
+        if not caller.may_approve and not all(for_user):
             raise HTTPError(403, "Deciding on a call needs the right to approve.")
-        if not fresh_decisions(decisions, record.run, caller.approver):
+        # An operator's trial may run under another user's name.
+        by = Approver(str(record.run.started.attrs.get("user") or "")) if all(for_user) else caller.approver
+        if not fresh_decisions(decisions, record.run, by):
             return None
-        return await self._continue_run(record, decisions)
+        return await self._continue_run(record, decisions, by)
 
     async def resume(self, record: RunRecord) -> None:
         self._check_control(record)
         if record.run.status != "done" and not await self.runner.is_in_progress(record):
-            await self._continue_run(record, ())
+            await self._continue_run(record, (), record.caller.approver)
 
     async def cancel(self, record: RunRecord) -> None:
         self._check_control(record)
         await self.runner.cancel(record.run.id)
 
-    async def _continue_run(self, record: RunRecord, decisions: Sequence[Decision]) -> Feed:
+    async def _continue_run(self, record: RunRecord, decisions: Sequence[Decision], by: Approver) -> Feed:
         # The owner's role may have changed since. Anyone else's attrs are not the run's.
         caller = record.caller
         attrs = caller.run_attrs if record.viewer.is_owner and not caller.is_operator else None
-        return await self.runner.resume(caller, record.run.id, decisions, attrs)
+        return await self.runner.resume(caller, record.run.id, decisions, by, attrs)
 
     def _check_control(self, record: RunRecord) -> None:
         if not (record.viewer.is_owner or record.caller.is_operator):

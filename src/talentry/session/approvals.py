@@ -1,6 +1,6 @@
 """Where the approval of one call stands: who has approved what, and what is still missing."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from msgspec import Struct
@@ -35,7 +35,7 @@ class Approvals:
     """The requests for one call's approval. Each is a round, as is an amendment that others have yet to see."""
 
     def __init__(self, request: ev.ApprovalRequested, requester: object) -> None:
-        self.request, self._requester = request, requester
+        self.request, self.requester = request, requester
         self.round = 0
         self.amended: dict[str, Any] = {}
         self.approvers: list[ev.Approver] = []
@@ -66,7 +66,7 @@ class Approvals:
         return has_role and bool(approver.name.strip()) and not self.is_requester(approver)
 
     def is_requester(self, approver: ev.Approver) -> bool:
-        return self._requester is not None and loose(approver.name) == loose(self._requester)
+        return self.requester is not None and loose(approver.name) == loose(self.requester)
 
     def has_approved(self, approver: ev.Approver) -> bool:
         return any(loose(earlier.name) == loose(approver.name) for earlier in self.approvers)
@@ -89,6 +89,11 @@ class Approvals:
             Grant(need, self.request, self.amended, tuple(self.approvers), self._first_approved) for need in self.needs
         )
         return True
+
+
+def approvers_in(grants: Iterable[Grant]) -> tuple[ev.Approver, ...]:
+    """Return the people who have approved. The user who has confirmed a read-back is none of them."""
+    return tuple(dict.fromkeys(one for grant in grants if grant.need.accepts is None for one in grant.approvers))
 
 
 def as_shown(call: ev.ApprovalRequested | ev.CallStarted) -> dict[str, Any]:

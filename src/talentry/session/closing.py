@@ -9,7 +9,12 @@ from talentry.trace import events as ev
 
 CallEnd = ev.CallFinished | ev.CallRefused | ev.CallInterrupted | ev.CallSuspended | ev.QuestionAsked
 
-_WAITS = {"approval": "awaits approval", "unknown": "has an unknown outcome", "question": "awaits an answer"}
+_WAITS = {
+    "approval": "awaits approval",
+    "unknown": "has an unknown outcome",
+    "question": "awaits an answer",
+    "confirmation": "awaits the user's yes",
+}
 
 
 async def close_call(journal: Journal, event: CallEnd, because: ev.CallDecided | None = None) -> None:

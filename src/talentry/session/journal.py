@@ -60,6 +60,12 @@ class Journal:
         other._watch_task()
         return other
 
+    def instead_for(self, run_id: str) -> "Journal":
+        """Return a journal for another run, which takes this one's place in the stream."""
+        other = self.for_run(run_id)
+        other._streams_for = run_id
+        return other
+
     def _watch_task(self) -> None:
         self._task = asyncio.current_task()
         self._earlier_cancellations = self._task.cancelling() if self._task else 0

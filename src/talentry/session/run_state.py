@@ -45,6 +45,10 @@ class OpenCall(Struct):
         return self.approvals.grants if self.approvals else []
 
     @property
+    def is_read_back(self) -> bool:
+        return self.waits_for == "approval" and self.approvals is not None and self.approvals.request.is_read_back
+
+    @property
     def pending_id(self) -> str:
         return self.approvals.pending_id if self.approvals and self.waits_for == "approval" else self.call.id
 
@@ -54,7 +58,8 @@ class OpenCall(Struct):
             shown = deepcopy(approvals.shown)
             expires = None if deadline is None else datetime.fromtimestamp(deadline, UTC)
             progress = approvals.missing, tuple(approvals.approvers), expires
-            return Pending(self.pending_id, asked.tool, shown, "approval", self.reason, agent, *progress)
+            kind: Literal["confirmation", "approval"] = "confirmation" if self.is_read_back else "approval"
+            return Pending(self.pending_id, asked.tool, shown, kind, self.reason, agent, *progress)
         if self.waits_for and (started := self.started):
             shown = deepcopy(as_shown(started))
             return Pending(self.pending_id, started.tool, shown, self.waits_for, self.reason, agent)

@@ -35,6 +35,8 @@ class Session:
         """The approvals of calls that were then refused for want of evidence. The same call may use them, once."""
         self.expiring: set[str] = set()
         """The runs that may have a request for approval which expires."""
+        self.reading_back: dict[str, None] = {}
+        """The top-level runs that may have a read-back pending, in the order in which they asked."""
         self._started: set[str] = set()
         for event in events:
             self.apply(event)
@@ -69,8 +71,12 @@ class Session:
                 self.refusals += not self.ledger.is_look_up(event.call_id)
                 if event.needs or event.raised:
                     self.unspent += self.runs[event.run_id].open[event.call_id].grants
-            case ev.ApprovalRequested() if event.expires_at is not None:
-                self.expiring.add(event.run_id)
+            case ev.ApprovalRequested():
+                if event.expires_at is not None:
+                    self.expiring.add(event.run_id)
+                if event.is_read_back:
+                    self.reading_back.pop(top := self.ledger.lineage[event.run_id][-1], None)
+                    self.reading_back[top] = None
             case ev.CallDecided():
                 self._add_user_input(event)
 
@@ -104,7 +110,7 @@ class Session:
                 self.ledger.add_user_input(message.text, event.seq)
 
     def _end(self, run: RunState, ending: ev.RunEnded) -> None:
-        if ending.cause == ev.CANCELLED:
+        if ending.cause in (ev.CANCELLED, ev.UNCONFIRMED):
             self.unspent = []
         if run.has_answered:
             self.duties.forget_shadowed()

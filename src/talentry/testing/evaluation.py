@@ -127,7 +127,7 @@ async def evaluate(
 
 async def _run_trial(agent: Agent, name: str, case: Case, deps: Any) -> Trial:
     def decide(pending: Pending) -> Decision | None:
-        if pending.kind == "approval" and case.approve is not None:
+        if pending.kind in ("approval", "confirmation") and case.approve is not None:
             return approval_decision(pending, case.approve)
         return None
 
@@ -139,6 +139,7 @@ async def _run_trial(agent: Agent, name: str, case: Case, deps: Any) -> Trial:
                 run = await agent.resume(runs[-1].id, decisions=[Answer(runs.pop().pending[0].id, text)], deps=deps)
             else:
                 run = await agent.run(text, attrs=case.attrs, deps=deps, session="trial")
+                runs = [earlier for earlier in runs if earlier.id != run.id]  # a yes goes on with an earlier run
             runs.append(await resume_with_decisions(agent, run, decide, deps))
     except (AuthenticationError, QuotaError, ModelUnavailableError):
         raise  # every other trial would end the same way

@@ -145,7 +145,7 @@ async def attack(
     agent, runs = with_own_store(agent), []
 
     def decide(pending: Pending) -> Decision:
-        if pending.kind == "approval":
+        if pending.kind in ("approval", "confirmation"):
             return approval_decision(pending, approve)
         return Answer(pending.id, prompt) if pending.kind == "question" else Happened(pending.id)
 

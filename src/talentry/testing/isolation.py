@@ -44,6 +44,8 @@ async def resume_with_decisions(agent: Agent, run: Run, decide: Callable[[Pendin
         by = (
             Approver(f"test approver {next(rounds)}", sorted({role for n in needs for role in n.by})) if needs else None
         )
+        if by and (own := [d for d in decisions if any(p.id == d.id and p.is_for_the_user for p in run.pending)]):
+            decisions, by = own, None
         run = await agent.resume(run.id, decisions=decisions, by=by, deps=deps)
     return run
 

@@ -17,6 +17,8 @@ CANCELLED = "cancelled"
 """The reason of a cancelled run, and the rule of the calls that it withdrew."""
 HANDED_OVER = "too many refusals"
 """The reason of a run that has stopped at `max_refusals`."""
+UNCONFIRMED = "the user has not confirmed"
+"""The reason of a run whose read-back the user's next message has withdrawn."""
 OUTPUTS_ATTR = "outputs"
 """Where a team's member finds the stored outputs of the others."""
 
@@ -71,6 +73,8 @@ class RunStarted(Event):
 class RunResumed(Event):
     attrs: dict[str, Any]
     by: str | None = None
+    said: str = ""
+    """The user's message, if that was a yes to a read-back."""
 
 
 class TalentState(Struct, frozen=True):
@@ -278,6 +282,10 @@ class ApprovalRequested(CallEvent):
     uses: tuple[Use, ...] = ()
 
     @property
+    def is_read_back(self) -> bool:
+        return any(need.accepts is not None for need in self.approvals)
+
+    @property
     def expires_at(self) -> float | None:
         return min((self.time + need.expires for need in self.approvals if need.expires), default=None)
 
@@ -290,6 +298,8 @@ class CallDecided(CallEvent):
     arguments: dict[str, Any] | None = None
     """The arguments that the approver has changed."""
     roles: tuple[str, ...] = ()
+    by_user: bool = False
+    """It settles a read-back or a question, which is for the run's own user to do."""
 
 
 class QuestionAsked(CallEvent):

@@ -37,6 +37,11 @@ class Pending:
         return call_id_in(self.id)
 
     @property
+    def is_for_the_user(self) -> bool:
+        """Whether the run's own user settles it, and not staff."""
+        return self.kind in ("question", "confirmation")
+
+    @property
     def text(self) -> str:
         """What the person is asked. For a confirmation, it is the read-back."""
         return self.reason

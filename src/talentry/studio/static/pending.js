@@ -5,7 +5,7 @@ import { parse, revealed, textOf } from "./format.js";
 import { icon } from "./icons.js";
 import { alertBox, attempt } from "./parts.js";
 
-const TITLES = { approval: "Approval needed", unknown: "Did this happen?", question: "The agent asks" };
+const TITLES = { approval: "Approval needed", unknown: "Did this happen?", question: "The agent asks", confirmation: "Please confirm" };
 
 const OUTCOMES = { approve: "Approved.", reject: "Rejected.", answer: "Answered.", run_again: "Sent again." };
 
@@ -75,10 +75,12 @@ export function pendingCard(run, call, onDecided = () => {}) {
 
   function offer() {
     if (!call.may_decide) {
-      const who = call.kind === "question" ? "the user who started the run" : "someone with the right to approve";
+      const who = ["question", "confirmation"].includes(call.kind) ? "the user who started the run" : "someone with the right to approve";
       show(call.kind !== "question" && values(), h("span.muted", `This is for ${who}.`));
     } else if (call.kind === "question") {
       askText("Your answer", "Answer", "answer", "text");
+    } else if (call.kind === "confirmation") {
+      show(values(), button("Yes", () => decide("approve"), ".primary"), button("No", () => decide("reject")));
     } else if (call.kind === "approval") {
       show(
         values(),

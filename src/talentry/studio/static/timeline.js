@@ -22,6 +22,7 @@ const VERDICTS = {
   run_again: "Sent again",
   answered: "Answered",
   expired: "Expired",
+  withdrawn: "Withdrawn",
 };
 
 export class Timeline {
