@@ -28,7 +28,14 @@ from tests.support import ROOT, wire_call, wire_calls
 )
 async def test_every_rule_refuses_in_some_test(domain, tested):
     rules = {rule.name for tool in (await catalog_of(domain.agent)).tools for rule in tool.rules}
-    assert rules - set(tested) == set()
+    assert rules - set(tested) == {"confirmed"}  # it asks, and refuses nothing
+
+
+@pytest.mark.parametrize(("domain", "unasked"), [(airline, {"send_certificate"}), (retail, set())])
+async def test_every_change_is_read_back(domain, unasked):
+    writes = [tool for tool in (await catalog_of(domain.agent)).tools if not tool.read_only]
+    without = {tool.name for tool in writes if all(rule.name != "confirmed" for rule in tool.rules)}
+    assert without == {"transfer_to_human_agents", *unasked}
 
 
 @pytest.mark.parametrize(
