@@ -35,6 +35,7 @@ class GatewayOptions(TypedDict, total=False):
     instruction: str
     is_supported: Callable[[Prompt], MaybeAwaitable[bool | Finding]]
     visible: Callable[[Tool, Mapping[str, Any]], bool]
+    untrusted: bool | Callable[[Tool], bool]
     rules: TalentRules
     budget: int
     semantic: bool
@@ -51,6 +52,8 @@ class ToolGateway(Talent):
     budget: int = 3_000
     """The tokens that each request may spend on this gateway's tools."""
     semantic: bool = False
+    untrusted: bool | Callable[..., bool] = False
+    """Whether strangers write the tools' results: True for all of them, or a function that is asked about each."""
 
     def __init__(self, tools: ToolSource = (), **options: Unpack[GatewayOptions]) -> None:
         check_keywords(options, GatewayOptions, type(self).__name__)
@@ -60,6 +63,8 @@ class ToolGateway(Talent):
                 raise DefinitionError(f"{self.name}: {hook} has to be a function.")
         if inspect.iscoroutinefunction(self.visible):
             raise DefinitionError(f"{self.name}: visible cannot be async. Look things up in on_attach, into attrs.")
+        if not (isinstance(self.untrusted, bool) or callable(self.untrusted)):
+            raise DefinitionError(f"{self.name}: untrusted has to be True, False or a function of a tool.")
         self._catalog = ToolCatalog(Index(self.document_for, semantic=self.semantic))
         self._disclose = functools.lru_cache(maxsize=16)(disclose)
         self._rule_tools: dict[str, Tool] = {}
@@ -87,7 +92,7 @@ class ToolGateway(Talent):
 
     def update(self, *, add: ToolSource = (), remove: str | Iterable[str] = ()) -> None:
         """Add and remove tools in one step, so that a tool can be replaced. Unknown names in `remove` are ignored."""
-        self._catalog.change(collect_tools(add), names(remove))
+        self._catalog.change([self._marked(tool) for tool in collect_tools(add)], names(remove))
 
     async def search(self, query: str, limit: int = 5, *, attrs: Mapping[str, Any] | None = None) -> list[Tool]:
         """Return the best matches first, among all tools or among those that are visible with `attrs`."""
@@ -150,6 +155,10 @@ class ToolGateway(Talent):
                     raise DefinitionError(
                         f"A rule of {self.name} names {link.tool}, which is no tool. Did you mean {known[near]}?"
                     )
+
+    def _marked(self, tool: Tool) -> Tool:
+        is_untrusted = self.untrusted(tool) if callable(self.untrusted) else self.untrusted
+        return tool.as_untrusted() if is_untrusted else tool
 
     async def _disclosure(self, prompt: Prompt) -> Disclosure:
         await self.load()

@@ -35,7 +35,7 @@ class Citations(Talent):
     )
     rules = (before_answer("check_citations"),)
 
-    @tool(read_only=True, return_direct=True, hearsay=True, rules=[after("webfetch")])
+    @tool(read_only=True, return_direct=True, hearsay=True, untrusted=False, rules=[after("webfetch")])
     def check_citations(
         self,
         draft: Annotated[str, Field(max_length=200_000)],

@@ -20,7 +20,7 @@ class Todo(Talent):
 
     instruction = "Write the list before you begin, and update it as you start and finish each item."
 
-    @tool(idempotent=True, hearsay=True)
+    @tool(idempotent=True, hearsay=True, untrusted=False)
     def todowrite(self, todos: Annotated[str, Field(max_length=MAX_CHARS)]) -> str:
         """Replace the checklist.
 
@@ -36,7 +36,7 @@ class Todo(Talent):
         outlook = f"Go on with: {left[0][2]}" if left else "Nothing is left."
         return f"{text}\n\n{len(items) - len(left)} of {len(items)} done. {outlook}"
 
-    @tool(read_only=True, hearsay=True)
+    @tool(read_only=True, hearsay=True, untrusted=False)
     def todoread(self, ctx: Context[Any]) -> str:
         """Get the checklist."""
         return next((str(call.result) for call in ctx.own_calls("todowrite")), "The list is empty.")

@@ -21,20 +21,28 @@ _SOURCES = {
     "user": ("the user's words", "Ask the user for it"),
     "tools": ("a tool's result", "Look it up"),
 }
+_UNTRUSTED = "comes from untrusted content, such as a mail or a web page, or from a result that it may have shaped"
+_ASK_INSTEAD = {
+    "any": "Do not pass it through another tool. Ask the user to write out the value",
+    "tools": "Do not pass it through another tool. Ask the user what to look up",
+}
 
 
-def grounded(*arguments: str, source: Source = "any", why: str = "") -> Rule:
+def grounded(*arguments: str, source: Source = "any", allow_untrusted: bool = False, why: str = "") -> Rule:
     """Allow a call only if the user or a tool gave these arguments' values, whole.
 
     Args:
         arguments: Names, or paths such as "flights.number". Each item of a list or object is checked.
         source: "user" or "tools" to accept only that one.
+        allow_untrusted: Accept untrusted results too. The rule then stops guesses, but not what a stranger has planted.
     """
     if not arguments or not all(isinstance(argument, str) for argument in arguments):
         raise DefinitionError("grounded takes the names of one or more arguments.")
     if source not in _SOURCES:
         raise DefinitionError(f"grounded takes source='any', 'user' or 'tools', not {source!r}.")
-    return Grounded(arguments, source, why)
+    if allow_untrusted and source == "user":
+        raise DefinitionError("grounded with source='user' accepts no results, so it cannot have allow_untrusted.")
+    return Grounded(arguments, source, why, allow_untrusted)
 
 
 @dataclass(frozen=True)
@@ -42,6 +50,7 @@ class Grounded(SchemaCheckedRule):
     paths: tuple[str, ...]
     source: Source
     why: str
+    allow_untrusted: bool = False
 
     @property
     def name(self) -> str:
@@ -69,8 +78,7 @@ class Grounded(SchemaCheckedRule):
                 return Refuse(sentence(f"{name} needs the field {absent}", self.why))
             for shown, spellings in chosen:
                 if not await self._has_source(call, spellings):
-                    where, advice = _SOURCES[self.source]
-                    text = f"{path}={shortened(repr(shown), 80)} does not come from {where}. {advice}"
+                    text = f"{path}={shortened(repr(shown), 80)} {await self._objection(call, spellings)}"
                     return Refuse(sentence(text, self.why))
         return None
 
@@ -78,7 +86,13 @@ class Grounded(SchemaCheckedRule):
         for text in spellings:
             if await call.evidence.has_source(text, self.source, call.asked_at):
                 return True
-        return False
+        return self.allow_untrusted and await _is_untrusted(call, spellings)
+
+    async def _objection(self, call: Proposal, spellings: list[Any]) -> str:
+        where, advice = _SOURCES[self.source]
+        if self.source != "user" and await _is_untrusted(call, spellings):
+            return f"{_UNTRUSTED}. {_ASK_INSTEAD[self.source]}"
+        return f"does not come from {where}. {advice}"
 
     async def _was_copied(self, call: Proposal, name: str) -> bool:
         """Return whether the argument, as the model wrote it, has a source. A validator may have changed it since."""
@@ -87,6 +101,13 @@ class Grounded(SchemaCheckedRule):
             if not (isinstance(text, str) and await self._has_source(call, [text])):
                 return False
         return True
+
+
+async def _is_untrusted(call: Proposal, spellings: list[Any]) -> bool:
+    for text in spellings:
+        if await call.evidence.has_untrusted_source(text, call.asked_at):
+            return True
+    return False
 
 
 def _is_default(call: Proposal, name: str) -> bool:

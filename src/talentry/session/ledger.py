@@ -10,7 +10,7 @@ from typing import Any, Literal, Protocol
 from msgspec import Struct
 
 from talentry.errors import DefinitionError
-from talentry.session.sources import Sources
+from talentry.session.trust import Trust
 from talentry.tools.evidence import NotRecorded, Source, Subject
 from talentry.tools.names import missing_argument
 from talentry.tools.results import restored
@@ -135,6 +135,7 @@ class Ledger:
         self._agents: dict[str, tuple[str, int]] = {}
         self.entries: dict[str, LedgerEntry] = {}
         self.said: list[str] = []
+        self.trust = Trust()
         self.turn_began_at = 0
         self._has_succeeded: dict[tuple[str, str], bool] = {}
         """By tool and request, for the tools that were called."""
@@ -148,9 +149,6 @@ class Ledger:
         self._uses: defaultdict[str, dict[str, ev.Use]] = defaultdict(dict)
         self._totals: dict[Subject, dict[_Measure, _Totals]] = {}
         self._uncertain: dict[tuple[str, str], LedgerEntry] = {}
-        self._sources: defaultdict[str, Sources] = defaultdict(Sources)
-        self._unindexed_words: list[tuple[Any, int]] = []
-        self._unindexed_results: list[LedgerEntry] = []
 
     def begin(self, run: ev.RunStarted) -> None:
         self.lineage[run.run_id] = (run.run_id, *(self.lineage[run.parent_id] if run.parent_id else ()))
@@ -237,18 +235,10 @@ class Ledger:
         return found.parameters.get("properties", {}) if found else None
 
     async def has_source(self, value: str | float, source: Source, before: int) -> bool:
-        for said, seq in self._unindexed_words:
-            self._sources["user"].add(said, seq)
-        for entry in self._unindexed_results:
-            assert entry.finished and entry.shown_at is not None
-            asked = [entry.opened.arguments, entry.opened.values]
-            self._sources["tools"].add(entry.finished.result, entry.shown_at, asked)
-        self._unindexed_words.clear()
-        self._unindexed_results.clear()
-        for kind, sources in list(self._sources.items()):
-            if source in (kind, "any") and await sources.has(value, before):
-                return True
-        return False
+        return await self.trust.has_source(value, source, before)
+
+    async def has_untrusted_source(self, value: str | float, before: int) -> bool:
+        return await self.trust.has_untrusted_source(value, before)
 
     def same_call_with_unknown_outcome(self, tool: str, values: Mapping[str, Any]) -> LedgerEntry | None:
         """Find an earlier write with these arguments, in any spelling, that failed or was interrupted."""
@@ -256,7 +246,7 @@ class Ledger:
 
     def add_user_input(self, said: Any, seq: int) -> None:
         """Record a person's words, or the values that one has put into a call."""
-        self._unindexed_words.append((said, seq))
+        self.trust.add_user_input(said, seq)
         if isinstance(said, str):
             self.said.append(said)
 
@@ -309,6 +299,8 @@ class Ledger:
     def _end(self, entry: LedgerEntry, event: ev.CallEvent) -> None:
         entry.touched_at, entry.touched_time = event.seq, event.time
         self._ended[entry.tool].append(entry)
+        if isinstance(entry.opened, ev.CallStarted) and entry.opened.untrusted:
+            self.trust.expose(event.seq)  # however it ended: an error can quote a stranger too
         for names, index in self._latest.get(entry.tool, {}).items():
             index[entry.loose_key(names)] = entry
 
@@ -329,8 +321,8 @@ class Ledger:
 
     def _mark_shown(self, entry: LedgerEntry, seq: int) -> None:
         entry.shown_at = seq
-        if isinstance(entry.opened, ev.CallStarted) and not entry.opened.hearsay:
-            self._unindexed_results.append(entry)
+        if isinstance(entry.opened, ev.CallStarted) and entry.finished:
+            self.trust.add_result(entry.opened, entry.finished, seq)
 
     def _mark_uncertain(self, entry: LedgerEntry) -> None:
         if not entry.read_only:

@@ -125,7 +125,10 @@ class Evidence(Protocol):
         """Return the tool's arguments by name, if the tool is known."""
 
     async def has_source(self, value: str | float, source: Source, before: int) -> bool:
-        """Whether the user or a tool gave this whole value."""
+        """Whether the user or a trusted result gave this whole value."""
+
+    async def has_untrusted_source(self, value: str | float, before: int) -> bool:
+        """Whether an untrusted result, or one that may have been made from it, gave this whole value."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import inspect
 import types
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Concatenate, Generic, NamedTuple, Protocol, Self, TypedDict, Unpack, overload
 from weakref import WeakKeyDictionary
@@ -94,7 +94,10 @@ class Tool(Generic[P, R]):
     hearsay: bool = False
     """Its results repeat what a model wrote, so they are no source for `grounded`."""
     untrusted: bool = False
-    """Strangers write its results, so they ground nothing, and nor does what another tool makes of them."""
+    """Strangers write its results, so they ground nothing, and nor does what another tool makes of them.
+
+    A tool with `hearsay` is untrusted too, unless it says `untrusted=False`.
+    """
     delegates: bool = False
     """It runs agents with `run_inside`, and has no effect besides. It is called again to go on with them."""
     parallel: bool = False
@@ -134,7 +137,7 @@ class Tool(Generic[P, R]):
         if name is None:
             named = function.func if isinstance(function, functools.partial) else function
             name = getattr(named, "__name__", type(named).__name__)
-        return cls(function, name, description, _definition_of(function), **options)  # type: ignore[arg-type]
+        return cls(function, name, description, _definition_of(function), **_completed(options))
 
     @classmethod
     def from_schema(
@@ -151,7 +154,7 @@ class Tool(Generic[P, R]):
 
     @classmethod
     def from_signature(cls, name: str, signature: Signature, handler: Callable[..., Any], **options: Any) -> Self:
-        return cls(handler, name, None, _Definition({}, signature), **options)
+        return cls(handler, name, None, _Definition({}, signature), **_completed(options))
 
     @property
     def signature(self) -> Signature:
@@ -186,6 +189,10 @@ class Tool(Generic[P, R]):
     def with_rules(self, *rules: Rule) -> Self:
         """Return a copy with more rules."""
         return self._copy(rules=self.rules + _attached(rules, self.name))
+
+    def as_untrusted(self) -> Self:
+        """Return a copy whose results ground nothing."""
+        return self._copy(untrusted=True)
 
     def owned_by(self, talent: ToolOwner) -> Self:
         """Return a copy that carries the name and description of the Talent that offers it."""
@@ -241,6 +248,11 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     if function is None:
         return functools.partial(Tool.from_function, **options)
     return Tool.from_function(function, **options)
+
+
+def _completed(options: Mapping[str, Any]) -> dict[str, Any]:
+    # Where hearsay was first heard is not known, so only the tool's author can say that no stranger is behind it.
+    return {"untrusted": options.get("hearsay", False), **options}
 
 
 def hides_tool(function: Any) -> bool:

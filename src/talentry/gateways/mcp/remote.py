@@ -33,6 +33,7 @@ class RemoteTalent(Talent):
         send_attrs: The attrs that the server gets. Nothing else of a request is sent but its calls.
         is_supported: A gate on this side, which is asked first. Only here can one read the user's words.
         trusted: Believe the server where it says that a tool is read-only or idempotent.
+        untrusted: Strangers write the tools' results, so they ground nothing.
         timeout: Seconds for a call.
         connect_timeout: Seconds for the server to start, and to activate.
     """
@@ -49,6 +50,7 @@ class RemoteTalent(Talent):
         is_supported: Callable[[Prompt], MaybeAwaitable[bool | Finding]] = lambda prompt: True,
         rules: TalentRules | None = None,
         trusted: bool = False,
+        untrusted: bool = False,
         timeout: float = 300,
         connect_timeout: float = 30,
     ) -> None:
@@ -57,7 +59,7 @@ class RemoteTalent(Talent):
         self.name = name or self.name
         self.description = description or self.description
         self.rules = self.rules if rules is None else rules
-        self._gate = is_supported
+        self._gate, self._untrusted = is_supported, untrusted
         self._send_attrs = names(send_attrs)
         self._trusted, self._timeout, self._connect_timeout = trusted, timeout, connect_timeout
         # The version is known, so no round trip is spent on asking for it.
@@ -125,9 +127,10 @@ class RemoteTalent(Talent):
         def meta(client: Client, ctx: Context[Any]) -> dict[str, Any]:
             return conversation_of(ctx) | self._attrs_meta(ctx.attrs)
 
-        return remote_tool(
+        tool = remote_tool(
             self._connection, listed, listed.name, trusted=self._trusted, timeout=self._timeout, meta=meta
         )
+        return tool.as_untrusted() if self._untrusted else tool
 
     def _attrs_meta(self, attrs: Mapping[str, Any]) -> dict[str, Any]:
         return {wire.ATTRS: {name: attrs[name] for name in self._send_attrs if name in attrs}}

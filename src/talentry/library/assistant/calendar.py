@@ -21,7 +21,7 @@ from talentry.tools.tool import tool
 MAX_DAYS = 366
 _LISTED = 60
 _DAY = timedelta(days=1)
-_KNOWN_EVENT = grounded("id", why="Take the id from list_events.")
+_KNOWN_EVENT = grounded("id", allow_untrusted=True, why="Take the id from list_events.")
 
 
 class Calendar(Talent):

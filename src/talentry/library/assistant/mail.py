@@ -64,7 +64,7 @@ class Mail(Talent):
     def get_tools(self, prompt: Prompt) -> list[Tool]:
         return ([self.list_emails, self.read_email] if self._imap else []) + ([self.send_email] if self._smtp else [])
 
-    @tool(read_only=True)
+    @tool(read_only=True, untrusted=True)
     def list_emails(
         self,
         text: Annotated[str, Field(max_length=200)] = "",
@@ -85,7 +85,7 @@ class Mail(Talent):
         listed = [{"id": uid, **_headers(_parsed(head), "From", "Subject", "Date")} for uid, head in newest]
         return {"matching": len(uids), "messages": listed}
 
-    @tool(read_only=True)
+    @tool(read_only=True, untrusted=True)
     def read_email(self, id: Annotated[int, Field(ge=1)], folder: FolderName = "INBOX", offset: Offset = 0) -> str:
         """Read a message. It is not marked as read."""
         assert self._imap

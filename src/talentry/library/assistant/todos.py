@@ -47,7 +47,7 @@ class TodoList(Talent):
                 calendar.add_component(todo)
         return self._shown(todo)
 
-    @tool(idempotent=True, rules=[grounded("id", why="Take the id from list_todos.")])
+    @tool(idempotent=True, rules=[grounded("id", allow_untrusted=True, why="Take the id from list_todos.")])
     def update_todo(
         self, id: str, ctx: Context[Any], done: bool | None = None, due: When | None = None
     ) -> dict[str, Any]:

@@ -61,7 +61,7 @@ class Memory(Talent):
         with self._facts(attrs, time.time(), writes=True) as facts:
             return facts.remove_all()
 
-    @tool(idempotent=True, hearsay=True)
+    @tool(idempotent=True, hearsay=True, untrusted=False)
     def memory_extract(
         self,
         key: Key,
@@ -88,7 +88,7 @@ class Memory(Talent):
         notes = {"It replaces": old, "These may overlap with it": similar}
         return "\n".join([f"Saved {key}.", *(f"{say}:\n{self._listed(some)}" for say, some in notes.items() if some)])
 
-    @tool(read_only=True, hearsay=True)
+    @tool(read_only=True, hearsay=True, untrusted=False)
     def memory_search(self, query: FactText, ctx: Context[Any], topK: Annotated[int, Field(ge=1, le=100)] = 5) -> str:
         """Search the saved facts by keywords. The query * lists them."""
         with self._facts(ctx.attrs, ctx.now.timestamp()) as facts:
@@ -96,13 +96,13 @@ class Memory(Talent):
         found = known[:_LISTED] if query == "*" else _ranked(known, query)[:topK]
         return f"{len(found)} of {len(known)} saved facts.\n{self._listed(found)}".strip()
 
-    @tool(read_only=True, hearsay=True)
+    @tool(read_only=True, hearsay=True, untrusted=False)
     def memory_recall(self, key: Key, ctx: Context[Any]) -> str:
         """Read the fact with this key."""
         with self._facts(ctx.attrs, ctx.now.timestamp()) as facts:
             return self._listed(_with_keys(facts.visible(), [key]))
 
-    @tool(hearsay=True)
+    @tool(hearsay=True, untrusted=False)
     def memory_consolidate(
         self,
         keys_to_merge: Annotated[list[Key], Field(min_length=1, max_length=_LISTED)],
@@ -127,7 +127,7 @@ class Memory(Talent):
             facts.put(self._fact(new_key, evolved_insight, 10, scope or widest, ctx))
         return f"Saved {new_key}. It replaces:\n{self._listed(merged)}"
 
-    @tool(idempotent=True, hearsay=True)
+    @tool(idempotent=True, hearsay=True, untrusted=False)
     def memory_prune(self, key: Key, ctx: Context[Any]) -> str:
         """Forget the fact with this key."""
         with self._facts(ctx.attrs, ctx.now.timestamp(), writes=True) as facts:

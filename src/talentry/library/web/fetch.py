@@ -38,7 +38,7 @@ class Webfetch(Talent):
         self._guard = AddressGuard(allow, resolver)
         self._max_bytes = max_bytes
 
-    @tool(read_only=True)
+    @tool(read_only=True, untrusted=True)
     async def webfetch(
         self,
         url: Annotated[str, Field(max_length=8_000)],

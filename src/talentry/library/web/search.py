@@ -27,7 +27,7 @@ class Websearch(Talent):
     def __init__(self, backend: SearchBackend | None = None, *, timeout: float = 30) -> None:
         self._backend, self._timeout = backend or Exa(), timeout
 
-    @tool(read_only=True)
+    @tool(read_only=True, untrusted=True)
     async def websearch(self, query: SearchQuery, numResults: Count = 8) -> str:
         """Search the web, for titles, addresses and excerpts."""
         return await _results(self._backend, query, numResults, self._timeout)
@@ -41,7 +41,7 @@ class CodeSearch(Talent):
     def __init__(self, backend: SearchBackend | None = None, *, timeout: float = 30) -> None:
         self._backend, self._timeout = backend or Sourcegraph(), timeout
 
-    @tool(read_only=True)
+    @tool(read_only=True, untrusted=True)
     async def codesearch(self, query: SearchQuery, numResults: Count = 8) -> str:
         """Find how public repositories use an API. It does not search local files.
 
