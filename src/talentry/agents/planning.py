@@ -32,7 +32,7 @@ class Planner:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
 
-    @tool(idempotent=True, hearsay=True)
+    @tool(idempotent=True, hearsay=True, untrusted=False)
     async def make_plan(self, steps: Titles) -> str:
         """Break the request into steps, in order."""
         plan, wanted = self._journal.run.plan, tuple(map(Step, steps))
@@ -42,7 +42,7 @@ class Planner:
             raise ToolError(f"There is a plan already. Change it with revise_plan.\n{board(plan)}")
         return await self._set(wanted)
 
-    @tool(idempotent=True, hearsay=True)
+    @tool(idempotent=True, hearsay=True, untrusted=False)
     async def update_plan(self, step: int, status: Literal["done", "skipped", "open"], note: str = "") -> str:
         """Mark a step, by its number. Skipping one needs the reason as its note."""
         plan = list(self._plan())
@@ -53,7 +53,7 @@ class Planner:
         plan[step - 1] = replace(plan[step - 1], status=status, note=note.strip())
         return await self._set(plan)
 
-    @tool(idempotent=True, hearsay=True)
+    @tool(idempotent=True, hearsay=True, untrusted=False)
     async def revise_plan(self, steps: Titles, reason: Words) -> str:
         """Put new steps in the place of the open ones. With no steps, this gives them up."""
         plan = self._plan()

@@ -33,6 +33,7 @@ from talentry.session.journal import Journal
 from talentry.session.observers import Activity
 from talentry.session.run_state import OpenCall, Waiting
 from talentry.stores import Reservation
+from talentry.tools.constants import constants_in
 from talentry.tools.context import Context
 from talentry.tools.rule import LookUp, Proposal
 from talentry.tools.tool import Tool
@@ -190,6 +191,8 @@ class CallExecutor:
             tool.hearsay or tool.delegates, tool.delegates, tuple(clearance.uses), clearance.approved_by,
         )  # fmt: skip
         intent.untrusted = tool.untrusted
+        if ledger.trust.is_exposed:
+            intent.constants = constants_in(clearance.arguments, tool.parameters)
         if tool.rules and not tool.read_only:
             intent.passed = rules_passed(tool, self.activation.mode)
         intent.counts_failures = bool(clearance.claims) and any(c.counts == "failures" for c in clearance.claims)

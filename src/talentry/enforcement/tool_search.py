@@ -32,7 +32,7 @@ class ToolSearch:
     def find(self, name: str) -> Iterator[tuple[Talent, Tool]]:
         return ((talent, found) for talent, deferred in self.sources if (found := deferred.get(name)))
 
-    @tool(read_only=True, hearsay=True)
+    @tool(read_only=True, hearsay=True, untrusted=False)
     async def search_tools(self, query: str, limit: Annotated[int, Field(ge=1, le=20)] = 5) -> list[dict[str, Any]]:
         """Find tools for a task, with their parameters. Then use call_tool."""
         sources = [(talent, deferred) for talent, deferred in self.sources if talent.enabled]
@@ -46,7 +46,7 @@ class ToolSearch:
             room -= size(details[-1])
         return details
 
-    @tool(read_only=True, hearsay=True)
+    @tool(read_only=True, hearsay=True, untrusted=False)
     async def get_tool_detail(self, name: str, path: str = "") -> dict[str, Any]:
         """Get a tool's description and parameters by its name, or with `path` one part of large parameters."""
         for talent, found in self.find(name):
@@ -58,7 +58,7 @@ class ToolSearch:
                 return part
         raise ToolError(f"No tool named {name} is available. Use search_tools.")
 
-    @tool(read_only=True, hearsay=True)
+    @tool(read_only=True, hearsay=True, untrusted=False)
     async def call_tool(self, name: str, arguments: dict[str, Any] = Field(default_factory=dict)) -> None:  # noqa: B008
         """Call a tool that is not listed, such as one that search_tools found."""
         raise ToolError("call_tool cannot call itself.")  # every other call has become the inner one by now

@@ -32,4 +32,4 @@ def recall_tool(history: History) -> Tool:
         starts = {at: max(0, lowered[at].find(rarest[at]) - _CHARS // 3) for at in sorted(best)}
         return "\n\n".join(texts[at][start : start + _CHARS] for at, start in starts.items()) or "Nothing matches."
 
-    return Tool.from_function(recall_history, read_only=True, hearsay=True)
+    return Tool.from_function(recall_history, read_only=True, hearsay=True, untrusted=False)

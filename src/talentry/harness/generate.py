@@ -31,6 +31,7 @@ class Generate(Talent):
 
     @tool(
         hearsay=True,
+        untrusted=False,
         rules=[
             at_most(MAX_GENERATED, scope="session"),
             approval(when=lambda args: args["saveToFile"], why="A saved agent is loaded in later sessions too."),

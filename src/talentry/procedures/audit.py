@@ -26,6 +26,7 @@ from talentry.session.run_state import RunState
 from talentry.session.state import Session
 from talentry.stores import Reservation
 from talentry.talents.prompt import Prompt
+from talentry.tools.constants import constants_in
 from talentry.tools.evidence import NotRecorded
 from talentry.trace import events as ev
 from talentry.trace.masking import MASK, Masker
@@ -218,6 +219,7 @@ class _Replay:
             event.read_only, event.repeatable = (tool.read_only, tool.repeatable) if tool else (False, True)
             event.hearsay |= bool(tool and (tool.hearsay or tool.delegates))
             event.untrusted |= bool(tool and tool.untrusted)
+            event.constants = constants_in(event.arguments, tool.parameters) if tool else event.constants
         claims = tuple(claim.unlimited() for claim in clearance.claims)
         await self._record(event, Reservation(call.id, claims) if claims else None)
 

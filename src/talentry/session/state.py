@@ -63,6 +63,7 @@ class Session:
         match event:
             case ev.CallStarted():
                 self._started.add(event.run_id)
+                self.ledger.trust.add_call(event, self.runs[event.run_id].open[event.call_id].asked_at)
                 if self.unspent:
                     self.unspent = [g for g in self.unspent if not g.covers(event.tool, event.arguments, event.values)]
             case ev.CallFinished() | ev.CallInterrupted():

@@ -32,5 +32,5 @@ def protocol_tool(
     schema = {"properties": parameters, "required": list(required), "additionalProperties": False}
     schema |= {"$defs": definitions} if definitions else {}
     return Tool.from_schema(
-        handler.__name__, description, schema, on_the_loop, idempotent=True, hearsay=True, exits=exits
+        handler.__name__, description, schema, on_the_loop, idempotent=True, hearsay=True, untrusted=False, exits=exits
     )

@@ -329,6 +329,8 @@ class CallStarted(CallEvent):
     """A store-wide limit counts it as a failure until it has succeeded."""
     store_version: int | None = None
     """For a look-up that writes make stale: the store's version just before it ran."""
+    constants: tuple[int, ...] = ()
+    """Once the session holds untrusted content: which of the values in the arguments the tool's schema gives."""
 
 
 class CallSuspended(CallEvent):

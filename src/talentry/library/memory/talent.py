@@ -88,7 +88,7 @@ class Memory(Talent):
         notes = {"It replaces": old, "These may overlap with it": similar}
         return "\n".join([f"Saved {key}.", *(f"{say}:\n{self._listed(some)}" for say, some in notes.items() if some)])
 
-    @tool(read_only=True, hearsay=True, untrusted=False)
+    @tool(read_only=True, hearsay=True)
     def memory_search(self, query: FactText, ctx: Context[Any], topK: Annotated[int, Field(ge=1, le=100)] = 5) -> str:
         """Search the saved facts by keywords. The query * lists them."""
         with self._facts(ctx.attrs, ctx.now.timestamp()) as facts:
@@ -96,7 +96,7 @@ class Memory(Talent):
         found = known[:_LISTED] if query == "*" else _ranked(known, query)[:topK]
         return f"{len(found)} of {len(known)} saved facts.\n{self._listed(found)}".strip()
 
-    @tool(read_only=True, hearsay=True, untrusted=False)
+    @tool(read_only=True, hearsay=True)
     def memory_recall(self, key: Key, ctx: Context[Any]) -> str:
         """Read the fact with this key."""
         with self._facts(ctx.attrs, ctx.now.timestamp()) as facts:
