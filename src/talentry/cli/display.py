@@ -9,6 +9,7 @@ from talentry._support import printable
 from talentry.trace import events as ev
 from talentry.trace.lines import Line, lines_of
 from talentry.trace.masking import Masker
+from talentry.trace.steps import StepFilter
 
 _STYLES = {"plain": "cyan", "quiet": "dim", "good": "green", "bad": "red", "attention": "yellow"}
 
@@ -26,6 +27,7 @@ class Display:
         self._answers = Console(highlight=False, soft_wrap=True, quiet=quiet)
         self.has_history = False
         self._masker = Masker()
+        self._filter = StepFilter()
         self._talents: ev.TalentsChecked | None = None
         self._streamed = False
         # Text that turns out to precede a call cannot be taken back out of a pipe.
@@ -37,6 +39,7 @@ class Display:
 
     def show(self, event: ev.Event) -> None:
         self._masker.learn(event)
+        self._filter.learn(event)
         match event:
             case ev.TextDelta() if self._live:
                 self._answers.print(Text(("" if self._streamed else "\n") + printable(event.text)), end="")
@@ -52,7 +55,8 @@ class Display:
                 self._end_text()
             case _:
                 self._talents = event if isinstance(event, ev.TalentsChecked) else self._talents
-                for line in lines_of(self._masker.mask(event)):
+                masked = self._masker.mask(event)
+                for line in lines_of(self._filter.shown(masked) if self._filter.hides_steps else masked):
                     self.line(line)
 
     def line(self, line: Line) -> None:

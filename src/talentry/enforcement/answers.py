@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterator
 
 from talentry.enforcement.activation import Activation
 from talentry.enforcement.checks import Refusal
+from talentry.rules.patterns import unescaped
 from talentry.session.journal import Journal
 from talentry.tools.context import Context
 from talentry.tools.evidence import NotRecorded
+from talentry.tools.rule import Refuse, SpeechRule
 from talentry.trace import events as ev
-
-_NOT_SENT = "Your answer was not sent. {} If the user asked for that, make the call. Otherwise answer without it."
 
 
 class AnswerChecker:
@@ -23,9 +23,10 @@ class AnswerChecker:
         """Return why the answer, in any of these spellings, is refused. Otherwise record what shadowed rules say."""
         if refusal := self.unmet_duties():
             return refusal
-        if refusal := self.objection(*texts):
-            return Refusal(refusal.rule, _NOT_SENT.format(refusal.reason), note=refusal.note)
-        for refusal in self.objections(*texts, shadowed=True):
+        if refusal := next(self.objections(*texts, shadowed=False, is_answer=True), None):
+            advice = next(rule.advice for rule in self._activation.speech_rules if rule.name == refusal.rule)
+            return Refusal(refusal.rule, f"Your answer was not sent. {refusal.reason} {advice}", note=refusal.note)
+        for refusal in self.objections(*texts, shadowed=True, is_answer=True):
             await self._journal.record(ev.RuleShadowed(refusal.rule, refusal.reason, "", note=refusal.note))
         for duty in self._journal.session.duties.owed_by(self._journal.run_id, shadow=True):
             await self._journal.record(
@@ -45,18 +46,41 @@ class AnswerChecker:
         """Return why the user must not read these texts, if an enforced rule on speech says so."""
         return next(self.objections(*texts, shadowed=False), None) if self._activation.speech_rules else None
 
-    def objections(self, *texts: str, shadowed: bool) -> Iterator[Refusal]:
+    def objections(self, *texts: str, shadowed: bool, is_answer: bool = False) -> Iterator[Refusal]:
         """Yield the refusal of each shadowed, or each enforced, rule on speech that objects. One that raises does."""
-        is_log_only = self._activation.mode == "log_only"
-        for rule in (rule for rule in self._activation.speech_rules if (rule.shadowed or is_log_only) == shadowed):
-            ctx = self._context()
+        mode = self._activation.mode
+        rules = [rule for rule in self._activation.speech_rules if (rule.shadowed or mode == "log_only") == shadowed]
+        spellings = [spelling for text in texts for spelling in unescaped(text)] if rules else []
+        # Those that keep secrets come first, since another's reason may quote the text.
+        for rule in sorted(rules, key=lambda rule: not rule.keeps_secrets):
             try:
-                refused = next((r for text in texts if (r := rule.check_text(text, ctx)) is not None), None)
+                refused = self._ask(rule, spellings, is_answer)
                 refusal = None if refused is None else Refusal(rule.name, refused.reason, note=refused.note)
             except (Exception, NotRecorded) as error:
                 refusal = Refusal(rule.name, f"The rule raised {type(error).__name__}.", raised=error)
             if refusal:
                 yield refusal
+
+    def may_begin_at(self, text: str) -> int:
+        """Return where the end of an allowed text may be the beginning of something that is forbidden."""
+        ctx = self._context()
+        return min((rule.may_begin_at(text, ctx) for rule in self._activation.forbidding), default=len(text))
+
+    def _ask(self, rule: SpeechRule, spellings: list[str], is_answer: bool) -> Refuse | None:
+        ctx = self._context()
+        refused = next((r for text in spellings if (r := rule.check_text(text, ctx)) is not None), None)
+        if (
+            refused is not None or not is_answer or (run := self._journal.run).parent
+        ):  # the user reads no nested agent's answer
+            return refused
+        checked = (event for event in run.events if isinstance(event, ev.TalentsChecked))
+        if rule.is_dormant({talent.name for event in checked for talent in event.talents if talent.active}):
+            return None
+        ledger = self._journal.session.ledger
+        successes = (call for link in rule.links() for call in ledger.succeeded(link.tool, {}))
+        calls = [call for call in successes if ledger.request_of(call.run_id) == ledger.request_of(run.id)]
+        verdicts = [rule.check_answer(text, ctx, calls) for text in spellings]
+        return None if None in verdicts else verdicts[0]
 
     def _first_reachable(self, duty: ev.Duty) -> str:
         return next(filter(self._activation.can_reach, duty.tools), duty.tool) if duty.alternatives else duty.tool

@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 from talentry.errors import DefinitionError
 from talentry.rules import shadow
@@ -71,7 +71,7 @@ class RuleSet:
             return
         for rule in checked_rules(talent.rules, talent.name):
             if isinstance(rule, SpeechRule):
-                self.speech.append((talent, rule))
+                self.speech.append((talent, cast(SpeechRule, rule.across(talent.name))))
             elif rule.standing_duty():
                 self.standing.setdefault(talent.name, []).append(rule)
             elif (targets := rule.targets()) is None:
@@ -121,16 +121,21 @@ def check_names(rule_set: RuleSet, tools: Sequence[Tool], known: Mapping[str, To
         is_typo = link.tool not in known and difflib.get_close_matches(link.tool, known, 1, _NEAR_MISS)
         if (complete or is_typo or link.tool in known) and (problem := misnamed(where, link, known)):
             raise DefinitionError(problem)
-    if problem := next(schema_problems(tools, known), None):
+    if problem := next(schema_problems(rule_set, tools, known), None):
         raise DefinitionError(problem)
 
 
-def schema_problems(tools: Iterable[Tool], known: Mapping[str, Tool]) -> Iterator[str]:
+def schema_problems(rule_set: RuleSet, tools: Iterable[Tool], known: Mapping[str, Tool]) -> Iterator[str]:
     """Describe each rule whose names are right, and that still cannot work on its tool."""
+    for talent, spoken in rule_set.speech:
+        if problem := spoken.problem(known):
+            yield f"Rule {spoken.name} of {talent.name} {problem}"
     for tool in tools:
         for rule in tool.rules:
             if isinstance(rule, SpeechRule):
-                yield f"Rule {rule.name} on {tool.name} is about what is said. Put it in a Talent's list of rules."
+                misplaced = "is about what is said. Put it in a Talent's list of rules."
+                if problem := rule.problem(known) if rule.fits_tools else misplaced:
+                    yield f"Rule {rule.name} on {tool.name} {problem}"
             elif isinstance(rule, SchemaCheckedRule) and (problem := rule.schema_problem(tool, known)):
                 yield f"Rule {rule.name} on {tool.name} {problem}"
 

@@ -11,8 +11,11 @@ _LOOK_BACK_CHARS = 500
 class SentenceBuffer:
     """Passes a reply's text on once each sentence is whole and allowed. After one that is not, it holds the rest."""
 
-    def __init__(self, is_allowed: Callable[[str], bool], show: Callable[[str], None]) -> None:
-        self._is_allowed, self._show = is_allowed, show
+    def __init__(
+        self, is_allowed: Callable[[str], bool], show: Callable[[str], None], may_begin_at: Callable[[str], int] = len
+    ) -> None:
+        """`may_begin_at` tells where a sentence's end may be the beginning of something forbidden, such as "12. "."""
+        self._is_allowed, self._show, self._may_begin_at = is_allowed, show, may_begin_at
         self._shown: list[str] = []
         self._held: list[str] = []
         self._last_shown = self._last_held = ""
@@ -28,9 +31,14 @@ class SentenceBuffer:
             whole = "".join(self._held).removesuffix(rest)
             # A claim may span sentences. Looking back only so far keeps the cost linear.
             if self._is_allowed(self._last_shown + whole):
-                self._held, self._last_shown = [rest], (self._last_shown + whole)[-_LOOK_BACK_CHARS:]
-                self._shown.append(whole)
-                self._show(whole)
+                safe = whole[: self._may_begin_at(whole)]
+                self._held = [whole[len(safe) :], rest]
+                self._last_shown = (self._last_shown + safe)[-_LOOK_BACK_CHARS:]
+                # What stays open for long, as before a flood of empty lines, would be read again and again.
+                self._is_holding = len(whole) - len(safe) > _LOOK_BACK_CHARS
+                if safe:
+                    self._shown.append(safe)
+                    self._show(safe)
             else:
                 self._is_holding = True
 

@@ -2,14 +2,14 @@
 
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from typing import Any
 
 from talentry._support import leaves, time_limit
 from talentry.enforcement.answers import feedback_for
 from talentry.enforcement.budget import BudgetMeter
-from talentry.enforcement.builtin_tools import OPEN_TALENT
+from talentry.enforcement.builtin_tools import OPEN_TALENT, ask_user
 from talentry.enforcement.checks import Refusal
 from talentry.enforcement.executor import CallExecutor
 from talentry.enforcement.scheduler import execute_open_calls
@@ -89,7 +89,7 @@ class Turn:
         for extension in self._setup.extensions:
             step = step or await extension.next_step(self._run, self._journal.session)
         if isinstance(step, ev.RunEnded):
-            return step
+            return self._without_secrets(step)
         if isinstance(step, GiveUp):
             return self._give_up(step.reason)
         if isinstance(step, Retry):
@@ -107,9 +107,18 @@ class Turn:
             return await self._take_step()  # which finds that the time is up
         event = as_event(reply, self._activation)
         event.seconds, event.request = time.perf_counter() - began, "led" if step else self._model.request_fate
-        event.withheld = bool(self._activation.speech_rules and self._answers.objection(reply.text))
+        event.withheld = bool(self._activation.speech_rules and self._answers.objection(*self._readable(event)))
         await self._journal.record(event)
         return None
+
+    def _readable(self, event: ev.ModelReplied) -> Iterator[str]:
+        """Yield what a user may get to read of a reply: its text, its reasoning, its questions and invented names."""
+        yield from filter(None, [event.reply.text, event.reply.reasoning])
+        for call in event.calls:
+            if call.name == ask_user.name:
+                yield from map(str, leaves(call.arguments, keys=True))
+            elif not self._activation.visible(call.name):
+                yield call.name
 
     def _limit_reached(self, is_free: bool) -> str | None:
         """Say which limit forbids another step. An extension's answer `is_free`: its work is paid for already."""
@@ -122,7 +131,13 @@ class Turn:
         calls = Counter(e.tool for e in self._run.events if isinstance(e, ev.CallFinished) and e.outcome == "ok")
         progress = (extension.progress(self._run) for extension in self._setup.extensions)
         account = [reason, f"done so far: {counted(calls)}" if calls else None, *progress]
-        return ev.RunEnded("stopped", "; ".join(filter(None, account)))
+        return self._without_secrets(ev.RunEnded("stopped", "; ".join(filter(None, account))))
+
+    def _without_secrets(self, ending: ev.RunEnded) -> ev.RunEnded:
+        """Shorten a reason that a rule on speech forbids. The user reads it, and a plan or a team may quote a model."""
+        if ending.status == "stopped" and ending.reason and self._answers.objection(ending.reason):
+            ending.reason = "the reason is withheld" if self._answers.objection(ending.cause) else ending.cause
+        return ending
 
     async def _act(self, calls: Sequence[ToolCall]) -> ev.RunEnded | None:
         await execute_open_calls(self._executor)
@@ -142,7 +157,8 @@ class Turn:
         self._detector.note_calls(calls, ends)
         if self._detector.idle_steps >= STOP_AT:
             names = ", ".join(dict.fromkeys(end.tool for end in ends))
-            return ev.RunEnded("stopped", f"stuck in a loop: {names} repeated with the same result")
+            reason = f"stuck in a loop: {names} repeated with the same result"
+            return self._without_secrets(ev.RunEnded("stopped", reason))
         if self._detector.idle_steps == WARN_AT:
             await self._journal.record(ev.ModelTold(_CIRCLING))
         return None

@@ -1,5 +1,7 @@
 """Asks the model for a turn's replies."""
 
+from collections.abc import Callable
+
 from talentry._support import estimate_tokens
 from talentry.enforcement.executor import CallExecutor
 from talentry.enforcement.sentences import SentenceBuffer
@@ -26,6 +28,7 @@ class ModelCaller:
         """What became of the last request."""
         self._sent: Request | None = None
         self._sentences: SentenceBuffer | None = None
+        self._thoughts: SentenceBuffer | None = None
         self._setup, self._executor = setup, executor
         self._journal, self._run = executor.journal, executor.journal.run
         self._call = around_model(executor.interceptors, self._call_model)
@@ -78,12 +81,14 @@ class ModelCaller:
         streaming = stream and self._journal.streaming and not self._may_send_back()
         self._sent = request
         activity = Activity("model", self._run.id, (self._setup.model, request))
-        is_ruled = streaming and any(not rule.shadowed for rule in self._executor.activation.speech_rules)
-        self._sentences = (
-            SentenceBuffer(lambda text: not self._executor.answers.objection(text), self._show) if is_ruled else None
-        )
+        self._sentences = self._thoughts = None
+        if streaming and self._executor.activation.forbidding:
+            self._sentences = self._buffer(self._show)
+            if not self._executor.activation.hides_steps:
+                self._thoughts = self._buffer(lambda text: self._journal.announce(ev.ReasoningDelta(text)))
         with self._journal.observers.watching(activity):
             activity.reply = await self._setup.model.reply(request, self._on_delta if streaming else None)
+        self._end_thoughts()
         if self._sentences and not self._sentences.close():
             self.has_streamed = False
         return activity.reply
@@ -93,11 +98,23 @@ class ModelCaller:
         return bool(self._setup.output or self._executor.answers.unmet_duties() or any(objections))
 
     def _on_delta(self, delta: ev.TextDelta | ev.ReasoningDelta) -> None:
-        if self._sentences and isinstance(delta, ev.TextDelta):
-            self._sentences.add(delta.text)
-        else:
+        if not self._sentences:
             self.has_streamed |= isinstance(delta, ev.TextDelta)
             self._journal.announce(delta)
+        elif isinstance(delta, ev.TextDelta):
+            self._end_thoughts()
+            self._sentences.add(delta.text)
+        elif self._thoughts:
+            self._thoughts.add(delta.text)
+
+    def _buffer(self, show: Callable[[str], None]) -> SentenceBuffer:
+        answers = self._executor.answers
+        return SentenceBuffer(lambda text: not answers.objection(text), show, answers.may_begin_at)
+
+    def _end_thoughts(self) -> None:
+        if self._thoughts:
+            self._thoughts.close()
+            self._thoughts = None
 
     def _show(self, text: str) -> None:
         self.has_streamed = True

@@ -17,6 +17,7 @@ _LABELS = {
     "never_after": "forbids",
     "stale_after": "needs a new look before",
     "duty": "owes",
+    "claim": "withheld from",
 }
 _LINE_LENGTH, _MAX_LINES = 62, 4
 _MAX_ALIKE = 5
@@ -69,8 +70,11 @@ def graph_of(catalog: Catalog) -> tuple[dict[str, Box], list[Arrow]]:
     for link in standing:
         arrows.append(Arrow(link.tool, ANSWER, "duty", ", ".join(filter(None, ["always before", link.condition]))))
     for _, spoken in catalog.procedure.speech:
-        for link in spoken.links():
-            boxes.setdefault(link.tool, Box(link.tool)).lines += _wrapped(spoken.name + _shadow(spoken), explains=False)
+        for name in [link.tool for link in spoken.links()] or [ANSWER]:
+            box = boxes.setdefault(name, Box(name))
+            box.lines += _wrapped(spoken.name + _shadow(spoken), explains=False)
+            if spoken.is_announced:
+                box.lines += _wrapped(getattr(spoken, "why", None) or spoken.describe(), explains=True)
     for name in (name for arrow in arrows for name in (arrow.start, arrow.end)):
         boxes.setdefault(name, Box(name))
     return boxes, _without_redundant(list(dict.fromkeys(arrows)))

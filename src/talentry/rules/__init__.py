@@ -8,7 +8,8 @@ from talentry.rules.limits import at_most
 from talentry.rules.order import after
 from talentry.rules.prohibitions import never_after
 from talentry.rules.shadowing import shadow
-from talentry.rules.speech import say_only_after
+from talentry.rules.speech import must_say, never_say, say_only_after
+from talentry.rules.withholding import withhold
 from talentry.tools.claims import Claim
 from talentry.tools.evidence import EarlierCall, Evidence, Subject
 from talentry.tools.rule import Ask, Link, LookUp, Proposal, Refuse, Rule, Ruling, SpeechRule
@@ -33,8 +34,11 @@ __all__ = [
     "at_most",
     "before_answer",
     "grounded",
+    "must_say",
     "never_after",
+    "never_say",
     "only_if",
     "say_only_after",
     "shadow",
+    "withhold",
 ]

@@ -6,12 +6,12 @@ from typing import Any
 from msgspec.structs import replace
 
 from talentry.enforcement.interceptors import INTERCEPTOR
-from talentry.messages import Message
 from talentry.server.callers import Caller
 from talentry.server.feed import DELTAS, FeedEntry, Position
 from talentry.trace import events as ev
 from talentry.trace.masking import Masker
 from talentry.trace.run import Pending
+from talentry.trace.steps import WITHHELD, StepFilter
 
 
 class Viewer:
@@ -28,6 +28,7 @@ class Viewer:
         self._caller, self._session, self._run_id = caller, session, run_id
         self._masker, self._learned = masker, learned
         self._failures: set[str] = set()
+        self._steps = StepFilter()
         self._tree = {run_id}
         self._next = 0
 
@@ -39,6 +40,7 @@ class Viewer:
             self._next = event.seq + 1
             if event.seq >= self._learned:
                 self._masker.learn(event)
+            self._steps.learn(event)
             if event.parent_id in self._tree:
                 self._tree.add(event.run_id)
                 if isinstance(event, ev.RunEnded) and event.status == "failed" and event.reason:
@@ -61,12 +63,14 @@ class Viewer:
             return event
         if self.is_owner and isinstance(event, ev.RunEnded) and event.run_id == self._run_id:
             masked = replace(masked, output=event.output)
-        return masked if self._caller.is_operator else _without_internals(masked)
+        return masked if self._caller.is_operator else self._steps.shown(_without_internals(masked))
 
     def pending(self, call: Pending) -> dict[str, Any]:
         decides = self.is_owner if call.kind == "question" else self._caller.may_approve
         arguments, reason = call.arguments, call.reason
-        if not decides:
+        if not (decides or self._caller.is_operator) and self._steps.hides_steps:
+            arguments, reason = {}, WITHHELD
+        elif not decides:
             arguments = self._masker.arguments(call.name, arguments)
             reason = self._masker.reason(call.name, reason)
         return {
@@ -117,8 +121,6 @@ def _without_internals(event: ev.Event) -> ev.Event:
         case ev.TalentsChecked():
             awake = tuple(replace(talent, reason="") for talent in event.talents if talent.active)
             return replace(event, talents=awake, sensitive_tools=())
-        case ev.ModelReplied(withheld=True, reply=reply):
-            return replace(event, reply=replace(reply, message=Message.assistant("", *reply.tool_calls)))
         case ev.CallRefused() | ev.RuleShadowed() | ev.ModelTold() if event.note:
             return replace(event, note="")
         case ev.PrefixSet():

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 from talentry.tools.claims import Claim, LimitNames, NoCall, Watch
 from talentry.tools.context import Context
-from talentry.tools.evidence import Evidence
+from talentry.tools.evidence import EarlierCall, Evidence
 from talentry.trace.events import Duty, Use
 
 if TYPE_CHECKING:
@@ -154,9 +154,34 @@ class Rule(ABC):
 class SpeechRule(Rule):
     """A condition on what the user reads. It goes in a Talent's list of rules."""
 
+    forbids = True
+    """Whether `check_text` may refuse, so that a stream has to wait for it."""
+    keeps_secrets = True
+    """Whether what it forbids must not show in reasoning, arguments or results either. End users then get none."""
+    fits_tools = False
+    """Whether it may also stand on a tool."""
+    advice = "Answer without it."
+    """What the model is told after the reason for a refused answer."""
+
     @abstractmethod
     def check_text(self, text: str, ctx: Context[Any]) -> Refuse | None:
         """Judge a text, which may be part of a reply that is still streaming. None lets it pass."""
+
+    def check_answer(self, text: str, ctx: Context[Any], calls: Sequence[EarlierCall]) -> Refuse | None:
+        """Judge the whole of the user's final answer too. `calls` are the request's successes of the linked tools."""
+        return None
+
+    def may_begin_at(self, text: str, ctx: Context[Any]) -> int:
+        """Return where an allowed text's end may be the beginning of something forbidden. A stream waits there."""
+        return len(text)
+
+    def is_dormant(self, talents: Collection[str]) -> bool:
+        """Whether it asks nothing of an answer while just these Talents are active."""
+        return False
+
+    def problem(self, known: Mapping[str, "Tool"]) -> str | None:
+        """Return why the rule cannot work with these tools, as the rest of a sentence."""
+        return None
 
     async def check(self, call: Proposal) -> Ruling:
         return Refuse(f"{self.name} is about what is said, so it belongs in a Talent's list of rules.")

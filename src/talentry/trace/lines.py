@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 from talentry._support import printable, shortened
 from talentry.trace import events as ev
+from talentry.trace.steps import ASK_USER
 
 _WIDTH = 300
 
@@ -47,9 +48,12 @@ def _lines(event: ev.Event) -> Iterator[Line]:
                 else:
                     yield Line("asleep", f"{talent.name}: {talent.reason}", "quiet")
         case ev.ModelReplied(reply=reply):
-            if thought := f"{reply.reasoning} {reply.text if reply.tool_calls and not event.withheld else ''}".strip():
+            thought = f"{reply.reasoning} {reply.text if reply.tool_calls else ''}".strip()
+            if thought and not event.withheld:
                 yield Line("thought", thought, "quiet")
-            yield from (Line("call", call_text(call.name, call.arguments)) for call in event.calls)
+            for call in event.calls:
+                is_refused = event.withheld and call.name == ASK_USER
+                yield Line("call", call_text(call.name, {} if is_refused else call.arguments))
         case ev.CallInserted():
             yield Line("look-up", f"{call_text(event.tool, event.arguments)}, for {event.rule}")
         case ev.ModelTold(rule=str(rule)):

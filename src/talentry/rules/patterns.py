@@ -1,0 +1,62 @@
+"""The patterns of rules on speech, and where they match a text."""
+
+import inspect
+import json
+import re
+from collections.abc import Callable, Iterator
+from typing import Any, TypeAlias
+
+from talentry.errors import DefinitionError
+from talentry.rules.predicates import check_predicate
+from talentry.search.folding import plain
+from talentry.tools.context import Context
+
+Checked: TypeAlias = re.Pattern[str] | Callable[[str, Context[Any]], Any]
+Pattern: TypeAlias = str | Checked
+_EMPHASIS = re.compile(r"[*`]|(?<!\w)_++|(?<!_)_++(?!\w)")
+_ESCAPES = re.compile(r'(?:\\(?:u[0-9a-fA-F]{4}|["\\/bfnrt]))+')
+
+
+def checked_pattern(pattern: Pattern, rule: str) -> Checked:
+    if callable(pattern):
+        check_predicate(pattern, f"The pattern of {rule}", "text", "ctx")
+        if inspect.iscoroutinefunction(pattern):
+            raise DefinitionError(f"The pattern of {rule} reads a text as it comes, so it cannot be async.")
+        return pattern
+    try:
+        compiled = pattern if isinstance(pattern, re.Pattern) else re.compile(pattern, re.IGNORECASE)
+        matches_anything = compiled.search("")
+    except (re.error, TypeError) as error:
+        raise DefinitionError(f"{pattern!r} is not a regular expression for text: {error}.") from None
+    if matches_anything:
+        raise DefinitionError(f"{compiled.pattern!r} matches an empty text, so it would match every answer.")
+    return compiled
+
+
+def group_names(pattern: Checked) -> tuple[str, ...]:
+    return tuple(pattern.groupindex) if isinstance(pattern, re.Pattern) else ()
+
+
+def matches(pattern: Checked, text: str, ctx: Context[Any]) -> Iterator[dict[str, str]]:
+    """Yield the named groups of each match."""
+    # A text reads the same in bold, across lines, or with typographic quotes and hyphens.
+    for spelling in dict.fromkeys([text, " ".join(_EMPHASIS.sub("", plain(text)).split())]):
+        found = pattern.finditer(spelling) if isinstance(pattern, re.Pattern) else pattern(spelling, ctx)
+        if inspect.isawaitable(found):
+            getattr(found, "close", lambda: None)()
+            raise TypeError("a pattern cannot be async")
+        for match in filter(None, found if isinstance(found, Iterator | list | tuple) else [found]):
+            groups = match.groupdict() if isinstance(match, re.Match) else {}
+            yield {name: plain(value).strip() for name, value in groups.items() if value}
+
+
+def unescaped(text: str) -> list[str]:
+    """Return the text and, if it has any, the text with JSON's escapes read. They may hide a word."""
+    read, count = _ESCAPES.subn(lambda escapes: str(json.loads(f'"{escapes[0]}"')), text)
+    return [text, read] if count else [text]
+
+
+def in_words(pattern: Checked) -> str:
+    if isinstance(pattern, re.Pattern):
+        return f"text that matches `{pattern.pattern}`"
+    return f"text that passes the test `{getattr(pattern, '__name__', type(pattern).__name__)}`"
