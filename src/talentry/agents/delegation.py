@@ -91,6 +91,7 @@ class _AgentSignature:
         self.is_flat = "properties" in task
         self.parameters = _with_needed_definitions(task, whole.parameters) if self.is_flat else whole.parameters
         self.description, self.returns_text = description, whole.returns_text
+        self.result_schema = whole.result_schema
 
     def validate(self, arguments: dict[str, Any]) -> dict[str, Any]:
         if not self.is_flat:

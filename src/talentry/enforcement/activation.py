@@ -165,6 +165,15 @@ class Activation:
         """A value that is equal whenever the same tools are listed under the same rules."""
         return _cache_key(self.tools)
 
+    @property
+    def forbidding(self) -> list[SpeechRule]:
+        """The enforced rules that may keep a text from the user."""
+        return [rule for rule in self.speech_rules if rule.forbids and not is_shadowed(rule, self.mode)]
+
+    @property
+    def hides_steps(self) -> bool:
+        return any(rule.keeps_secrets for rule in self.forbidding)
+
     def standing_duties(self) -> list[Duty]:
         own = (name for name in self.active if name not in self._shared)
         rules = (rule for name in own for rule in self.rule_set.standing.get(name, ()))
@@ -181,7 +190,9 @@ class Activation:
             states.append(TalentState(talent.name, active is not None, reason, names))
             if metadata_of(talent).sensitive:
                 sensitive.update(names, (tool.name for tool in talent.declared_tools()))
-        return TalentsChecked(tuple(states), tuple(sorted(sensitive)), tuple(self.standing_duties()))
+        return TalentsChecked(
+            tuple(states), tuple(sorted(sensitive)), tuple(self.standing_duties()), hides_steps=self.hides_steps
+        )
 
     async def gate(self, talent: Talent) -> Finding:
         return await ask_gate(talent, self.prompt)

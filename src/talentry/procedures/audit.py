@@ -136,7 +136,7 @@ class _Replay:
                     self._positions[call.id] = self._counts[self._name]
                     self._counts[self._name] += 1
                     self._report.calls += 1
-                self._check_speech(event.reply.text)
+                self._check_speech(event.reply.text, is_answer=not event.calls)
                 await self._record(event)
             case ev.CallInserted():
                 self._positions[event.call_id] = self._positions[event.before]
@@ -244,11 +244,11 @@ class _Replay:
             self._report.read_backs += any(need.accepts is not None for need in clearance.approvals)
         return clearance
 
-    def _check_speech(self, text: str) -> None:
+    def _check_speech(self, text: str, is_answer: bool) -> None:
         if MASK in text:
             self._report.not_checked.update((rule.name, _MASKED) for rule in self._executor.activation.speech_rules)
         elif text:
-            for refusal in self._executor.answers.objections(text, shadowed=True):
+            for refusal in self._executor.answers.objections(text, shadowed=True, is_answer=is_answer):
                 if missing := str(refusal.raised) if isinstance(refusal.raised, NotRecorded) else self._gap:
                     self._report.not_checked[refusal.rule, missing] += 1
                 else:

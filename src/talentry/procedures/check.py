@@ -28,7 +28,7 @@ def check(catalog: Catalog) -> list[Problem]:
     tools = {tool.name: tool for tool in [*inside, *catalog.tools]}
     stuck = _never_running([*inside, *catalog.tools])
     errors = [
-        *(list(_bad_names(catalog, tools)) or schema_problems(catalog.tools, tools)),
+        *(list(_bad_names(catalog, tools)) or schema_problems(catalog.procedure, catalog.tools, tools)),
         *(f"These tools wait for each other in a cycle: {cycle}." for cycle in _cycles(_waits(stuck, tools))),
         *(f"{name} can never run: {why}." for name, why in stuck.items()),
         *_impossible_duties(catalog, tools, stuck),

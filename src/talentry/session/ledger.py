@@ -93,6 +93,11 @@ class LedgerEntry(Struct, eq=False):
         recorded, exact = self.finished.result, self.finished.exact
         return tool.signature.load_result(recorded, exact) if tool else restored(recorded, exact)
 
+    @property
+    def recorded_result(self) -> Any:
+        assert self.finished
+        return self.finished.result
+
     def key(self, names: _Arguments) -> str:
         return fingerprint([self.opened.values.get(name) for name in names])
 

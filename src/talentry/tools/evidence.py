@@ -55,6 +55,10 @@ class EarlierCall(Protocol):
         """A fresh copy of the result, in the tool's declared return type."""
 
     @property
+    def recorded_result(self) -> Any:
+        """The result as JSON, as it was stored. Treat it as read-only."""
+
+    @property
     def time(self) -> datetime:
         """When the result came."""
 

@@ -41,6 +41,10 @@ class Signature(Protocol):
     @property
     def parameters(self) -> dict[str, Any]: ...
 
+    @property
+    def result_schema(self) -> dict[str, Any]:
+        """The JSON Schema of the declared result. It is empty if nothing is known."""
+
     def validate(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """Return fresh, typed values for the handler, or raise InvalidArguments."""
 
@@ -95,6 +99,14 @@ class FunctionSignature:
         except ValidationError as error:
             raise InvalidArguments(explained(error)) from None
 
+    @functools.cached_property
+    def result_schema(self) -> dict[str, Any]:
+        with contextlib.suppress(PydanticUserError):
+            return (
+                self._result_adapter.json_schema(by_alias=False, mode="serialization") if self._result_adapter else {}
+            )
+        return {}
+
     def load_result(self, result: Any, exact: Sequence[ExactLeaf]) -> Any:
         if self._result_adapter is None:
             return restored(result, exact)
@@ -133,6 +145,7 @@ class FunctionSignature:
 class SchemaSignature:
     context_parameters: tuple[str, ...] = ()
     returns_text = False
+    result_schema: dict[str, Any] = {}  # noqa: RUF012 - never changed
 
     def __init__(self, name: str, description: str, parameters: dict[str, Any]) -> None:
         self._name = name

@@ -152,6 +152,8 @@ class TalentsChecked(Event):
     duties: tuple[Duty, ...] = ()
     policy: str = ""
     """The version of the policy: a digest of the agent's rules and instructions."""
+    hides_steps: bool = False
+    """An enforced rule on speech keeps a secret, so end users get no reasoning, arguments or results."""
 
 
 class PrefixSet(Event):
@@ -170,7 +172,7 @@ class ModelReplied(Event):
     """The deferred tools among its calls that belong to a sensitive Talent."""
     request: RequestFate = "sent"
     withheld: bool = False
-    """A rule on speech has refused its text, which is not to be shown to the user."""
+    """A rule on speech has refused its text, its reasoning or a question. None of them is shown to the user."""
 
     @property
     def calls(self) -> list[ToolCall]:
