@@ -11,7 +11,7 @@ from tests.support import ROOT, needs_engine
 
 APP = """
 from talentry import ReActAgent, SimpleAgent, tool
-from talentry.rules import approval
+from talentry.rules import approval, confirmed
 from tests.support import Refunds, Script, call, look, refund
 
 print("noise at import")
@@ -21,6 +21,8 @@ by_history = lambda r: [look("B"), refund("B", 200), r.messages[-1].text][len(r.
 lasting = ReActAgent(Script(*[by_history] * 3), talents=[Refunds()])
 wire = tool(lambda: "wired", name="wire", rules=[approval(by="manager", count=2)])
 bank = ReActAgent(Script(*[lambda r: call("wire") if len(r.messages) == 1 else r.messages[-1].text] * 2), tools=[wire])
+send = tool(lambda amount=9: "sent", name="send", rules=[confirmed("Send {amount}?")])
+asking = ReActAgent(Script(call("send"), lambda r: r.messages[-1].text), tools=[send])
 broken = SimpleAgent(lambda prompt: 1 / 0)
 """
 COMMAND = [sys.executable, "-m", "talentry"]
@@ -63,7 +65,7 @@ def test_chat_keeps_a_session(talentry):
     [
         (["run", "app", "hi"], "MODULE:AGENT"),
         (["run", "nowhere:agent", "hi"], "No module named 'nowhere'"),
-        (["run", "app:agent", "hi"], "Its agents: echo, paying, lasting, bank, broken"),
+        (["run", "app:agent", "hi"], "Its agents: echo, paying, lasting, bank, asking, broken"),
         (["run", "app:broken", "hi"], "ZeroDivisionError"),
         (["run", "app:echo", "hi", "--attr", "role"], "NAME=VALUE"),
         (["run", "app:echo"], "required: PROMPT"),
@@ -90,8 +92,16 @@ def test_a_model_that_cannot_be_had_is_one_line(talentry, tmp_path):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
-@pytest.mark.parametrize(("typed", "outcome"), [(b"Y\r", b"refunded B"), (b"\r", b"A person rejected")])
-def test_a_terminal_is_asked_for_approval(place, typed, outcome):
+@pytest.mark.parametrize(
+    ("agent", "shown", "asked", "typed", "outcome"),
+    [
+        ("paying", b"refund(order_id='B', amount=200)", b"Approve?", b"Y\r", b"refunded B"),
+        ("paying", b"refund(order_id='B', amount=200)", b"Approve?", b"\r", b"A person rejected"),
+        ("asking", b"Send 9?", b"9?", b"Yes please\r", b"sent"),
+        ("asking", b"Send 9?", b"9?", b"yes, but 5\r", b"A person rejected"),
+    ],
+)
+def test_a_terminal_is_asked(place, agent, shown, asked, typed, outcome):
     ours, theirs = os.openpty()
     screen = b""
 
@@ -102,10 +112,14 @@ def test_a_terminal_is_asked_for_approval(place, typed, outcome):
             screen += os.read(ours, 4096)
 
     with subprocess.Popen(
-        [*COMMAND, "run", "app:paying", "go"], stdin=theirs, stdout=theirs, stderr=theirs, **place
+        [*COMMAND, "run", f"app:{agent}", "go", "--attr", "user=u-1"],
+        stdin=theirs,
+        stdout=theirs,
+        stderr=theirs,
+        **place,
     ) as cli:
         try:
-            read_until(b"Approve?")
+            read_until(asked)
             os.write(ours, typed)
             read_until(outcome)
             assert cli.wait(60) == 0
@@ -113,7 +127,7 @@ def test_a_terminal_is_asked_for_approval(place, typed, outcome):
             cli.kill()
             os.close(ours)
             os.close(theirs)
-    assert b"refund(order_id='B', amount=200)" in screen
+    assert shown in screen
 
 
 def test_the_demo_answers_with_the_real_status(tiny, talentry):

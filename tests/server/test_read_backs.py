@@ -69,5 +69,7 @@ async def test_ag_ui(desk, by_message):
     asked = await run(desk, "ann", PAY)
     [interrupt] = asked[-1].outcome.interrupts
     assert (interrupt.reason, interrupt.message) == ("confirmation", "Pay 1900?")
-    reply = run(desk, "ann", PAY, "yes") if by_message else run(desk, "ann", resume=resolving(asked, {"approved": True}))
+    reply = (
+        run(desk, "ann", PAY, "yes") if by_message else run(desk, "ann", resume=resolving(asked, {"approved": True}))
+    )
     assert (text_of(await reply), desk.paid) == ("Paid.", [1900])

@@ -13,9 +13,15 @@ from talentry.trace.run import call_id_in
 
 Json = dict[str, Any]
 
-_REASONS = {"approval": "tool_call", "unknown": "confirmation", "question": "input_required"}
+_REASONS = {
+    "approval": "tool_call",
+    "unknown": "confirmation",
+    "question": "input_required",
+    "confirmation": "confirmation",
+}
 _RESPONSE_FIELDS: dict[str, Json] = {
     "approval": {"approved": {"type": "boolean"}, "editedArgs": {"type": "object"}, "reason": {"type": "string"}},
+    "confirmation": {"approved": {"type": "boolean"}},
     "unknown": {"outcome": {"enum": ["happened", "did_not_happen", "run_again"]}, "result": {}},
     "question": {"answer": {"type": "string"}},
 }

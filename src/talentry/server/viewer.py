@@ -66,10 +66,11 @@ class Viewer:
         return masked if self._caller.is_operator else self._steps.shown(_without_internals(masked))
 
     def pending(self, call: Pending) -> dict[str, Any]:
-        decides = self.is_owner if call.kind == "question" else self._caller.may_approve
+        decides = self.is_owner if call.is_for_the_user else self._caller.may_approve
         arguments, reason = call.arguments, call.reason
-        if not (decides or self._caller.is_operator) and self._steps.hides_steps:
-            arguments, reason = {}, WITHHELD
+        is_hidden = self._steps.hides_steps and not self._caller.is_operator
+        if is_hidden and (call.is_for_the_user or not decides):
+            arguments, reason = {}, reason if decides else WITHHELD
         elif not decides:
             arguments = self._masker.arguments(call.name, arguments)
             reason = self._masker.reason(call.name, reason)
@@ -80,6 +81,7 @@ class Viewer:
             "agent": call.agent,
             "arguments": arguments,
             "reason": reason,
+            **({"text": reason} if call.kind == "confirmation" else {}),
             "may_decide": decides,
             **call.terms_as_json(),
         }

@@ -145,9 +145,10 @@ class Lane {
     if (media.length) call.say("result", media.map((part) => `[${part.media_type}]`).join(" "));
   }
 
-  CallRefused({ rule, reason }, call) {
+  CallRefused({ rule, reason, note }, call) {
     call.set("refused", "Refused");
     call.say("bad", h("code.rule", rule), reason);
+    if (note) call.say("attention", `For staff: ${note}`);
   }
 
   ApprovalRequested({ reason }, call) {
