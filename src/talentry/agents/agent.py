@@ -15,7 +15,7 @@ from talentry.agents.delegation import AgentToolOptions, agent_tool
 from talentry.agents.requests import LiveOptions, ResumeOptions, RunOptions, SubmitOptions, sampling_in
 from talentry.enforcement.budget import Budget
 from talentry.enforcement.decisions import DecideOptions, approver_in, check_deps, decisions_in, fresh_decisions
-from talentry.enforcement.enforcer import MAX_DEPTH, Enforcer
+from talentry.enforcement.enforcer import MAX_DEPTH, Clauses, Enforcer
 from talentry.enforcement.identity import IDENTITY_ATTRS, check_identity, checked_session, stored_attrs
 from talentry.enforcement.policy import Policy
 from talentry.enforcement.runs import MAX_RESULT_CHARS
@@ -68,6 +68,7 @@ class AgentOptions(Options, total=False):
     budget: Budget
     max_depth: int
     max_refusals: int | None
+    clauses: Clauses
     planning: bool
     ask_user: bool
     profile: Mapping[str, Any]
@@ -115,6 +116,7 @@ class Agent(Enforcer[Deps, Output]):
             identity_attrs=options.get("identity_attrs", IDENTITY_ATTRS),
             max_result_chars=options.get("max_result_chars", MAX_RESULT_CHARS),
             max_refusals=options.get("max_refusals", model.max_refusals if isinstance(model, Agent) else None),
+            clauses=options.get("clauses", model.clauses if isinstance(model, Agent) else None),
             clock=options.get("clock", system_clock),
         )
 
@@ -310,6 +312,9 @@ class Agent(Enforcer[Deps, Output]):
         interceptors = [interceptor for layer in reversed(layers) for interceptor in layer.interceptors]
         limits = self.max_result_chars, self.budget, self.max_depth, self.max_refusals
         return Policy(list(by_name.values()), owned, self.rules, interceptors, self._mode, *limits, self._cache)
+
+    def declared_instructions(self) -> list[str]:
+        return [*(layer.instruction for layer in self._layers), self.preamble, planning.INSTRUCTION * self.planning]
 
     def setup(
         self,

@@ -75,6 +75,7 @@ class Activation:
         """On-demand Talents that have passed their gate, and that the model has not opened."""
         self.tool_search = ToolSearch(self._described_rules)
         self.ask_user: AskUser = "never"
+        self.policy_version = ""
         self._parent: Activation | None = None
         self._shared: set[str] = set()
         self._plain = policy.tools
@@ -180,7 +181,8 @@ class Activation:
             states.append(TalentState(talent.name, active is not None, reason, names))
             if metadata_of(talent).sensitive:
                 sensitive.update(names, (tool.name for tool in talent.declared_tools()))
-        return TalentsChecked(tuple(states), tuple(sorted(sensitive)), tuple(self.standing_duties()))
+        duties = tuple(self.standing_duties())
+        return TalentsChecked(tuple(states), tuple(sorted(sensitive)), duties, self.policy_version)
 
     async def gate(self, talent: Talent) -> Finding:
         return await ask_gate(talent, self.prompt)

@@ -1,8 +1,8 @@
 """The Enforcer: Talents, tools and rules over a store, with no model."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from copy import deepcopy
-from typing import Any, ClassVar, Generic
+from typing import Any, ClassVar, Generic, TypeAlias
 
 from talentry._support import Deps, Output, names
 from talentry.enforcement.activation import Activation, AskUser
@@ -16,7 +16,9 @@ from talentry.enforcement.interceptors import ToolInterceptor
 from talentry.enforcement.policy import Policy
 from talentry.enforcement.rule_set import RulesByTool, RuleSet, check_definitions
 from talentry.enforcement.runs import MAX_RESULT_CHARS, RunManager
+from talentry.enforcement.versions import VersionCache
 from talentry.errors import DefinitionError
+from talentry.rules.clauses import clause_number
 from talentry.session.journal import Journal, TimeSource, system_clock
 from talentry.session.run_state import OpenCall
 from talentry.stores import Store
@@ -29,6 +31,8 @@ from talentry.tools.rule import Mode, Rule, SpeechRule
 from talentry.tools.tool import Tool, checked_rules
 
 MAX_DEPTH = 5
+Clauses: TypeAlias = Mapping[Any, str | Sequence[str]]
+"""Keyed by the numbers of a policy's sentences, such as 7 or "4.2"."""
 
 
 class Enforcer(RunManager[Output], Generic[Deps, Output]):
@@ -41,6 +45,7 @@ class Enforcer(RunManager[Output], Generic[Deps, Output]):
         identity_attrs: The attrs that have to stay the same throughout a conversation.
         max_result_chars: How much of a result a model reads.
         max_refusals: After this many refused calls in a session, refuse all others, for a person to take over.
+        clauses: For `check --policy`, what enforces the sentences that no rule does, as in {5: "pay.amount"}.
     """
 
     instruction = ""
@@ -61,6 +66,7 @@ class Enforcer(RunManager[Output], Generic[Deps, Output]):
         identity_attrs: Iterable[str] = IDENTITY_ATTRS,
         max_result_chars: int = MAX_RESULT_CHARS,
         max_refusals: int | None = None,
+        clauses: Clauses | None = None,
         clock: TimeSource = system_clock,
     ) -> None:
         super().__init__(store, clock)
@@ -68,6 +74,9 @@ class Enforcer(RunManager[Output], Generic[Deps, Output]):
             raise DefinitionError("rules= takes a dict, as in {'refund': [approval()]}. A list goes in a Talent.")
         if not isinstance(log_only, bool):  # such as "false" from the environment
             raise DefinitionError(f"log_only= takes True or False, not {log_only!r}.")
+        if not isinstance(clauses, Mapping | None):
+            raise DefinitionError("clauses= takes a dict, as in {5: 'pay.amount', 29: 'max_refusals'}.")
+        self.clauses = {clause_number(number): _means(given) for number, given in (clauses or {}).items()}
         self.name = name or type(self).__name__
         self.talents = Talents(talents)
         self.tools = collect_tools(tools)
@@ -81,6 +90,7 @@ class Enforcer(RunManager[Output], Generic[Deps, Output]):
         self.max_result_chars = max_result_chars
         self.max_refusals = max_refusals
         self._cache = SmallCache()
+        self._version = VersionCache()
         if max_refusals is not None and (type(max_refusals) is not int or max_refusals < 1):
             raise DefinitionError(f"max_refusals must be a whole number, 1 or more, not {max_refusals!r}.")
         if max_result_chars < 1:
@@ -107,6 +117,15 @@ class Enforcer(RunManager[Output], Generic[Deps, Output]):
         limits = self.max_result_chars, self.budget, self.max_depth, self.max_refusals
         return Policy(list(self.talents), tools, self.rules, self.interceptors, mode, *limits, self._cache)
 
+    @property
+    def policy_version(self) -> str:
+        """A digest of the declared rules and instructions, also of the agents that it calls. Each run records it."""
+        return self._version.get(self)
+
+    def declared_instructions(self) -> list[str]:
+        """Return the instructions that belong to no Talent."""
+        return [self.instruction]
+
     async def begin_turn(
         self,
         journal: Journal,
@@ -124,6 +143,7 @@ class Enforcer(RunManager[Output], Generic[Deps, Output]):
         The loop, conversations and the audit all reach tools and rules through this. Programs use `conversation`.
         """
         activation = self._new_activation(policy, prompt)
+        activation.policy_version = self._version.get(self, policy)
         if parent:
             activation.nest_in(parent.activation, journal.run.started.shares_talents)
         await activation.start(opened, ask_user)
@@ -169,3 +189,10 @@ class Enforcer(RunManager[Output], Generic[Deps, Output]):
 
     def _new_activation(self, policy: Policy, prompt: Prompt) -> Activation:
         return Activation(policy, prompt)
+
+
+def _means(given: object) -> tuple[str, ...]:
+    listed: Sequence[Any] = given if isinstance(given, list | tuple) else [given]
+    if not all(isinstance(text, str) and text.strip() for text in listed):
+        raise DefinitionError(f"clauses= takes text for each number, not {given!r}. For a rule, write clause(7, rule).")
+    return tuple(text.strip() for text in listed)
