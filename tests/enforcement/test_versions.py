@@ -89,7 +89,7 @@ def test_it_changes_with_what_is_declared(old, new, tmp_path):
 
 
 def test_it_is_the_same_in_other_processes_and_folders_and_with_other_live_state(tmp_path):
-    live = "bank.balance = 9; BALANCES['b'] = 2; frozen = True; mine._seen.append(1)\n"
+    live = "bank.balance = 9; BALANCES['b'] = 2; globals().update(frozen=True); mine._seen.append(1)\n"
     printed = set()
     for seed, program in enumerate([PROGRAM, f"# moved\n\n{PROGRAM}{live}"], 1):
         (folder := tmp_path / str(seed)).mkdir()

@@ -43,7 +43,10 @@ class Fingerprints:
             return repr(value)
         if (key := (id(value), declared)) not in self._known:
             self._known[key] = value, "cycle"  # the value is kept so that no other gets its id
-            parts = self._parts(value, declared)
+            try:
+                parts = self._parts(value, declared)
+            except Exception:  # a user's object may raise when it is looked at, which must not stop a run
+                parts = None
             self._known[key] = value, _LIVE if parts is None else hashlib.sha256(ascii(parts).encode()).hexdigest()
         return self._known[key][1]
 
