@@ -31,11 +31,11 @@ def read(tmp_path, text):
 async def test_a_limit_stays_one_allowance_and_keeps_its_count(scope):
     limit = at_most(2, scope=scope)
     before = Enforcer(tools=[pay, wire], rules={pay: [limit], wire: [limit]})
-    assert (await before.conversation("s").call("pay", {"amount": 1})).status == "done"
+    assert (await before.conversation("s").call("pay", {"amount": 1})).status == "ok"
     limit = at_most(2, scope=scope)
     rules = {pay: [clause(7, limit)], wire: [clause([8, "4.2"], limit)]}
     after = Enforcer(tools=[pay, wire], rules=rules, store=before.store).conversation("s")
-    assert (await after.call("wire", {})).status == "done"
+    assert (await after.call("wire", {})).status == "ok"
     assert (await after.call("pay", {"amount": 2})).status == "refused"
 
 
