@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from talentry import Enforcer, ReActAgent, TalentDesc, gates, tool
+from talentry import Enforcer, ReActAgent, Talent, TalentDesc, gates, tool
 from talentry.rules import approval, at_most, shadow
 from talentry.testing import ScriptedModel
 
@@ -120,3 +120,14 @@ def test_it_is_made_once_and_again_when_a_nested_agent_changes():
     assert outer.policy_version is first
     talent.rules = [shadow(rule)]
     assert outer.policy_version != first
+
+
+def test_it_is_made_once_for_rules_that_a_property_makes_anew():
+    class Desk(Talent):
+        @property
+        def rules(self):
+            return {"pay": [approval()]}
+
+    agent = Enforcer(talents=[Desk()], tools=[pay])
+    first = agent.policy_version
+    assert agent.policy_version is first

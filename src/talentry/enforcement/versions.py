@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain
 from operator import is_
-from typing import Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 from talentry.enforcement.fingerprint import Fingerprints
 from talentry.enforcement.policy import Policy
@@ -67,10 +67,15 @@ def _parts(agent: Versioned, policy: Policy) -> list[object]:
     parts: list[object] = [policy.mode, policy.max_refusals, *agent.declared_instructions(), *_plain(policy)]
     parts += chain.from_iterable(policy.rules.values())
     for talent in policy.talents:
-        parts += talent, talent.instruction
-        if rules := talent.rules:
+        parts += talent, _stored(talent, "instruction")
+        if rules := _stored(talent, "rules"):
             parts += chain.from_iterable(map(_listed, rules.values())) if isinstance(rules, Mapping) else _listed(rules)
     return parts
+
+
+def _stored(talent: Talent, name: str) -> Any:
+    """Return the attribute, or None for a property, which may make an equal value anew at each turn."""
+    return None if isinstance(getattr(type(talent), name), property) else getattr(talent, name)
 
 
 def _listed(rules: Iterable[Rule] | Rule) -> Iterable[Rule]:
