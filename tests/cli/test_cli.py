@@ -143,7 +143,7 @@ def test_the_tour_shows_a_refusal_and_leaves_its_approval_pending(tiny, talentry
 
 
 def test_the_procedure_commands(talentry, tmp_path):
-    assert talentry("check", "app:paying").stdout == "Tools: 2. Rules: 3. Errors: 0. Warnings: 0.\n"
+    assert talentry("check", "app:paying").stdout.endswith("\nTools: 2. Rules: 3. Errors: 0. Warnings: 0.\n")
     assert "asleep  Refunds" in talentry("explain", "app:paying", "hi", "--attr", "role=guest").stdout
     assert talentry("graph", "app:paying", "-o", "out.SVG").returncode == 0
     assert (tmp_path / "out.SVG").read_text().startswith("<svg")

@@ -6,6 +6,7 @@ import pytest
 from talentry import ReActAgent, TalentDesc, tool
 from talentry.procedures import catalog_of, check, explain, mermaid, svg
 from talentry.rules import Rule, after, approval, at_most, before_answer, never_after
+from talentry.rules.clauses import clause
 from tests.support import Refunds, Script
 
 
@@ -137,3 +138,9 @@ async def test_boxes_lie_inside_the_picture_and_apart():
     assert all(x + width <= size[0] and y + height <= size[1] for x, y, width, height in boxes)
     for (x1, y1, w1, h1), (x2, y2, w2, h2) in itertools.combinations(boxes, 2):
         assert x1 + w1 < x2 or x2 + w2 < x1 or y1 + h1 < y2 or y2 + h2 < y1
+
+
+async def test_a_graph_shows_clauses():
+    drawn = mermaid(await catalog([clause(3, before_answer("a"))], a=[clause([7, "4.2"], approval())]))
+    assert "clause 7, 4.2" in drawn
+    assert "clause 3" in drawn

@@ -60,21 +60,27 @@ def graph_of(catalog: Catalog) -> tuple[dict[str, Box], list[Arrow]]:
         talent = tool.talent.name if tool.talent else ""
         box = boxes.setdefault(name, Box(name, "read" if tool.read_only else "write", talent))
         for rule in tool.rules:
-            box.lines += _wrapped(rule.name + _shadow(rule), explains=False)
+            box.lines += _wrapped(rule.name + _marks(rule), explains=False)
             meaning = getattr(rule, "why", None) or rule.describe()
             if (rule.name, meaning) not in explained:  # a Talent's rule would fill each of its boxes
                 explained.add((rule.name, meaning))
                 box.lines += _wrapped(meaning, explains=True)
             arrows += _arrows(name, rule)
-    standing = (link for rules in catalog.procedure.standing.values() for rule in rules for link in rule.links())
-    for link in standing:
-        arrows.append(Arrow(link.tool, ANSWER, "duty", ", ".join(filter(None, ["always before", link.condition]))))
+    for duty in (rule for rules in catalog.procedure.standing.values() for rule in rules):
+        for link in duty.links():
+            label = ", ".join(filter(None, ["always before", link.condition])) + _marks(duty)
+            arrows.append(Arrow(link.tool, ANSWER, "duty", label))
     for _, spoken in catalog.procedure.speech:
+<<<<<<< ours
         for name in [link.tool for link in spoken.links()] or [ANSWER]:
             box = boxes.setdefault(name, Box(name))
             box.lines += _wrapped(spoken.name + _shadow(spoken), explains=False)
             if spoken.is_announced:
                 box.lines += _wrapped(getattr(spoken, "why", None) or spoken.describe(), explains=True)
+=======
+        for link in spoken.links():
+            boxes.setdefault(link.tool, Box(link.tool)).lines += _wrapped(spoken.name + _marks(spoken), explains=False)
+>>>>>>> theirs
     for name in (name for arrow in arrows for name in (arrow.start, arrow.end)):
         boxes.setdefault(name, Box(name))
     return boxes, _without_redundant(list(dict.fromkeys(arrows)))
@@ -88,6 +94,10 @@ def _tool_groups(catalog: Catalog) -> list[list[Tool]]:
         for tool in (tool for tool in tools if tool.name not in named):
             alike.setdefault((talent, tool.read_only, *map(id, tool.rules)), []).append(tool)
     return [tools for tools in alike.values() if len(tools) > _MAX_ALIKE]
+
+
+def _marks(rule: Rule) -> str:
+    return (f" [clause {', '.join(rule.clauses)}]" if rule.clauses else "") + _shadow(rule)
 
 
 def _shadow(rule: Rule) -> str:
