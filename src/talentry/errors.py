@@ -35,6 +35,18 @@ class FormatError(StoreError):
     """What is stored is damaged, or was written by a newer release."""
 
 
+class RecordAltered(FormatError):
+    """The stored events are not those that were recorded. `position` is the number of the first in doubt."""
+
+    def __init__(self, session: str | None, position: int | None, problem: str) -> None:
+        super().__init__(session, position, problem)
+        self.session, self.position, self.problem = session, position, problem
+
+    def __str__(self) -> str:
+        what = "The store" if self.session is None else f"Session {self.session!r}"
+        return f"{what} was altered{'' if self.position is None else f' at event {self.position}'}: {self.problem}."
+
+
 class QueueError(TalentryError):
     """Temporal cannot be reached, or has refused."""
 

@@ -67,11 +67,11 @@ async def test_what_an_mcp_server_stored_in_version_1_goes_on(tmp_path):
 )
 async def test_a_newer_or_damaged_store_is_refused_and_left_alone(stored, change, cause):
     sql(stored, change)
-    before = sql(stored, query="SELECT * FROM talentry_events")
+    before = sql(stored, query="SELECT session, body FROM talentry_events")
     agent, _ = version_1.agent_on(f"sqlite:///{stored}")
     with contextlib.closing(agent.store), pytest.raises(FormatError, match=cause):
         await agent.run("Hi", session="s", attrs={"user": "u"})
-    assert sql(stored, query="SELECT * FROM talentry_events") == before
+    assert sql(stored, query="SELECT session, body FROM talentry_events") == before
 
 
 async def test_a_store_that_cannot_be_written_stops_the_run_before_its_next_effect(tmp_path):

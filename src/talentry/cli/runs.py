@@ -1,4 +1,4 @@
-"""List, show, decide and resume stored runs."""
+"""List, show, decide, resume and verify stored runs."""
 
 import argparse
 import asyncio
@@ -11,6 +11,7 @@ from typing import Any, get_args
 
 from talentry._support import printable
 from talentry.agents.agent import Agent
+from talentry.cli import record
 from talentry.cli.arguments import UsageError
 from talentry.cli.display import Display
 from talentry.cli.interactive import EXIT_CODES, current_user, has_terminal, print_resume_hint, resolve_pending, watch
@@ -52,6 +53,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             action.add_argument(
                 "--html", nargs="?", const="-", metavar="FILE", help="as one page of its own, to FILE or stdout"
             )
+            action.add_argument("--unmasked", action="store_true", help="with --json: leave sensitive values in")
         if name in _DECIDING:
             action.add_argument(
                 "calls", metavar="CALL", nargs="*", default=[], help="needed if several calls are pending"
@@ -66,9 +68,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action.add_argument("--temporal", metavar="ADDRESS", help="leave the run to the workers there")
         action.add_argument("--json", action="store_true")
         add_running_arguments(action)
+    record.add_actions(actions)
 
 
 def execute(options: argparse.Namespace) -> int:
+    unmasked = getattr(options, "unmasked", False)
+    if unmasked and (options.html or not options.json):
+        raise UsageError("--unmasked goes with --json.")
     if options.temporal and not options.agent:
         raise UsageError("--temporal needs --agent.")
     if options.action == "show" and options.run is None:
@@ -83,7 +89,7 @@ def execute(options: argparse.Namespace) -> int:
         return _write_page(run, options.html)
     resumed = options.agent and not options.temporal and options.action not in ("show", "cancel")
     if options.json:
-        print(run.to_json(indent=2))
+        print(run.to_json(indent=2, unmasked=unmasked))
     elif not resumed:
         print(_format_run(run, options))
     return EXIT_CODES.get(run.status, 1) if resumed else 0

@@ -1,7 +1,8 @@
-"""RunManager: lists, decides, cancels and deletes stored runs, without running anything."""
+"""RunManager: lists, decides, cancels, deletes, erases and verifies stored runs, without running anything."""
 
+import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping
 from typing import Any, Generic, Unpack, get_args
 
 from talentry._support import Output, check_keywords
@@ -14,9 +15,10 @@ from talentry.enforcement.decisions import (
     owner_of,
     record_decision,
 )
+from talentry.enforcement.erasure import Erasure, KeepsUserData, erase_from, keepers_in
 from talentry.enforcement.identity import check_same_person, checked_session, stored_attrs
 from talentry.enforcement.policy import Policy
-from talentry.errors import SessionError
+from talentry.errors import RecordAltered, SessionError
 from talentry.messages import Message
 from talentry.session.closing import end_run, waiting, withdraw_calls
 from talentry.session.event_queue import EventQueue
@@ -25,7 +27,9 @@ from talentry.session.opening import open_session
 from talentry.session.run_state import OpenCall
 from talentry.session.state import Session
 from talentry.stores import Store, open_store
+from talentry.stores.store import Heads, Verification
 from talentry.trace import events as ev
+from talentry.trace.erasure import ERASED, is_erased
 from talentry.trace.run import Decision, Run, call_id_in
 from talentry.trace.trace import Trace
 
@@ -64,21 +68,51 @@ class RunManager(Generic[Output]):
         """List the sessions, oldest first. A run that was given no session has one named like itself."""
         return list(dict.fromkeys(row.session for row in await self.store.runs(agent=self.name or None)))
 
-    async def export_session(self, session: str) -> str:
-        """Return all of its events as JSON, with sensitive values masked."""
+    async def export_session(self, session: str, *, unmasked: bool = False) -> str:
+        """Return all of its events as JSON, with sensitive values masked unless `unmasked` is set."""
         if not (events := await self.store.load(checked_session(session))):
             raise SessionError(f"This store has no session {session!r}.")
-        return Trace(events, session, events).to_json()
+        return Trace(events, session, events).to_json(unmasked=unmasked)
 
     async def delete_session(self, session: str) -> None:
         """Delete a session. Its calls still count under store-wide limits, except those that have not run."""
-        async with self._journal(checked_session(session), "") as journal:
+        async with open_session(self.store, checked_session(session), "", self.clock, to_erase=True) as journal:
             if not journal.session.events:
                 raise SessionError(f"This store has no session {session!r}.")
             for run_id in journal.session.runs:
                 self.store.live_runs.clean_up(run_id)
                 await withdraw_calls(journal.for_run(run_id))
             await journal.delete()
+
+    async def erase_user(
+        self, user: str | int, *, tenant: str | int | None = None, memories: Iterable[KeepsUserData] = ()
+    ) -> Erasure:
+        """Erase a user's content from all runs in the store, and from this agent's Memory and any in `memories`.
+
+        Without `tenant`, it is the user who has none. If this is interrupted, call it again.
+        """
+        if type(user) not in (str, int) or user == "" or not (tenant is None or type(tenant) in (str, int)):
+            raise ValueError("A user and a tenant are text or whole numbers, and the user is not empty.")
+        owner, counts, altered = {"tenant": tenant, "user": user}, [], None
+        for row in await self.store.runs(owner=owner, status="running"):
+            if canceller := self.store.live_runs.cancellers.get(row.id):
+                canceller()
+        for session in await self.store.sessions_of(owner):
+            try:
+                async with open_session(self.store, session, "", self.clock, to_erase=True) as journal:
+                    counts.append(await erase_from(journal, owner))
+            except RecordAltered as error:  # it is evidence, and must not keep the rest from being erased
+                altered = error
+        keepers = [*keepers_in(self, set()), *memories]
+        facts = sum([await asyncio.to_thread(keeper.erase_user, user, tenant) for keeper in keepers])
+        await self.store.purge()
+        if altered:
+            raise altered
+        return Erasure(sum(map(bool, counts)), sum(counts), facts)
+
+    async def verify(self, heads: Heads | None = None) -> Verification:
+        """Check the whole store's record. With the `heads` of an earlier check, also that it has only grown since."""
+        return await self.store.verify(heads or {})
 
     async def decide(self, run_id: str, **options: Unpack[DecideOptions]) -> Run[Output]:
         """Record decisions, and leave it to a later `resume`, or a repeat of the call, to act on them."""
@@ -145,6 +179,8 @@ class RunManager(Generic[Output]):
 
     def _stored_run(self, session: Session, run_id: str, messages: list[Message] | None = None) -> Run[Output]:
         run = session.run(run_id)
+        if is_erased(session.events) and run.output == ERASED:
+            return session.snapshot(run_id, None, messages)
         output = self.typed_output(run.output) if run.started.agent == self.name else run.output
         return session.snapshot(run_id, output, messages)
 

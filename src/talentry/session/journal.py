@@ -112,6 +112,16 @@ class Journal:
         await self.store.delete(self.session.name)
         self.session = Session(self.session.name)
 
+    async def rewrite(self, events: Sequence[Event], name: str) -> None:
+        """Replace the session's events and name, for an erasure."""
+        erased = Session(name, events)  # first, so that nothing is stored which cannot be opened
+        try:
+            await self.store.rewrite(self.session.name, len(self.session.events), events, name)
+        except BaseException:
+            self.session = Session(self.session.name)  # it may have been committed, so nothing is to be cached
+            raise
+        self.session = erased
+
     def announce(self, event: Event) -> None:
         """Stream an event without storing it."""
         if self._stream is not None:

@@ -12,6 +12,7 @@ from talentry.session.journal import Journal, TimeSource
 from talentry.session.state import Session
 from talentry.stores import Store
 from talentry.trace import events as ev
+from talentry.trace.erasure import is_erased
 
 MAX_QUEUE_SECONDS = 600
 _CACHED_SESSIONS = 256
@@ -21,7 +22,13 @@ _enclosing: ContextVar[tuple[Journal, ...]] = ContextVar("talentry_journals", de
 
 @contextlib.asynccontextmanager
 async def open_session(
-    store: Store, session: str, run_id: str, clock: TimeSource, stream: EventQueue | None = None
+    store: Store,
+    session: str,
+    run_id: str,
+    clock: TimeSource,
+    stream: EventQueue | None = None,
+    *,
+    to_erase: bool = False,
 ) -> AsyncIterator[Journal]:
     """Hold the session once its earlier turns have ended, and yield a journal for the run."""
     outer = tuple(journal for journal in _enclosing.get() if journal.is_open)
@@ -34,6 +41,9 @@ async def open_session(
         async with asyncio.timeout(MAX_QUEUE_SECONDS) as queueing, store.hold(session):
             queueing.reschedule(None)
             journal = Journal(store, await _load(store, session), run_id, clock, stream)
+            if is_erased(journal.session.events) and not to_erase:
+                # Limits and prohibitions would miss the calls whose arguments are gone.
+                raise SessionError(f"A user was erased from session {session!r}, so it cannot go on. Start a new one.")
             _enclosing.set((*outer, journal))
             journal.observers.start(journal.session)
             try:
@@ -51,12 +61,12 @@ async def open_session(
 
 
 async def catch_up(store: Store, session: Session) -> bool:
-    """Apply the events that have been stored since. Return False if the session has been deleted, or begun anew."""
+    """Apply the events that have been stored since. Return False if the session was deleted, erased or begun anew."""
     if not session.events:
         return False
     last = session.events[-1]
     tail = await store.load(session.name, last.seq)
-    if not tail or (tail[0].run_id, tail[0].time) != (last.run_id, last.time):
+    if not tail or is_erased(tail) or (tail[0].run_id, tail[0].time) != (last.run_id, last.time):
         return False
     for event in tail[len(session.events) - last.seq :]:  # another task may have applied some meanwhile
         session.apply(event)
@@ -99,7 +109,7 @@ def _close(journal: Journal, is_lone: bool) -> None:
     journal.is_open = False
     journal.observers.close()
     journal.session.ledger.finders.clear()  # they would keep the agent alive
-    if not is_lone and journal.failure is None:
+    if not is_lone and journal.failure is None and journal.session.events:
         cache = journal.store.session_cache
         cache[journal.session.name] = journal.session
         if len(cache) > _CACHED_SESSIONS:

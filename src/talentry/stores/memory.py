@@ -89,24 +89,13 @@ class MemoryStore(Store):
             if self._db is not None or (reservation is not None and not reservation.is_release):
                 with self._accounts() as db:
                     accounts.account_for(db.execute, events, reservation, self._attrs_of)
-            self._logs[session] = log
-            log.events += events
-            for event in events:
-                if isinstance(event, RunStarted):
-                    self._attrs[event.run_id] = event.attrs
-                if event.parent_id:
-                    if isinstance(event, RunStarted):
-                        log.nested.append(event.run_id)
-                        self._nested[event.run_id] = session
-                    continue
-                if isinstance(event, RunStarted):
-                    log.runs.append(event.run_id)
-                    self._runs[event.run_id] = RunRow(event.run_id, session, event.agent, "running", event.time)
-                    self._owners[event.run_id] = owner_keys(event.attrs)
-                elif status := status_set_by(event):
-                    self._runs[event.run_id] = self._runs[event.run_id]._replace(status=status)
-                if isinstance(event, RunEnded):
-                    (log.waiting.add if event.pending or event.cause == DECIDED else log.waiting.discard)(event.run_id)
+            self._add(session, log, events)
+
+    async def rewrite(self, session: str, length: int, events: Sequence[Event], name: str) -> None:
+        with self._lock:
+            self._remove(session)
+            self._add(name, _SessionLog(), events)
+            self._set_idle(name)
 
     async def define(self, definitions: Sequence[Definition]) -> list[Definition]:
         with self._lock, self._accounts() as db:
@@ -137,6 +126,26 @@ class MemoryStore(Store):
             self._idle_named.pop(session, None)
             self._idle_lone.pop(session, None)
             self._remove(session)
+
+    def _add(self, session: str, log: _SessionLog, events: Sequence[Event]) -> None:
+        self._logs[session] = log
+        log.events += events
+        for event in events:
+            if isinstance(event, RunStarted):
+                self._attrs[event.run_id] = event.attrs
+            if event.parent_id:
+                if isinstance(event, RunStarted):
+                    log.nested.append(event.run_id)
+                    self._nested[event.run_id] = session
+                continue
+            if isinstance(event, RunStarted):
+                log.runs.append(event.run_id)
+                self._runs[event.run_id] = RunRow(event.run_id, session, event.agent, "running", event.time)
+                self._owners[event.run_id] = owner_keys(event.attrs)
+            elif status := status_set_by(event):
+                self._runs[event.run_id] = self._runs[event.run_id]._replace(status=status)
+            if isinstance(event, RunEnded):
+                (log.waiting.add if event.pending or event.cause == DECIDED else log.waiting.discard)(event.run_id)
 
     def _remove(self, session: str) -> None:
         log = self._logs.pop(session, _SessionLog())

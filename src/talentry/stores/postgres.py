@@ -29,9 +29,13 @@ class PostgresStore(SQLStore):
         connections: At most this many, and one more that holds the locks.
         patience: For how many seconds a lost connection is tried again, as during a restart.
         lease: After how many seconds of silence a frozen or cut-off process loses its sessions.
+        secret: The key of the hash chain. The default is $TALENTRY_STORE_SECRET.
     """
 
-    def __init__(self, url: str, *, connections: int = 8, patience: float = 30, lease: float = 15) -> None:
+    def __init__(
+        self, url: str, *, connections: int = 8, patience: float = 30, lease: float = 15, secret: str | None = None
+    ) -> None:
+        super().__init__(secret)
         try:
             self._settings: dict[str, Any] = _DEFAULTS | conninfo_to_dict(url)
         except psycopg.Error:
@@ -104,7 +108,7 @@ class PostgresStore(SQLStore):
     def _prepare(self, db: Connection) -> None:
         with db.transaction():
             db.execute("SELECT pg_advisory_xact_lock(%s)", (_PREPARING,))
-            prepare(_execute_on(db))
+            prepare(_execute_on(db), self._chain)
         self._prepared = True
 
     def _with_retries(self, attempt: Callable[[bool], T]) -> T:

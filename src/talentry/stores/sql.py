@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import hashlib
+import os
 import random
 import re
 import time
@@ -12,19 +13,24 @@ from concurrent.futures import Executor
 from functools import partial
 from typing import Any, TypeVar, Unpack
 
-from talentry.errors import RunNotFound
-from talentry.stores import accounts, counts, watches
+from msgspec.structs import replace
+
+from talentry.errors import DefinitionError, RunNotFound
+from talentry.stores import accounts, counts, run_index, verification, watches
+from talentry.stores.chain import SECRET_VARIABLE, Chain, Head, restarted
 from talentry.stores.counts import Execute
 from talentry.stores.queues import Queues
 from talentry.stores.store import (
+    Heads,
     Reservation,
     RunQuery,
     RunRow,
     Store,
+    Verification,
     conflict,
+    is_owned_by,
     owner_filter,
     owner_keys,
-    status_set_by,
 )
 from talentry.tools.claims import Definition, OldCounts
 from talentry.trace import codec
@@ -33,7 +39,7 @@ from talentry.trace import events as ev
 T = TypeVar("T")
 
 _TABLES = (
-    "talentry_events (session TEXT, number BIGINT, body TEXT NOT NULL, PRIMARY KEY (session, number))",
+    "talentry_events (session TEXT, number BIGINT, body TEXT NOT NULL, link TEXT, PRIMARY KEY (session, number))",
     "talentry_runs (id TEXT PRIMARY KEY, session TEXT NOT NULL, agent TEXT NOT NULL, status TEXT NOT NULL,"
     " started DOUBLE PRECISION NOT NULL, seq BIGINT NOT NULL, parent TEXT, tenant_key TEXT, user_key TEXT)",
 )
@@ -43,9 +49,9 @@ _OLDER = "(started, seq, id) < (SELECT started, seq, id FROM talentry_runs WHERE
 _RUN_STARTED = (
     "SELECT body FROM talentry_runs r JOIN talentry_events e ON e.session = r.session AND number = seq WHERE id = ?"
 )
-_APPEND = (
-    "INSERT INTO talentry_events SELECT ?, ?, ?"
-    " WHERE ? = 0 OR EXISTS (SELECT 1 FROM talentry_events WHERE session = ? AND number = ?) ON CONFLICT DO NOTHING"
+_RESUMED = (
+    "SELECT session, number, body FROM talentry_events WHERE (session, number) > (?, ?) AND substr(body, 1, 24) LIKE ?"
+    " ORDER BY session, number LIMIT 500"
 )
 Work = Callable[[Execute, bool], T]
 """A transaction's body. Its second argument says that an earlier try was cut off, and may have been committed."""
@@ -53,6 +59,9 @@ Work = Callable[[Execute, bool], T]
 
 class SQLStore(Store):
     """The base of the SQL stores. Drivers block, so work runs on a thread, which also lets any event loop use it."""
+
+    def __init__(self, secret: str | None) -> None:
+        self._chain = Chain(os.environ.get(SECRET_VARIABLE) or None if secret is None else secret)
 
     @property
     @abstractmethod
@@ -89,10 +98,7 @@ class SQLStore(Store):
 
     async def load(self, session: str, start: int = 0) -> Sequence[ev.Event]:
         def read(execute: Execute, is_retry: bool) -> list[ev.Event]:
-            rows = execute(
-                "SELECT body FROM talentry_events WHERE session = ? AND number >= ? ORDER BY number", (session, start)
-            )
-            return [codec.decode(body) for (body,) in rows.fetchall()]
+            return [codec.decode(body) for body, _ in self._chain.read(execute, session, start)[1]]
 
         return await self._do(read)
 
@@ -100,13 +106,15 @@ class SQLStore(Store):
         bodies = [codec.encode(event).decode() for event in events]
 
         def write(execute: Execute, is_retry: bool) -> None:
-            find = "SELECT 1 FROM talentry_events WHERE session = ? AND number = ? AND body = ?"
-            for event, body in zip(events, bodies, strict=True):
-                if not execute(_APPEND, (session, event.seq, body, event.seq, session, event.seq - 1)).rowcount:
-                    if is_retry and execute(find, (session, event.seq, body)).fetchall():
-                        return
-                    raise conflict(session)
-                _index(execute, session, event)
+            head = self._chain.head(execute, session) or self._chain.begin(execute, session)
+            if head.length != events[0].seq:
+                find = "SELECT 1 FROM talentry_events WHERE session = ? AND number = ? AND body = ?"
+                if is_retry and execute(find, (session, events[0].seq, bodies[0])).fetchall():
+                    return
+                raise conflict(session)
+            self._chain.extend(execute, head, head, bodies)
+            for event in events:
+                run_index.add(execute, session, event)
             accounts.account_for(execute, events, reservation, partial(_attrs_of, execute))
 
         await self._do(write, writes=True, durable=any(map(_must_survive_power_loss, events)))
@@ -137,14 +145,54 @@ class SQLStore(Store):
             f"SELECT id, session, agent, status, started FROM talentry_runs WHERE {where}"
             f" ORDER BY started DESC, seq DESC, id DESC{'' if last is None else f' LIMIT {last:d}'}"
         )
+        await self._do(lambda execute, is_retry: self._chain.check_secret(execute))
         return [RunRow(*row) for row in reversed(await self._select(statement, list(wanted.values())))]
 
     async def delete(self, session: str) -> None:
         def remove(execute: Execute, is_retry: bool) -> None:
-            for table in ("talentry_events", "talentry_runs"):
-                execute(f"DELETE FROM {table} WHERE session = ?", (session,))
+            if head := self._chain.head(execute, session):
+                self._chain.move_head(execute, head, Head(head.id, None, erased_at=time.time()))
+            _remove_rows(execute, session)
 
         await self._do(remove, writes=True, durable=True)
+
+    async def verify(self, heads: Heads) -> Verification:
+        return await self._do(lambda execute, is_retry: verification.verify(execute, self._chain, heads))
+
+    async def seal(self, old_secret: str | None = None) -> None:
+        if not self._chain.is_keyed:
+            raise DefinitionError(f"There is no secret to seal the store with. Set {SECRET_VARIABLE}.")
+        old = Chain(old_secret)
+        await self._do(lambda execute, _: verification.reseal(execute, old, self._chain), writes=True, durable=True)
+
+    async def sessions_of(self, owner: Mapping[str, Any]) -> list[str]:
+        def find(execute: Execute, is_retry: bool) -> list[str]:
+            self._chain.check_secret(execute)
+            started = "SELECT session FROM talentry_runs WHERE tenant_key = ? AND user_key = ?"
+            found = {session for (session,) in execute(started, [*owner_keys(owner).values()]).fetchall()}
+            last = "", 0
+            while page := execute(_RESUMED, (*last, '%"RunResumed%')).fetchall():  # the index has no such owners
+                found.update(session for session, _, body in page if is_owned_by(codec.decode(body), owner))
+                last = page[-1][:2]
+            return sorted(found)
+
+        return await self._do(find)
+
+    async def rewrite(self, session: str, length: int, events: Sequence[ev.Event], name: str) -> None:
+        bodies = [codec.encode(event).decode() for event in events]
+
+        def write(execute: Execute, is_retry: bool) -> None:
+            if is_retry and (done := self._chain.head(execute, name)) and done.length == len(events):
+                return
+            head, _ = self._chain.read(execute, session)  # the whole chain, or a new one would cover up an edit
+            if head is None or head.length != length:
+                raise conflict(session)
+            _remove_rows(execute, session)
+            self._chain.extend(execute, head, replace(restarted(head), session=name, erased_at=events[-1].time), bodies)
+            for event in events:
+                run_index.add(execute, name, event)
+
+        await self._do(write, writes=True, durable=True)
 
     async def _select(self, query: str, values: Sequence[Any]) -> list[Any]:
         return await self._do(lambda execute, is_retry: execute(query, values).fetchall())
@@ -166,7 +214,7 @@ async def run_to_completion(threads: Executor, function: Callable[..., T], *args
         raise
 
 
-def prepare(execute: Execute) -> None:
+def prepare(execute: Execute, chain: Chain) -> None:
     """Create the tables, or bring those that are there up to date. It is one transaction, so it cannot half happen."""
     execute("CREATE TABLE IF NOT EXISTS talentry_format (version INTEGER NOT NULL)", ())
     found = next((row[0] for row in execute("SELECT version FROM talentry_format", ()).fetchall()), None)
@@ -176,6 +224,7 @@ def prepare(execute: Execute) -> None:
         for name, columns in _INDEXES.items():
             execute(f"CREATE INDEX talentry_runs_by_{name} ON talentry_runs ({columns})", ())
         accounts.create_tables(execute)
+        chain.create_tables(execute)
         execute("INSERT INTO talentry_format VALUES (?)", (STORE_VERSION,))
     elif found == 1:
         _migrate_from_1(execute)
@@ -195,6 +244,13 @@ def _migrate_from_1(execute: Execute) -> None:
     execute("INSERT INTO talentry_sums SELECT key, '', ?, total FROM talentry_totals", (counts.EVER,))
     for table in ("talentry_holdings", "talentry_totals"):
         execute(f"DROP TABLE {table}", ())
+    execute("ALTER TABLE talentry_events ADD COLUMN link TEXT", ())
+    # Never with the secret, or whoever turned a store back into version 1 would have their edits sealed.
+    chain, session = Chain(None), ""
+    chain.create_tables(execute)
+    following = "SELECT min(session) FROM talentry_events WHERE session > ?"
+    while session := execute(following, (session,)).fetchall()[0][0]:
+        chain.relink(execute, chain.begin(execute, session))
     execute("UPDATE talentry_format SET version = 2", ())
 
 
@@ -205,15 +261,9 @@ def _must_survive_power_loss(event: ev.Event) -> bool:
     )
 
 
-def _index(execute: Execute, session: str, event: ev.Event) -> None:
-    if isinstance(event, ev.RunStarted):
-        row = event.run_id, session, event.agent, event.time, event.seq, event.parent_id
-        execute(
-            "INSERT INTO talentry_runs VALUES (?, ?, ?, 'running', ?, ?, ?, ?, ?)",
-            (*row, *owner_keys(event.attrs).values()),
-        )
-    elif status := status_set_by(event):
-        execute("UPDATE talentry_runs SET status = ? WHERE id = ?", (status, event.run_id))
+def _remove_rows(execute: Execute, session: str) -> None:
+    for table in ("talentry_events", "talentry_runs"):
+        execute(f"DELETE FROM {table} WHERE session = ?", (session,))
 
 
 def _attrs_of(execute: Execute, run_id: str) -> Mapping[str, Any]:

@@ -19,7 +19,8 @@ BUSY_SECONDS = 30
 
 
 class SQLiteStore(SQLStore):
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: str | os.PathLike[str], *, secret: str | None = None) -> None:
+        super().__init__(secret)
         self.path = Path(path).expanduser().resolve()
         self._pid: int | None = None
         self._guard = threading.Lock()
@@ -45,6 +46,12 @@ class SQLiteStore(SQLStore):
     async def delete(self, session: str) -> None:
         await super().delete(session)
         await self._select("PRAGMA wal_checkpoint(TRUNCATE)", ())  # the log still holds the deleted pages
+
+    async def purge(self) -> None:
+        await self._select("VACUUM", ())  # pages keep stale copies of rows that have moved, whatever secure_delete says
+        [(is_busy, _, _)] = await self._select("PRAGMA wal_checkpoint(TRUNCATE)", ())
+        if is_busy:
+            raise StoreError(f"A reader keeps erased content in the log of {self.path}. Erase again once it is done.")
 
     @property
     def _locks(self) -> FileLocks:
@@ -101,7 +108,7 @@ class SQLiteStore(SQLStore):
             self.path.touch(0o600, exist_ok=False)
         db = self._open(BUSY_SECONDS, "synchronous = FULL")
         _enter_wal_mode(db)
-        _in_transaction(db, lambda execute, is_retry: prepare(execute))
+        _in_transaction(db, lambda execute, is_retry: prepare(execute, self._chain))
         self._nonblocking = self._open(0, "synchronous = NORMAL", "wal_autocheckpoint = 0")
         self._db, self._syncs = db, True
         return db

@@ -5,13 +5,17 @@ from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, TypedDict, Unpack
 
-from talentry.errors import SessionConflict, StoreError
+from talentry.errors import RecordAltered, SessionConflict, StoreError
 from talentry.stores.live_runs import LiveRuns, live_runs_at
 from talentry.tools.claims import Claim, Definition, NoCall
-from talentry.trace.events import Counts, Event, RunEnded, RunResumed, Status
+from talentry.trace.events import Counts, Event, RunEnded, RunResumed, RunStarted, Status
+
+Heads = dict[int, tuple[int, str, float | None]]
+"""By a session's number: how many events it has, its last link, and when a user was erased from it."""
 
 
 class Reservation(NamedTuple):
@@ -50,6 +54,21 @@ class RunQuery(TypedDict, total=False):
     """Only the runs that are older than the one of this id. There are none if it is unknown."""
     last: int | None
     """Only this many of the newest."""
+
+
+@dataclass
+class Verification:
+    """What a check of the whole record has found. The record is as it was written if there are no `problems`."""
+
+    is_keyed: bool
+    problems: list[RecordAltered] = field(default_factory=list)
+    sessions: int = 0
+    events: int = 0
+    erased: int = 0
+    """How many of the sessions have had a user erased."""
+    deleted: int = 0
+    heads: Heads = field(default_factory=dict, repr=False)
+    """Where each chain ends. Keep them elsewhere, and pass them to a later check."""
 
 
 class LimitReached(Exception):
@@ -102,6 +121,26 @@ class Store(ABC):
     async def delete(self, session: str) -> None:
         """Remove the session's events and runs. What its calls hold under store-wide limits stays."""
 
+    async def verify(self, heads: Heads) -> Verification:
+        """Check that nothing has been altered, and that the chains still lead through these earlier heads."""
+        raise StoreError(f"{type(self).__name__} keeps no hash chain. The SQLite and PostgreSQL stores do.")
+
+    async def seal(self, old_secret: str | None = None) -> None:
+        """Verify a record that has `old_secret`, or none, and chain it anew with this store's secret."""
+        raise StoreError(f"{type(self).__name__} keeps no hash chain. The SQLite and PostgreSQL stores do.")
+
+    async def sessions_of(self, owner: Mapping[str, Any]) -> list[str]:
+        """Return the sessions in which a run was started or resumed with this `tenant` and `user`."""
+        names = dict.fromkeys(row.session for row in await self.runs())
+        return [name for name in names if any(is_owned_by(event, owner) for event in await self.load(name))]
+
+    async def rewrite(self, session: str, length: int, events: Sequence[Event], name: str) -> None:
+        """For an erasure: replace the session's `length` events and its name, all or nothing. Counts stay."""
+        raise StoreError(f"{type(self).__name__} cannot erase a user: it needs rewrite().")
+
+    async def purge(self) -> None:  # noqa: B027 - not every store can
+        """Overwrite what has been deleted or rewritten, where the database still holds a copy."""
+
     async def define(self, definitions: Sequence[Definition]) -> list[Definition]:
         """Remember these definitions of store-wide rules for good, and return all that there are."""
         raise StoreError(f"{type(self).__name__} cannot keep store-wide rules: it needs define() and version().")
@@ -126,6 +165,11 @@ def owner_keys(attrs: Mapping[str, Any]) -> dict[str, str]:
         name: "" if value is None else hashlib.sha256(ascii(str(value)).encode()).hexdigest()
         for name, value in values.items()
     }
+
+
+def is_owned_by(event: Event, owner: Mapping[str, Any]) -> bool:
+    """Return whether the event starts or resumes a run for this `tenant` and `user`."""
+    return isinstance(event, RunStarted | RunResumed) and owner_keys(event.attrs) == owner_keys(owner)
 
 
 def owner_filter(query: RunQuery) -> dict[str, str]:

@@ -96,9 +96,9 @@ class Run(Generic[Output]):
         checks = (event for event in reversed(self.trace) if isinstance(event, TalentsChecked))
         return next((event.policy for event in checks if event.run_id == self.id), "")
 
-    def to_json(self, *, indent: int | None = None) -> str:
-        """Export the run and its trace, with sensitive values masked."""
-        masker = self.trace.masker()
+    def to_json(self, *, indent: int | None = None, unmasked: bool = False) -> str:
+        """Export the run and its trace, with sensitive values masked unless `unmasked` is set."""
+        masker = self.trace.masker(unmasked=unmasked)
         last = masker.mask(next(event for event in reversed(self.trace) if event.run_id == self.id))
         ending = last if isinstance(last, RunEnded) else RunEnded(self.status)
         pending = [
@@ -114,7 +114,7 @@ class Run(Generic[Output]):
             "output": ending.output,
             "pending": pending,
             "usage": msgspec.structs.asdict(self.usage),
-            "trace": self.trace.to_dict(),
+            "trace": self.trace.to_dict(unmasked=unmasked),
         }
         return json.dumps(exported, indent=indent)
 

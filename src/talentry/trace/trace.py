@@ -44,17 +44,17 @@ class Trace(Sequence[Event]):
         """Return the events of one type from all of the session's runs."""
         return [event for event in self._session_events if isinstance(event, kind)]
 
-    def masker(self) -> "Masker":
+    def masker(self, *, unmasked: bool = False) -> "Masker":
         from talentry.trace.masking import Masker  # its patterns are slow to compile, and most runs are never shown
 
-        return Masker(self._session_events)
+        return Masker(() if unmasked is True else self._session_events)
 
-    def to_dict(self) -> dict[str, Any]:
-        events = msgspec.to_builtins(list(map(self.masker().mask, self._events)))
+    def to_dict(self, *, unmasked: bool = False) -> dict[str, Any]:
+        events = msgspec.to_builtins(list(map(self.masker(unmasked=unmasked).mask, self._events)))
         return {"version": FORMAT_VERSION, "session": self._session, "events": events}
 
-    def to_json(self, *, indent: int | None = None) -> str:
-        return json.dumps(self.to_dict(), indent=indent)
+    def to_json(self, *, indent: int | None = None, unmasked: bool = False) -> str:
+        return json.dumps(self.to_dict(unmasked=unmasked), indent=indent)
 
     def __repr__(self) -> str:
         return "\n".join(map(str, self._lines()))
