@@ -110,6 +110,7 @@ class Journal:
 
     async def delete(self) -> None:
         await self.store.delete(self.session.name)
+        self.store.live_runs.uncache(self.session.name)
         self.session = Session(self.session.name)
 
     async def rewrite(self, events: Sequence[Event], name: str) -> None:
@@ -120,6 +121,7 @@ class Journal:
         except BaseException:
             self.session = Session(self.session.name)  # it may have been committed, so nothing is to be cached
             raise
+        self.store.live_runs.uncache(self.session.name)
         self.session = erased
 
     def announce(self, event: Event) -> None:

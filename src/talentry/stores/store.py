@@ -92,7 +92,7 @@ class Store(ABC):
     @cached_property
     def session_cache(self) -> OrderedDict[str, object]:
         """The runtime's own cache of the sessions that it used last, oldest first."""
-        return OrderedDict()
+        return self.live_runs.new_session_cache()
 
     @abstractmethod
     def hold(self, session: str) -> AbstractAsyncContextManager[None]:
