@@ -71,16 +71,11 @@ def graph_of(catalog: Catalog) -> tuple[dict[str, Box], list[Arrow]]:
             label = ", ".join(filter(None, ["always before", link.condition])) + _marks(duty)
             arrows.append(Arrow(link.tool, ANSWER, "duty", label))
     for _, spoken in catalog.procedure.speech:
-<<<<<<< ours
         for name in [link.tool for link in spoken.links()] or [ANSWER]:
             box = boxes.setdefault(name, Box(name))
-            box.lines += _wrapped(spoken.name + _shadow(spoken), explains=False)
+            box.lines += _wrapped(spoken.name + _marks(spoken), explains=False)
             if spoken.is_announced:
                 box.lines += _wrapped(getattr(spoken, "why", None) or spoken.describe(), explains=True)
-=======
-        for link in spoken.links():
-            boxes.setdefault(link.tool, Box(link.tool)).lines += _wrapped(spoken.name + _marks(spoken), explains=False)
->>>>>>> theirs
     for name in (name for arrow in arrows for name in (arrow.start, arrow.end)):
         boxes.setdefault(name, Box(name))
     return boxes, _without_redundant(list(dict.fromkeys(arrows)))
