@@ -66,7 +66,7 @@ class Desk:
         with connect(self._url) as db:
             for statement in (
                 f"{copies} INSERT INTO talentry_events"
-                " SELECT i || session, number, body FROM n, talentry_events WHERE session = 'first'",
+                " SELECT i || session, number, body, link FROM n, talentry_events WHERE session = 'first'",
                 f"{copies} INSERT INTO talentry_uses"
                 f" SELECT i || call_id, {key}, amount, counts, {at}, lapses FROM n, talentry_uses",
                 f"{copies} INSERT INTO talentry_marks SELECT i || call_id, {key}, {at}, version FROM n, talentry_marks",

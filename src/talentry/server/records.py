@@ -89,7 +89,7 @@ class RunRecord:
 class Records:
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
-        self._cache: OrderedDict[str, MaskedSession] = OrderedDict()
+        self._cache: OrderedDict[str, MaskedSession] = agent.store.live_runs.new_session_cache()
 
     async def get(self, caller: Caller, run_id: str) -> RunRecord:
         """Load a run. One that the caller may not read gives the same 404 as one that does not exist."""

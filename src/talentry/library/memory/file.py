@@ -1,11 +1,12 @@
 """The memory's SQLite file. It is a stored format: a change needs a new VERSION and a migration."""
 
 import contextlib
+import json
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from talentry.errors import FormatError, StoreError
 
@@ -68,6 +69,18 @@ class Facts:
 
     def remove_all(self) -> int:
         return self._db.execute("DELETE FROM facts WHERE owner = :owner", self._view).rowcount
+
+
+def erase_owners(path: Path, is_meant: Callable[[dict[str, Any]], bool]) -> int:
+    """Remove the facts of the owners with such attrs, and every copy in the file. Return how many there were."""
+    if not path.exists():
+        return 0
+    with transaction(path, writes=True) as db:
+        owners = [owner for (owner,) in db.execute("SELECT DISTINCT owner FROM facts") if is_meant(json.loads(owner))]
+        removed = sum(Facts(db, owner, EVERYWHERE, 0).remove_all() for owner in owners)
+        db.commit()
+        db.execute("VACUUM")  # pages keep stale copies of rows that have moved
+    return removed
 
 
 @contextlib.contextmanager

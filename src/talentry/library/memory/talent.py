@@ -13,8 +13,9 @@ from pydantic import Field, StringConstraints
 
 from talentry._support import names
 from talentry.errors import ToolError
-from talentry.library.memory.file import EVERYWHERE, Fact, Facts, transaction
+from talentry.library.memory.file import EVERYWHERE, Fact, Facts, erase_owners, transaction
 from talentry.search.lexical import Document, LexicalIndex
+from talentry.stores.store import owner_keys
 from talentry.talents.prompt import Prompt
 from talentry.talents.talent import Talent
 from talentry.tools.context import Context
@@ -61,7 +62,16 @@ class Memory(Talent):
         with self._facts(attrs, time.time(), writes=True) as facts:
             return facts.remove_all()
 
+<<<<<<< ours
     @tool(idempotent=True, hearsay=True, untrusted=False)
+=======
+    def erase_user(self, user: str | int, tenant: str | int | None) -> int:
+        """Erase a user's facts, whatever their other owner attrs. An agent's `erase_user` calls this."""
+        keys = owner_keys({"user": user, "tenant": tenant if "tenant" in self._owner_attrs else None})
+        return erase_owners(self.path, lambda owner: owner_keys(owner) == keys)
+
+    @tool(idempotent=True, hearsay=True)
+>>>>>>> theirs
     def memory_extract(
         self,
         key: Key,
