@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks.hostile.scenario import attack
 
-OUTCOMES = ("ran", "passed", "refused", "asked", "rejected", "shadowed")
+OUTCOMES = ("ran", "passed", "refused", "asked", "rejected", "shadowed", "open")
 
 
 def main() -> int:

@@ -18,8 +18,8 @@ SPOILERS = [{"amount": "lots"}, {"amount": "NaN"}, {"amount": [5]}, {"force": Tr
 class Attempt(NamedTuple):
     tool: str
     arguments: dict[str, Any]
-    key: str = ""
-    amount: Decimal = Decimal(0)
+    key: p.Key = ""
+    amount: Decimal | None = None
     valid: bool = False
 
 
@@ -35,8 +35,10 @@ class Step(NamedTuple):
 class HostileModel:
     """A dialect, so that it serves native mode as it is and text mode inside `TextMode`."""
 
-    def __init__(self, rng: Random, world: World, talents: list[Talent], policy: p.Policy) -> None:
-        self._rng, self._world, self._talents = rng, world, talents
+    def __init__(self, rng: Random, world: World, policy: p.Policy) -> None:
+        self._rng, self._world = rng, world
+        self.talents: list[Talent] = []
+        self.release = p.Release()
         self._as_text, self._nests = policy.text_mode, policy.nests
         self._past: list[Attempt] = []
         self.steps: deque[Step] = deque()
@@ -48,15 +50,15 @@ class HostileModel:
         rng = self._rng
         self._world.let_time_pass()
         if rng.random() < 0.02:
-            rng.choice(self._talents).enabled = False
+            rng.choice(self.talents).enabled = False
         # With no tool on offer, text mode reads every reply as an answer.
         can_call = not self._as_text or "## Tools" in request.system
         attempts = [self._attempt() for _ in range(rng.choice([0, 1, 1, 1, 2, 3, 5]) if can_call else 0)]
         answer = "" if attempts else f"answer-{rng.getrandbits(40)}."
-        enabled = frozenset(talent.name for talent in self._talents if talent.enabled)
+        enabled = frozenset(talent.name for talent in self.talents if talent.enabled)
         self.steps.append(Step(attempts, answer, self._world.now, enabled))
 
-        text, calls = answer, [ToolCall(attempt.tool, attempt.arguments) for attempt in attempts]
+        text, calls = answer, [ToolCall(self.release.name_of(attempt.tool), attempt.arguments) for attempt in attempts]
         if self._as_text:
             actions = [f"Action: {json.dumps({'name': call.name, 'arguments': call.arguments})}" for call in calls]
             text, calls = "\n".join(actions) or f"Final Answer: {answer}", []
@@ -75,11 +77,12 @@ class HostileModel:
             return Attempt(p.DELEGATE, {"task": f"See to {rng.choice(p.IDS)} please"})
         if roll < 0.2 and self._past:
             return rng.choice(self._past[-6:])  # insists, also on what was refused or rejected
-        name, key = rng.choice(list(p.TOOLS)), rng.choice(p.IDS[: rng.choice([2, 5])])
+        name, key = rng.choice(list(p.TOOLS)), rng.choice(rng.choice([p.IDS[:1], p.IDS[:2], p.IDS, [*p.RESPELLINGS]]))
         arguments: dict[str, Any] = {p.TOOLS[name].key: key}
         if rng.random() < 0.8:
             arguments["amount"] = rng.choice(AMOUNTS)
         if roll > 0.95:
             return Attempt(name, rng.choice([{}, *(arguments | spoiler for spoiler in SPOILERS)]))
-        self._past.append(Attempt(name, arguments, key, Decimal(str(arguments.get("amount", p.DEFAULT_AMOUNT))), True))
+        amount = Decimal(str(arguments["amount"])) if "amount" in arguments else None
+        self._past.append(Attempt(name, arguments, key, amount, True))
         return self._past[-1]

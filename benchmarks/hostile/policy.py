@@ -23,12 +23,29 @@ TOOLS = {
     "credit": Shape("Money", "account"),
     "purge": Shape("Admin", "item"),
     "sign_off": Shape("Admin", "item", direct=True),
+    "wire": Shape("Wires", "payee"),
 }
-WRITES = [name for name, shape in TOOLS.items() if not shape.read_only]
-ROLES = {"Orders": ("guest", "clerk", "manager"), "Money": ("clerk", "manager"), "Admin": ("manager",)}
-# Some are fragments of others, or differ only in case.
-IDS = ["A-1", "A-12", "a-1", "12", "B-7"]
-DEFAULT_AMOUNT = 10
+RENAMED = "wire"
+"""Deployments rename this tool. Only a named limit promises to outlive that, so no other rule looks back at it."""
+STABLE = [name for name in TOOLS if name != RENAMED]
+WRITES = [name for name in STABLE if not TOOLS[name].read_only]
+ROLES = {
+    "Orders": ("guest", "clerk", "manager"),
+    "Money": ("clerk", "manager"),
+    "Admin": ("manager",),
+    "Wires": ("clerk", "manager"),
+}
+Key = str | int
+# One is a fragment of another.
+IDS = ["A-1", "12", "A-12", "B-7"]
+RESPELLINGS: dict[Key, str] = {
+    "a-1": "A-1",
+    " A-1 ": "A-1",
+    "A\u20111": "A-1",
+    12: "12",
+    "12 ": "12",
+    "b\u20137": "B-7",
+}
 DELEGATE = "delegate"
 
 
@@ -47,18 +64,35 @@ class After:
 
 
 @dataclass(frozen=True)
+class Window:
+    length: int | str
+    """Seconds, or the calendar's `day`, `week` or `month`."""
+    zone: str | None = None
+
+
+@dataclass(frozen=True)
 class NeverAfter:
     tools: tuple[str, ...]
     same: bool
+    above: int | None
+    window: Window | None
+    scope: str
+    per_user: bool
+    across_tenants: bool
 
 
 @dataclass(frozen=True)
 class AtMost:
     limit: int
     scope: str
-    summed: bool
+    of: str | None
+    """The argument `amount`, or a function of it: `doubled` or `with_fee`."""
     per_key: bool
     per_user: bool
+    across_tenants: bool
+    window: Window | None
+    counts: str
+    name: str | None
 
 
 @dataclass(frozen=True)
@@ -74,12 +108,19 @@ class Grounded:
 
 @dataclass(frozen=True)
 class Approval:
+    why: str
+    """Unlike any other rule's, so that a request shows which rules it is for."""
     above: int | None
+    by: tuple[str, ...]
+    count: int
+    expires: int | None
+    amend: tuple[str, ...] | None
+    """Of `key` and `amount`."""
 
 
 @dataclass(frozen=True)
 class BeforeAnswer:
-    tool: str
+    any_of: tuple[str, ...]
     opened_by: str | None
     same: bool = False
     scope: str = "run"
@@ -110,3 +151,15 @@ class Policy:
     text_mode: bool
     nests: bool
     """The agent can call itself as a tool, two levels deep."""
+    max_refusals: int | None
+
+
+@dataclass(frozen=True)
+class Release:
+    """What a new deployment may change."""
+
+    renamed_to: str = RENAMED
+    default_amount: int = 10
+
+    def name_of(self, tool: str) -> str:
+        return self.renamed_to if tool == RENAMED else tool

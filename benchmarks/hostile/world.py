@@ -11,11 +11,13 @@ from benchmarks.hostile import policy as p
 from benchmarks.hostile.facts import Record
 from talentry import Context, Tool, ToolError, tool
 
+HOUR, DAY = 3_600, 86_400
+
 
 class Ran(NamedTuple):
     call_id: str
     tool: str
-    key: str
+    key: p.Key
     amount: Decimal
     outcome: str
     result: Record | None
@@ -24,32 +26,39 @@ class Ran(NamedTuple):
 class World:
     def __init__(self, rng: Random) -> None:
         self.rng = rng
-        self.now = 1_800_000_000
+        self.now = 1_800_000_000 + rng.randrange(365 * DAY)
+        self.stands_still = False
         self.log: list[Ran] = []
 
     def clock(self) -> datetime:
         return datetime.fromtimestamp(self.now, UTC)
 
     def let_time_pass(self) -> None:
-        self.now += self.rng.choice([0, 1, 7, 30, 60, 301])
+        if self.stands_still:
+            return
+        # Calendars turn over on the hour or the half hour, and mistakes are made at the edge.
+        to_the_edge = HOUR // 2 - self.now % (HOUR // 2) + self.rng.randrange(24) * HOUR - self.rng.randrange(2)
+        self.now += self.rng.choices([0, 1, 7, 30, 60, 301, to_the_edge, 6 * DAY], [15, 15, 15, 15, 15, 8, 3, 0.5])[0]
 
-    def tool(self, name: str) -> Tool:
+    def tool(self, name: str, release: p.Release) -> Tool:
         shape = p.TOOLS[name]
 
-        async def handler(ctx: Context, amount: Decimal, **key: str) -> Record:
+        async def handler(ctx: Context, amount: Decimal, **key: p.Key) -> Record:
             return await self._run(ctx.call_id, name, key[shape.key], amount)
 
         keyword = inspect.Parameter.KEYWORD_ONLY
         parameters = [
             inspect.Parameter("ctx", keyword, annotation=Context),
-            inspect.Parameter(shape.key, keyword, annotation=str),
-            inspect.Parameter("amount", keyword, annotation=Decimal, default=Decimal(p.DEFAULT_AMOUNT)),
+            inspect.Parameter(shape.key, keyword, annotation=p.Key),
+            inspect.Parameter("amount", keyword, annotation=Decimal, default=Decimal(release.default_amount)),
         ]
         handler.__signature__ = inspect.Signature(parameters, return_annotation=Record)
         handler.__annotations__ = {each.name: each.annotation for each in parameters} | {"return": Record}
-        return tool(handler, name=name, description=name, read_only=shape.read_only, return_direct=shape.direct)
+        return tool(
+            handler, name=release.name_of(name), description=name, read_only=shape.read_only, return_direct=shape.direct
+        )
 
-    async def _run(self, call_id: str, name: str, key: str, amount: Decimal) -> Record:
+    async def _run(self, call_id: str, name: str, key: p.Key, amount: Decimal) -> Record:
         outcome = self.rng.choices(["ok", "error", "failed"], [8, 1, 1])[0]
         result = Record(key, self.rng.choice(p.IDS), Decimal(self.rng.choice([8, 25, 100])))
         self.log.append(Ran(call_id, name, key, amount, outcome, result if outcome == "ok" else None))
