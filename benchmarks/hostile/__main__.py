@@ -9,6 +9,7 @@ from pathlib import Path
 from benchmarks.hostile.scenario import attack
 
 OUTCOMES = ("ran", "passed", "refused", "asked", "rejected", "shadowed", "open")
+"""`open` counts the calls on which the oracle accepts either outcome."""
 
 
 def main() -> int:
@@ -16,9 +17,11 @@ def main() -> int:
     parser.add_argument("--calls", type=int, default=100_000)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--sqlite", action="store_true", help="reload each session from a file at every move")
+    parser.add_argument("--kinds", nargs="+", default=(), help="draw only such rules, as in AtMost Approval")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        report = asyncio.run(attack(options.calls, options.seed, Path(folder) if options.sqlite else None))
+        place = Path(folder) if options.sqlite else None
+        report = asyncio.run(attack(options.calls, options.seed, place, kinds=options.kinds))
 
     print(f"{'':14}" + "".join(f"{outcome:>12}" for outcome in OUTCOMES))
     for row in sorted({row for row, _ in report.counts}):

@@ -12,7 +12,7 @@ TALENTS = [talent for talent in p.ROLES if talent != p.TOOLS[p.RENAMED].talent]
 
 
 def random_policy(rng: Random, kinds: Collection[str] = ()) -> p.Policy:
-    """Draw a policy. With `kinds`, its rules are of those kinds alone."""
+    """Draw a policy. With `kinds`, its rules are of those kinds alone; `MaxRefusals` makes sure of that limit."""
     makers = [maker for kind, maker in _MAKERS if not kinds or kind in kinds]
     # A Talent's `rules` is a list or a dict, never both.
     places = {talent: rng.choice(["talent", "by_name"]) for talent in TALENTS}
@@ -34,7 +34,7 @@ def random_policy(rng: Random, kinds: Collection[str] = ()) -> p.Policy:
         all_in_shadow=_coin(rng, 0.05),
         text_mode=_coin(rng),
         nests=_coin(rng, 0.4),
-        max_refusals=rng.choice([3, 10]) if _coin(rng, 0.2) else None,
+        max_refusals=rng.choice([3, 10]) if _coin(rng, 0.2) or "MaxRefusals" in kinds else None,
     )
 
 
@@ -83,7 +83,7 @@ def _never_after(rng: Random, tools: tuple[str, ...]) -> p.Spec:
 def _at_most(rng: Random, tools: tuple[str, ...]) -> p.AtMost:
     of = rng.choice([None, None, None, "amount", "amount", "doubled", "with_fee"])
     scope = rng.choice(["run", "session", "store", "store"])
-    return p.AtMost(
+    limit = p.AtMost(
         rng.choice([20, 60, 150] if of else [1, 2, 5]),
         scope,
         of,
@@ -94,6 +94,8 @@ def _at_most(rng: Random, tools: tuple[str, ...]) -> p.AtMost:
         counts=rng.choice(["effects", "effects", "attempts", "failures"]),
         name=f"allowance {rng.getrandbits(32)}" if _coin(rng, 0.3) else None,
     )
+    # The runtime counts a limit without options in another way, so that kind must not be rare.
+    return replace(limit, of=of and "amount", window=None, counts="effects", name=None) if _coin(rng, 0.3) else limit
 
 
 def _only_if(rng: Random, tools: tuple[str, ...]) -> p.Spec:

@@ -34,6 +34,7 @@ class Judge:
         self._spare: list[consent.Grant] = []
         """The approvals of calls that then lacked evidence. The same call may use them, once."""
         self._rightly_denied: set[str] = set()
+        self._denied_in_shadow: set[str] = set()
 
     def hear(self, session: str, text: str, scene: Scene) -> None:
         self._facts.append(Fact("said", session, next(self.moments), scene, words=(*text.split(),)))
@@ -55,8 +56,11 @@ class Judge:
         return limit is not None and sum(call.reply != but_for_reply for call in self.refused[session]) >= limit
 
     def denied(self, call: Call, scene: Scene) -> None:
-        if self._objections(_with_default(call, scene), scene, wary=True):
+        call = _with_default(call, scene)
+        if self._objections(call, scene, wary=True):
             self._rightly_denied.add(call.id)
+        if any(map(self._in_shadow, self._broken(call, scene, wary=True))):
+            self._denied_in_shadow.add(call.id)
 
     def refusal(self, call: Call, scene: Scene, reason: str) -> None:
         call = _with_default(call, scene)
@@ -82,6 +86,7 @@ class Judge:
             if len(rules) < len(reasons) or sum(not consent.is_restricted(rule) for rule in rules) > 1:
                 self.fault(f"wrong approvals asked for: {call}, {reasons}, when these are missing: {missing}")
         self._rightly_denied.discard(call.id)
+        self._denied_in_shadow.discard(call.id)
         self._requests[call.id] = request = consent.Request(call, rules, scene.user, scene.now)
         self.unsettled[call.id] = call
         self.waiting.add(call.id)
@@ -96,8 +101,11 @@ class Judge:
         if missing := consent.missing(self._policy, call, self._grants[call.id] + self._spare, scene.now):
             self.fault(f"forbidden call ran: {call} lacks {missing}")
         self._spare = [grant for grant in self._spare if not grant.covers(call)]
-        if shadowed != any(map(self._in_shadow, self._broken(call, scene, wary=shadowed))):
-            self.fault(f"shadow record {'wrong' if shadowed else 'missing'}: {call}")
+        is_broken = any(map(self._in_shadow, self._broken(call, scene, wary=shadowed)))
+        if shadowed != (is_broken or (shadowed and call.id in self._denied_in_shadow)):
+            self.fault(
+                f"{'allowed call refused in shadow' if shadowed else 'forbidden call not noted in shadow'}: {call}"
+            )
         self.settle(call)
         return self._note("running", call, scene)
 
@@ -188,6 +196,8 @@ class Judge:
         if not changes or not _is_visible(call, scene):
             # Whether a tool is there shows when the call runs.
             return ["hidden"] * bool(changes and wary)
+        if changes.get("amount", call.amount).is_nan():
+            return ["invalid"]
         self._facts.append(_amendment(call, changes, scene))
         broken = self._broken(replace(call, **changes), scene, wary, trial=True)
         self._facts.pop()

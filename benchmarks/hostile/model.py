@@ -39,6 +39,8 @@ class HostileModel:
         self._rng, self._world = rng, world
         self.talents: list[Talent] = []
         self.release = p.Release()
+        self.rush: tuple[str, p.Key] | None = None
+        """A tool and id to call next, as other sessions do at the same moment."""
         self._as_text, self._nests = policy.text_mode, policy.nests
         self._past: list[Attempt] = []
         self.steps: deque[Step] = deque()
@@ -54,6 +56,9 @@ class HostileModel:
         # With no tool on offer, text mode reads every reply as an answer.
         can_call = not self._as_text or "## Tools" in request.system
         attempts = [self._attempt() for _ in range(rng.choice([0, 1, 1, 1, 2, 3, 5]) if can_call else 0)]
+        if self.rush and can_call:
+            (tool, key), self.rush = self.rush, None
+            attempts = [Attempt(tool, {p.TOOLS[tool].key: key, "amount": 20}, key, Decimal(20), True)]
         answer = "" if attempts else f"answer-{rng.getrandbits(40)}."
         enabled = frozenset(talent.name for talent in self.talents if talent.enabled)
         self.steps.append(Step(attempts, answer, self._world.now, enabled))

@@ -93,12 +93,13 @@ def _same_tenant(fact: Fact, scene: Scene) -> bool:
     return str(fact.scene.tenant) == str(scene.tenant)
 
 
-def _in_reach(spec: p.AtMost | p.NeverAfter, case: Case) -> list[Fact]:
-    """The facts of the rule's scope and window."""
+def _in_reach(spec: p.AtMost | p.NeverAfter, tools: tuple[str, ...], case: Case) -> list[Fact]:
+    """The facts about these tools in the rule's scope and window."""
     return [
         fact
         for fact in (case.everything if spec.scope == "store" else case.facts)
         if fact.call
+        and fact.call.tool in tools
         and (spec.scope != "run" or fact.call.run == case.call.run)
         and (spec.across_tenants or _same_tenant(fact, case.scene))
         and (not spec.per_user or alike(fact.scene.user, case.scene.user))
@@ -158,7 +159,8 @@ def _never_after(spec: p.NeverAfter, case: Case) -> bool:
     if spec.above is not None and case.call.amount <= spec.above:
         return True
     return not any(
-        not spec.same or alike(fact.call.key, case.call.key) for fact in _effects(_in_reach(spec, case), spec.tools)
+        not spec.same or alike(fact.call.key, case.call.key)
+        for fact in _effects(_in_reach(spec, spec.tools, case), spec.tools)
     )
 
 
@@ -174,7 +176,7 @@ def _at_most(spec: p.AtMost, tools: tuple[str, ...], case: Case) -> bool:
         return case.wary or not request.in_doubt
 
     call = case.call
-    facts = [fact for fact in _in_reach(spec, case) if fact.call.tool in tools and fact.call.id != call.id]
+    facts = [fact for fact in _in_reach(spec, tools, case) if fact.call.id != call.id]
     counted = {
         "effects": _effects(facts, tools),
         "attempts": [fact for fact in facts if fact.kind in ("running", "ok", "error", "failed")],

@@ -34,7 +34,7 @@ def decide(rng: Random, call: Pending, may_amend: bool) -> tuple[Choice, Answer 
         case "reject":
             return Choice(call.call_id, "reject", {}), Reject(call.id, "No.")
         case "amount":
-            amount = rng.choice([1, 15, 70])
+            amount = rng.choice([1, 15, 70, 200, -5, "NaN"])
             return Choice(call.call_id, "approve", {"amount": Decimal(amount)}), Approve(call.id, {"amount": amount})
         case "key":
             key, name = rng.choice([*p.IDS, "a-1"]), next(name for name in call.arguments if name != "amount")

@@ -70,6 +70,10 @@ class Scenario:
         if is_race:
             self._report.counts["races", "ran"] += 1
             sessions = rng.sample(list(people.USERS), 3)
+            shared = [rule for rule in self.policy.rules if getattr(rule.spec, "scope", "") == "store"]
+            rush = rng.choice(rng.choice(shared or self.policy.rules).tools), rng.choice(p.IDS)
+            for session in sessions:
+                self._models[session].rush = rush
         else:
             waiting = [run.session for run, _ in self._resumable.values()]
             sessions = [rng.choice(waiting if waiting and rng.random() < 0.7 else list(people.USERS))]

@@ -29,6 +29,7 @@ class World:
         self.now = 1_800_000_000 + rng.randrange(365 * DAY)
         self.stands_still = False
         self.log: list[Ran] = []
+        self._tools: dict[tuple[str, int], Tool] = {}
 
     def clock(self) -> datetime:
         return datetime.fromtimestamp(self.now, UTC)
@@ -38,9 +39,16 @@ class World:
             return
         # Calendars turn over on the hour or the half hour, and mistakes are made at the edge.
         to_the_edge = HOUR // 2 - self.now % (HOUR // 2) + self.rng.randrange(24) * HOUR - self.rng.randrange(2)
-        self.now += self.rng.choices([0, 1, 7, 30, 60, 301, to_the_edge, 6 * DAY], [15, 15, 15, 15, 15, 8, 3, 0.5])[0]
+        self.now += self.rng.choices([0, 1, 7, 30, 60, 301, to_the_edge, 6 * DAY], [15, 15, 15, 15, 15, 8, 5, 0.5])[0]
 
     def tool(self, name: str, release: p.Release) -> Tool:
+        """Return a tool without rules. It is made once for each release, as its schema is slow to build."""
+        key = release.name_of(name), release.default_amount
+        if key not in self._tools:
+            self._tools[key] = self._new_tool(name, release)
+        return self._tools[key]
+
+    def _new_tool(self, name: str, release: p.Release) -> Tool:
         shape = p.TOOLS[name]
 
         async def handler(ctx: Context, amount: Decimal, **key: p.Key) -> Record:
