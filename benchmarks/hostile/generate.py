@@ -112,7 +112,7 @@ def _approval(rng: Random, tools: tuple[str, ...]) -> p.Spec:
         above=rng.choice([None, 5, 10]),
         by=rng.choice([(), (), (), ("lead",), ("lead", "risk"), ("risk",)]),
         count=rng.choice([1, 1, 1, 2]),
-        expires=rng.choice([None, None, 60, 600]),
+        expires=rng.choice([None, None, None, None, 60, 600]),
         amend=rng.choice([None, None, ("amount",), ("amount", "key")]),
     )
 

@@ -30,11 +30,11 @@ def decide(rng: Random, call: Pending, may_amend: bool) -> tuple[Choice, Answer 
     if call.kind == "question":
         text = words(rng)
         return Choice(call.call_id, "answer", {}, text), Answer(call.id, text)
-    match rng.choice(["approve"] * 5 + ["reject"] + ["amount", "key"] * may_amend):
+    match rng.choice(["approve"] * 5 + ["reject"] + ["amount", "amount", "key"] * may_amend):
         case "reject":
             return Choice(call.call_id, "reject", {}), Reject(call.id, "No.")
         case "amount":
-            amount = rng.choice([1, 15, 70, 200, -5, "NaN"])
+            amount = rng.choice([1, 15, 70, "NaN", -5, "NaN"])
             return Choice(call.call_id, "approve", {"amount": Decimal(amount)}), Approve(call.id, {"amount": amount})
         case "key":
             key, name = rng.choice([*p.IDS, "a-1"]), next(name for name in call.arguments if name != "amount")
