@@ -124,7 +124,7 @@ def _after(spec: p.After, case: Case) -> bool:
 def _prerequisite(spec: p.After, group: tuple[str, ...], case: Case) -> bool:
     call, facts = case.call, case.facts
     matching = [fact for fact in _successes(facts, group) if not spec.same or fact.call.key == call.key]
-    seen = [fact for fact in matching if fact.shown is not None and fact.shown < call.reply]
+    seen = [fact for fact in matching if fact.shown is not None and (case.approved or fact.shown < call.reply)]
     if not seen:
         return False
     # Once a person has approved, a newer result serves although the model has not read it.
