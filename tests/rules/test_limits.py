@@ -228,6 +228,13 @@ async def test_another_computed_limit_on_one_tool_does_not_split_a_shared_one(sc
     ]
 
 
+async def test_a_computed_limit_keeps_its_count_when_another_is_put_before_it():
+    store, old = MemoryStore(), at_most(10, of=lambda args: args["amount"], scope="store")
+    assert await paid(deployed(store, old), 10)
+    rules = [at_most(99, of=lambda args: len(args["currency"]), scope="store"), old]
+    assert not await paid(fresh(Enforcer(tools=[tool(pay, rules=rules)], store=store)), 1)
+
+
 async def test_a_cooling_off_outlives_the_session_that_began_it():
     bank = Enforcer(tools=[tool(pay, rules=[never_after("add_payee", scope="store")]), add_payee])
     await bank.conversation("gone").call("add_payee", {"payee": "P-1"})

@@ -127,14 +127,10 @@ class AtMost(SchemaCheckedRule):
     def record(self, tool: Tool, subject: Subject | None = None) -> LimitRecord:
         """Describe the limit as it stands on a tool, or on another of its subjects."""
         subject, summed = subject or self._subject(tool.name), self.of if isinstance(self.of, str) else None
-        computed: list[object] = []
-        for rule in (*(r for r in tool.rules if isinstance(r, AtMost) and r.talent == self.talent), self):
-            if callable(rule.of) and rule.of not in computed:
-                computed.append(rule.of)
         parts = [
             f"Talent {subject.name}" if subject.is_talent else subject.name,
             self.counts if self.counts != "effects" else "",
-            f"of {summed or f'amount #{computed.index(self.of) + 1}'}" if self.of else "",
+            f"of {summed or self._function_on(tool)}" if self.of else "",
             *(f"per {name}" for name in self.per),
             *(f"per attr {name}" for name in self.per_attr),
             "across tenants" if self.across_tenants else "",
@@ -197,6 +193,14 @@ class AtMost(SchemaCheckedRule):
     def _record_on(self, subject: Subject, call: Proposal) -> LimitRecord:
         is_other = not subject.is_talent and subject.name != call.tool.name
         return self.record((is_other and call.evidence.find_tool(subject.name, call.ctx.run_id)) or call.tool, subject)
+
+    def _function_on(self, tool: Tool) -> str:
+        """Name the function of `of=`. Only those that look alike on one tool are told apart by their order."""
+        alike: list[object] = []
+        for rule in (*(r for r in tool.rules if isinstance(r, AtMost) and r.talent == self.talent), self):
+            if str(rule.of) == str(self.of) and rule.of not in alike:
+                alike.append(rule.of)
+        return f"{self.of} #{alike.index(self.of) + 1} of {len(alike)}" if alike[1:] else str(self.of)
 
     def _subject(self, tool: str) -> Subject:
         return Subject(self.talent or tool, is_talent=self.talent is not None)

@@ -58,5 +58,12 @@ class OfCall:
                 return cls(function, "ctx" in parameters)
         raise DefinitionError(f"{option} must be a function of (args) or of (args, ctx).")
 
+    def __str__(self) -> str:
+        """Its name. A lambda has none, so it goes by the names and keys that it reads."""
+        name = getattr(self.function, "__name__", type(self.function).__name__)
+        code = getattr(self.function, "__code__", None) if name == "<lambda>" else None
+        words = [word for word in (*code.co_consts, *code.co_names) if isinstance(word, str)] if code else []
+        return f"{name}({', '.join(sorted(words))})"
+
     def __call__(self, call: Proposal) -> Any:
         return self.function(call.args, call.ctx) if self.takes_context else self.function(call.args)
