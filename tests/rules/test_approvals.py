@@ -168,6 +168,13 @@ async def test_only_the_listed_arguments_may_be_amended_and_the_others_approve_a
     assert desk.paid == [(950, "GBP")]
 
 
+async def test_an_amendment_is_tried_under_the_attrs_that_it_will_run_with():
+    desk = await Desk(approval(), only_if(lambda args, ctx: args["amount"] <= ctx.attrs.get("cap", 900))).start()
+    amendment = Approve(desk.run.pending[0].id, {"amount": 950})
+    await desk.agent.resume(desk.run.id, decisions=[amendment], attrs={"user": "u-1", "cap": 950})
+    assert desk.paid == [(950, "GBP")]
+
+
 async def test_an_amendment_cannot_get_round_a_higher_approval():
     desk = await Desk(approval(), approval(by="manager", when=lambda args: args["amount"] > 1000)).start()
     assert await desk.approve(SUPERVISOR, amount=5000) == "waiting"

@@ -192,7 +192,9 @@ class Activation:
             if metadata_of(talent).sensitive:
                 sensitive.update(names, (tool.name for tool in talent.declared_tools()))
         duties = tuple(self.standing_duties())
-        return TalentsChecked(tuple(states), tuple(sorted(sensitive)), duties, self.policy_version, hides_steps=self.hides_steps)
+        return TalentsChecked(
+            tuple(states), tuple(sorted(sensitive)), duties, self.policy_version, hides_steps=self.hides_steps
+        )
 
     async def gate(self, talent: Talent) -> Finding:
         return await ask_gate(talent, self.prompt)

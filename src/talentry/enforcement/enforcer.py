@@ -171,7 +171,13 @@ class Enforcer(RunManager[Output], Generic[Deps, Output]):
         return "log_only" if self.log_only else "enforce"
 
     async def _try_amendment(
-        self, journal: Journal, slot: OpenCall, changes: Mapping[str, Any], policy: Policy | None, deps: Any
+        self,
+        journal: Journal,
+        slot: OpenCall,
+        changes: Mapping[str, Any],
+        policy: Policy | None,
+        deps: Any,
+        attrs: Mapping[str, Any] | None,
     ) -> None:
         executor = None
         for run_id in reversed(journal.session.ledger.lineage[journal.run_id]):
@@ -181,7 +187,8 @@ class Enforcer(RunManager[Output], Generic[Deps, Output]):
                 agent = getattr(executor.activation.find_tool(calling.call.name), "agent", None)
             if not isinstance(agent, Enforcer):
                 return
-            prompt = Prompt(run.history.as_of(run.started.request_id or run_id), attrs=deepcopy(run.attrs))
+            current = run.attrs if attrs is None else {**run.attrs, **attrs} if run.parent else dict(attrs)
+            prompt = Prompt(run.history.as_of(run.started.request_id or run_id), attrs=deepcopy(current))
             own = agent.policy() if executor or policy is None else policy
             executor = await agent.begin_turn(journal.for_run(run_id), own, prompt, deps=deps, parent=executor)
         assert executor

@@ -151,13 +151,19 @@ class RunManager(Generic[Output]):
         for decision in decisions:
             owner = owner_of(run, decision.id)
             if changes := changes_in(decision, (slot := owner.open[call_id_in(decision.id)]).approvals):
-                await self._try_amendment(journal.for_run(owner.id), slot, changes, policy, deps)
+                await self._try_amendment(journal.for_run(owner.id), slot, changes, policy, deps, attrs)
         await journal.record(ev.RunResumed(run.attrs if attrs is None else stored_attrs(attrs), by.name or None))
         for decision in decisions:
             await record_decision(journal, decision, by, self.max_result_chars)
 
     async def _try_amendment(
-        self, journal: Journal, slot: OpenCall, changes: Mapping[str, Any], policy: Policy | None, deps: Any
+        self,
+        journal: Journal,
+        slot: OpenCall,
+        changes: Mapping[str, Any],
+        policy: Policy | None,
+        deps: Any,
+        attrs: Mapping[str, Any] | None,
     ) -> None:
         """Raise DecisionError if the amended call would be refused. Without the rules, that shows only when it runs."""
 

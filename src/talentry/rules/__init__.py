@@ -1,6 +1,7 @@
 """The rule vocabulary. Rules are pure: they read the evidence that the Enforcer hands them."""
 
 from talentry.rules.approvals import approval
+from talentry.rules.clauses import clause
 from talentry.rules.conditions import only_if
 from talentry.rules.confirmations import confirmed
 from talentry.rules.duties import before_answer
@@ -34,6 +35,7 @@ __all__ = [
     "approval",
     "at_most",
     "before_answer",
+    "clause",
     "confirmed",
     "grounded",
     "must_say",

@@ -62,16 +62,12 @@ class Memory(Talent):
         with self._facts(attrs, time.time(), writes=True) as facts:
             return facts.remove_all()
 
-<<<<<<< ours
-    @tool(idempotent=True, hearsay=True, untrusted=False)
-=======
     def erase_user(self, user: str | int, tenant: str | int | None) -> int:
         """Erase a user's facts, whatever their other owner attrs. An agent's `erase_user` calls this."""
         keys = owner_keys({"user": user, "tenant": tenant if "tenant" in self._owner_attrs else None})
         return erase_owners(self.path, lambda owner: owner_keys(owner) == keys)
 
-    @tool(idempotent=True, hearsay=True)
->>>>>>> theirs
+    @tool(idempotent=True, hearsay=True, untrusted=False)
     def memory_extract(
         self,
         key: Key,
