@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import BaseModel
 
-from talentry import DefinitionError, ReActAgent, Reply, TalentDesc, TeamAgent, TextDelta, events, tool
+from talentry import DefinitionError, Enforcer, ReActAgent, Reply, TalentDesc, TeamAgent, TextDelta, events, tool
 from talentry.enforcement.sentences import SentenceBuffer
 from talentry.procedures import audit, catalog_of, read_logs
 from talentry.procedures.graph import graph_of
-from talentry.rules import say_only_after, shadow
+from talentry.rules import at_most, say_only_after, shadow
 from talentry.testing import call
 from tests.support import Refunds, Script, look, refund
 
@@ -193,3 +193,14 @@ def test_however_a_text_is_cut_only_an_allowed_start_of_it_is_shown(pieces):
     assert text.startswith("".join(out))
     assert not re.search(r"bad|a\. b", "".join(out))
     assert is_allowed == ("".join(out) == text) == (not re.search(r"bad|a\. b", text))
+
+
+async def test_a_vague_claim_is_about_the_latest_try_also_a_turn_later():
+    pay = tool(lambda: "paid", name="pay", rules=[at_most(1, scope="session")])
+    talent = TalentDesc("Payments", tools=[pay], rules=[say_only_after("was made", "pay")])
+    chat = Enforcer(talents=[talent]).conversation("s")
+    for status in ("ok", "refused"):
+        await chat.user_said("Pay")
+        await chat.call("pay")
+        await chat.user_said("Did it go?")
+        assert (await chat.check_answer("The payment was made.")).status == status

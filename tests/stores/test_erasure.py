@@ -7,7 +7,7 @@ from datetime import timedelta
 
 import pytest
 
-from talentry import MemoryStore, ReActAgent, SessionError, events, tool
+from talentry import Enforcer, MemoryStore, ReActAgent, SessionError, Talent, events, tool
 from talentry.enforcement.runs import RunManager
 from talentry.errors import RecordAltered
 from talentry.rules import approval, at_most, never_after
@@ -184,3 +184,12 @@ async def test_the_server_copes():
 async def test_nobody_is_no_user(user):
     with pytest.raises(ValueError, match="user"):
         await RunManager(None).erase_user(user)
+
+
+async def test_a_tool_that_is_called_erase_user_is_not_run():
+    class Privacy(Talent):
+        @tool
+        def erase_user(self, user: str, tenant: str) -> int:
+            raise AssertionError("it ran without its rules")
+
+    assert (await Enforcer(talents=[Privacy()]).erase_user("u-1")).facts == 0

@@ -11,6 +11,7 @@ from talentry.session.closing import end_run, withdraw_calls
 from talentry.session.journal import Journal
 from talentry.session.state import Session
 from talentry.stores.store import is_owned_by
+from talentry.tools.tool import Tool
 from talentry.trace import events as ev
 from talentry.trace.erasure import ERASED, erased, without_summary
 
@@ -41,7 +42,9 @@ def keepers_in(agent: object, seen: set[int]) -> Iterator[KeepsUserData]:
     if isinstance(agent, _HasPolicy) and id(agent) not in seen:
         seen.add(id(agent))
         policy = agent.policy()
-        yield from (talent for talent in policy.talents if isinstance(talent, KeepsUserData))
+        keepers = (talent for talent in policy.talents if isinstance(talent, KeepsUserData))
+        # A tool of that name is for the model, and runs only under its rules.
+        yield from (keeper for keeper in keepers if not isinstance(keeper.erase_user, Tool))
         for tool in policy.declared_tools():
             yield from keepers_in(tool.agent, seen)
 

@@ -185,7 +185,7 @@ class SayOnlyAfter(SpeechRule):
         return None
 
     def _is_true(self, claimed: Mapping[str, str], ctx: Context[Any]) -> bool:
-        # A claim that names nothing is about this request, if one of the tools was tried for it.
+        # A claim that names nothing is about the latest try.
         if not claimed and ctx.came_to_nothing(*(link.tool for link in self.tools)):
             return False
         return any(

@@ -142,8 +142,9 @@ class Ledger:
         self.said: list[str] = []
         self.trust = Trust()
         self.turn_began_at = 0
-        self._has_succeeded: dict[tuple[str, str], bool] = {}
-        """By tool and request, for the tools that were called."""
+        self._last_tried: dict[str, tuple[int, str]] = {}
+        """For each tool that was called, its latest event's number and request."""
+        self._succeeded_in: set[tuple[str, str]] = set()
         self._inserted: set[str] = set()
         self._looked_up_for: dict[str, list[str]] = {}
         self._successes: defaultdict[str, list[LedgerEntry]] = defaultdict(list)
@@ -208,9 +209,9 @@ class Ledger:
     def is_look_up(self, call_id: str) -> bool:
         return call_id in self._inserted
 
-    def came_to_nothing(self, tools: Iterable[str], run_id: str) -> bool:
-        tried = {self._has_succeeded.get((tool, self.request_of(run_id))) for tool in tools}
-        return False in tried and True not in tried
+    def came_to_nothing(self, tools: Collection[str]) -> bool:
+        tried = [self._last_tried[tool] for tool in tools if tool in self._last_tried]
+        return bool(tried) and not any((tool, max(tried)[1]) in self._succeeded_in for tool in tools)
 
     def used(
         self, subject: Subject, matching: Mapping[str, Any], of: str | None, run_id: str | None, but: str
@@ -257,7 +258,7 @@ class Ledger:
 
     def apply(self, event: ev.CallEvent) -> None:
         entry = self.entries.get(event.call_id)
-        self._has_succeeded.setdefault((event.tool, self.request_of(event.run_id)), False)
+        self._last_tried[event.tool] = event.seq, self.request_of(event.run_id)
         if isinstance(event, ev.CallInserted):
             self._inserted.add(event.call_id)
             self._looked_up_for.setdefault(event.before, []).append(event.call_id)
@@ -316,7 +317,7 @@ class Ledger:
             self._mark_uncertain(entry)
         elif event.outcome == "ok":
             entry.may_have_happened, entry.finished = True, event
-            self._has_succeeded[event.tool, self.request_of(event.run_id)] = True
+            self._succeeded_in.add((event.tool, self.request_of(event.run_id)))
             self._clear_uncertain(entry)
             if event.call_id not in self._inserted:
                 self._mark_shown(entry, event.seq)

@@ -59,8 +59,8 @@ class Context(Generic[DepsT]):
         return self._executor.is_only_call()
 
     def came_to_nothing(self, *tools: str) -> bool:
-        """Whether one of the tools was called for this request, and no such call has succeeded."""
-        return self._evidence.came_to_nothing(tools, self.run_id)
+        """Whether the tools have been tried, and none succeeded in the latest request that tried one."""
+        return self._evidence.came_to_nothing(tools)
 
     def own_calls(self, tool: str) -> Iterator[EarlierCall]:
         """Yield the successful calls in this agent's own history, newest first: none of a parent or a child."""

@@ -93,8 +93,8 @@ class Evidence(Protocol):
     def turn_began_at(self) -> int:
         """The sequence number at which the top run at work was started, or last resumed."""
 
-    def came_to_nothing(self, tools: Iterable[str], run_id: str) -> bool:
-        """Whether one of the tools was called for this request, and no such call has succeeded."""
+    def came_to_nothing(self, tools: Collection[str]) -> bool:
+        """Whether the tools have been tried, and none succeeded in the latest request that tried one."""
 
     def succeeded(self, tool: str, matching: Mapping[str, Any]) -> Sequence[EarlierCall]:
         """Return the tool's successful calls, in the order in which they finished."""
