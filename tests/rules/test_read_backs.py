@@ -1,5 +1,6 @@
 """The user confirms a call's real values, and nobody else does."""
 
+import asyncio
 import random
 import re
 
@@ -172,6 +173,31 @@ async def test_in_a_conversation_the_call_is_repeated_after_the_yes():
         await chat.user_said(reply)
         assert (await chat.call("pay", PAY.arguments)).status == status
     assert ((await chat.call("pay", PAY.arguments)).status, desk.paid) == ("waiting", [1900])
+
+
+async def test_a_double_click_confirms_one_call():
+    desk = Desk([PAY, call("pay", payee="P-2", amount=5)])
+    await desk.say("Pay")
+    runs = await asyncio.gather(desk.say("yes"), desk.say("yes"))
+    assert ([run.pending[0].text for run in runs], desk.paid) == (["Pay 5 to P-2?"] * 2, [1900])
+    assert (await desk.say("Yes, that's correct.")).status == "done"
+
+
+async def test_in_a_conversation_a_yes_can_be_taken_back_until_the_call_is_made():
+    chat = Enforcer(tools=[Desk().tool]).conversation("s")
+    await chat.call("pay", PAY.arguments)
+    await chat.user_said("yes")
+    await chat.user_said("No, wait!")
+    assert (await chat.call("pay", PAY.arguments)).status == "waiting"
+
+
+@pytest.mark.parametrize(("answer", "status"), [("Shall I cancel it?", "waiting"), ("Well. Pay 1900 to P-1?", "ok")])
+async def test_a_yes_to_another_question_confirms_nothing(answer, status):
+    chat = Enforcer(tools=[Desk().tool]).conversation("s")
+    await chat.call("pay", PAY.arguments)
+    await chat.check_answer(answer)
+    await chat.user_said("yes")
+    assert (await chat.call("pay", PAY.arguments)).status == status
 
 
 async def test_values_stay_values():

@@ -10,7 +10,7 @@ from talentry import DefinitionError, Enforcer, ReActAgent, Reply, TalentDesc, T
 from talentry.enforcement.sentences import SentenceBuffer
 from talentry.procedures import audit, catalog_of, read_logs
 from talentry.procedures.graph import graph_of
-from talentry.rules import at_most, say_only_after, shadow
+from talentry.rules import at_most, must_say, never_say, say_only_after, shadow
 from talentry.testing import call
 from tests.support import Refunds, Script, look, refund
 
@@ -204,3 +204,25 @@ async def test_a_vague_claim_is_about_the_latest_try_also_a_turn_later():
         await chat.call("pay")
         await chat.user_said("Did it go?")
         assert (await chat.check_answer("The payment was made.")).status == status
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "no [risk](https://example.org)",
+        "no <b>risk</b>",
+        "no&nbsp;risk",
+        "no<br>risk",
+        "no ri<!-- x -->sk",
+        r"no \*risk",
+    ],
+)
+async def test_markup_hides_no_forbidden_wording(text):
+    chat = Enforcer(talents=[TalentDesc("Careful", rules=[never_say("no risk")])]).conversation("s")
+    assert (await chat.check_answer(f"There is {text}.")).status == "refused"
+
+
+async def test_what_has_to_be_said_does_not_count_in_a_comment():
+    chat = Enforcer(talents=[TalentDesc("Careful", rules=[must_say("ask a doctor")])]).conversation("s")
+    answers = "Take two. <!-- ask a doctor -->", "Take two, and <b>ask</b> a doctor."
+    assert [(await chat.check_answer(answer)).status for answer in answers] == ["refused", "ok"]

@@ -64,6 +64,16 @@ async def test_chat_completions(desk, headers, stream):
     assert (await say("ann", PAY, "Pay 1900?", "Yes."), desk.paid) == ("Paid.", [1900])
 
 
+async def test_a_retried_yes_does_not_confirm_the_next_call(desk):
+    prompt, options = script(call("pay", amount=1), call("pay", amount=2)), {"headers": {"X-Talentry-Session": "s"}}
+    history = [{"role": "user", "content": prompt}]
+    await desk.post("ann", "/v1/chat/completions", {"messages": history}, **options)
+    history += [{"role": "assistant", "content": "Pay 1?"}, {"role": "user", "content": "yes"}]
+    await desk.post("ann", "/v1/chat/completions", {"messages": history}, **options)
+    refused = await desk.post("ann", "/v1/chat/completions", {"messages": history}, expect=409, **options)
+    assert (refused["error"]["code"], desk.paid) == ("read_back_not_shown", [1])
+
+
 @pytest.mark.parametrize("by_message", [False, True])
 async def test_ag_ui(desk, by_message):
     asked = await run(desk, "ann", PAY)

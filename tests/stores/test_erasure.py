@@ -19,7 +19,7 @@ from tests.server.desk import script, serving
 from tests.stores import version_1
 from tests.stores.databases import connect, restore
 from tests.stores.test_record import sql, talentry
-from tests.support import Script, call, look, refund, refusals
+from tests.support import Refunds, Script, call, look, refund, refusals
 
 ANN, BO = {"user": "annika", "tenant": "bank"}, {"user": "bodo", "tenant": "bank"}
 
@@ -193,3 +193,11 @@ async def test_a_tool_that_is_called_erase_user_is_not_run():
             raise AssertionError("it ran without its rules")
 
     assert (await Enforcer(talents=[Privacy()]).erase_user("u-1")).facts == 0
+
+
+async def test_a_name_that_the_model_made_up_is_erased():
+    agent = ReActAgent(Script(call("find_Zelda"), look("A")), talents=[Refunds()])
+    await agent.run("Hello", attrs={"user": "u-1"})
+    await agent.erase_user("u-1")
+    exported = (await agent.runs())[0].to_json()
+    assert ("Zelda" in exported, "get_order" in exported) == (False, True)

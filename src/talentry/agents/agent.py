@@ -243,6 +243,7 @@ class Agent(Enforcer[Deps, Output]):
         if named and _RUN_ID.fullmatch(named):
             await self.store.session_of(named)  # a lone run's session, which may be gone by now
 
+        sent = self.clock() if named else None
         async with self._journal(session, run_id, events) as journal:
             if not options.get("switch_identity"):
                 check_identity(session, journal.session.identity, identity)
@@ -250,14 +251,14 @@ class Agent(Enforcer[Deps, Output]):
                 raise SessionError(
                     f"Session {session!r} has a run queued already: {queued[0].id}. Wait for it, or cancel it."
                 )
-            if journal.session.reading_back:
+            if sent and journal.session.reading_back:
                 run = run_confirmed_by(prompt.messages, journal.session, self.name, identity)
                 if run:
                     self._check_resumable(run, talents, tools)
                     check_deps(run, has_deps or alone, is_approving=True)
                 await withdraw_read_backs(journal, but=run)
                 if run:
-                    await confirm(resumed := journal.instead_for(run.id), prompt.messages, attrs)
+                    await confirm(resumed := journal.instead_for(run.id), prompt.messages, attrs, sent)
                     yield resumed
                     return
             started = ev.RunStarted(

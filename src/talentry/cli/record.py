@@ -37,7 +37,8 @@ def _verify(options: argparse.Namespace) -> int:
         return 1
     print(
         f"The record is intact: {found.events:,} events in {found.sessions:,} sessions. "
-        f"Sessions with an erasure: {found.erased:,}. Deleted: {found.deleted:,}."
+        f"Sessions with an erasure: {found.erased:,}. Deleted: {found.deleted:,}.\n"
+        "The tables behind store-wide limits and cooling-off periods are not checked."
     )
     if not found.is_keyed:
         print("It has no secret, so anyone who can write to the store could have rebuilt the chain.")

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from typing import Any
 
 from talentry.enforcement.decisions import record_decision
@@ -10,7 +11,7 @@ from talentry.messages import Message
 from talentry.rules.confirmations import plain_reply
 from talentry.session.closing import close_call, end_run, waiting, withdraw_calls
 from talentry.session.journal import Journal
-from talentry.session.run_state import RunState
+from talentry.session.run_state import OpenCall, RunState
 from talentry.session.state import Session
 from talentry.trace import events as ev
 from talentry.trace.run import Approve, Pending
@@ -26,10 +27,10 @@ def run_confirmed_by(
     said = [message for message in messages if message.role == "user" and not message.from_runtime]
     if len(said) != 1 or said[0].media:
         return None
-    for run, (first, *_) in _read_backs(session)[-1:]:
-        is_theirs = run.started.agent == agent and person_in(run.started.identity or {}) == person_in(identity)
-        if is_theirs and is_plain_yes(said[0].text, first):
-            return run
+    for run in map(session.run, reversed(session.reading_back)):
+        if first := next((call for call in run.pending if call.kind == "confirmation"), None):
+            is_theirs = run.started.agent == agent and person_in(run.started.identity or {}) == person_in(identity)
+            return run if is_theirs and is_plain_yes(said[0].text, first) else None
     return None
 
 
@@ -38,42 +39,53 @@ def is_plain_yes(text: str, call: Pending) -> bool:
     return bool(reply and re.fullmatch(call.needs[0].accepts or "", reply, re.IGNORECASE))
 
 
-async def confirm(journal: Journal, messages: Sequence[Message], attrs: dict[str, Any]) -> None:
-    """Resume the run with the user's yes. If they cannot have seen the read-back yet, it only comes up again."""
+async def confirm(journal: Journal, messages: Sequence[Message], attrs: dict[str, Any], sent: datetime) -> None:
+    """Resume the run with the user's yes. If they may have meant something else, the read-back only comes up again."""
     run = journal.run
-    was_shown = bool(run.started.request_id) or _answers_the_user(journal.session, run)
+    first = next(call for call in run.pending if call.kind == "confirmation")
+    asked = next(e for e in reversed(run.events) if isinstance(e, ev.ApprovalRequested) and e.call_id == first.call_id)
+    # A double click or a retry may have waited for the very turn that asked.
+    was_shown = asked.time <= sent.timestamp() and _was_shown_last(journal.session, run, asked)
     await journal.record(ev.RunResumed(attrs, said=messages[-1].text))
     if was_shown:
-        first = next(call for call in run.pending if call.kind == "confirmation")
         await record_decision(journal, Approve(first.id), ev.Approver(""), 0)
 
 
 async def withdraw_read_backs(journal: Journal, but: RunState | None = None) -> None:
-    for run, calls in (found for found in _read_backs(journal.session) if found[0] is not but):
-        for call in calls:
-            owner = next(inner for inner in run.tree() if call.call_id in inner.open)
-            refused = ev.CallRefused(call.call_id, call.name, ev.CANCELLED, _WITHDRAWN)
-            await close_call(journal.for_run(owner.id), refused, ev.CallDecided(call.call_id, call.name, "withdrawn"))
+    """Withdraw each call that waits for the user's yes, or that has only just got it and has not run."""
+    for run in [journal.session.runs[run_id] for run_id in journal.session.reading_back]:
+        calls = [(inner, slot) for inner in run.tree() for slot in inner.open.values() if _is_up_to_the_user(slot)]
+        if run is but or not calls:
+            continue
+        for inner, slot in calls:
+            decided = ev.CallDecided(slot.call.id, slot.call.name, "withdrawn") if slot.waits_for else None
+            refused = ev.CallRefused(slot.call.id, slot.call.name, ev.CANCELLED, _WITHDRAWN)
+            await close_call(journal.for_run(inner.id), refused, decided)
         if not run.pending:
             await withdraw_calls(journal.for_run(run.id), "An earlier call was not confirmed.")
         await end_run(journal.for_run(run.id), waiting(run) if run.pending else ev.RunEnded("stopped", ev.UNCONFIRMED))
+    journal.session.reading_back = {but.id: None} if but else {}
 
 
-def _read_backs(session: Session) -> list[tuple[RunState, list[Pending]]]:
-    """Return the top-level runs that have read-backs pending, the one that asked last at the end."""
-    runs = (session.runs[run_id] for run_id in session.reading_back)
-    found = [(run, calls) for run in runs if (calls := [call for call in run.pending if call.kind == "confirmation"])]
-    session.reading_back = dict.fromkeys(run.id for run, _ in found)
-    return found
+def _is_up_to_the_user(slot: OpenCall) -> bool:
+    return slot.approvals is not None and slot.approvals.request.is_read_back and slot.started is None
 
 
-def _answers_the_user(session: Session, run: RunState) -> bool:
-    """Whether the run's last turn was the reply to what the user did last, and not, say, to an approver's decision."""
+def _was_shown_last(session: Session, run: RunState, asked: ev.ApprovalRequested) -> bool:
+    """Whether the read-back is the last thing that the user was told, in reply to what they did last."""
+    is_conversation = run.started.request_id is not None
     for event in reversed(session.events):
         is_this_run = session.ledger.lineage[event.run_id][-1] == run.id
-        if isinstance(event, ev.CallDecided):
+        if isinstance(event, ev.RunResumed) and event.said:
+            return is_this_run
+        if is_conversation:
+            # Its caller got the read-back from the call, but may have given another answer since.
+            if isinstance(event, ev.RunEnded) and event.output is not None:
+                return asked.reason in ev.as_text(event.output)
+            if event is asked:
+                return True
+        elif isinstance(event, ev.CallDecided):
             return is_this_run and event.by_user
-        is_message = isinstance(event, ev.RunStarted) or (isinstance(event, ev.RunResumed) and event.said)
-        if is_message and event.parent_id is None:
+        elif isinstance(event, ev.RunStarted) and event.parent_id is None:
             return is_this_run
     return False

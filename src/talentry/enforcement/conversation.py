@@ -7,6 +7,7 @@ import contextlib
 import json
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from copy import deepcopy
+from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -62,10 +63,10 @@ class Conversation:
 
     async def user_said(self, message: PromptInput) -> None:
         """Record the user's words, which begin a request. A plain yes confirms a read-back, and all else ends it."""
-        messages = Prompt(message).messages
+        messages, sent = Prompt(message).messages, self._enforcer.clock()
         async with self._open() as journal:
             if journal.session.reading_back:
-                await self._settle_read_backs(journal, messages)
+                await self._settle_read_backs(journal, messages, sent)
             await journal.record(self._run_started(journal.run_id, messages), ev.RunEnded("done"))
 
     async def tools(self) -> list[ToolSpec]:
@@ -159,11 +160,11 @@ class Conversation:
                 check_identity(self.session, journal.session.identity, self._identity)
             yield journal
 
-    async def _settle_read_backs(self, journal: Journal, messages: tuple[Message, ...]) -> None:
+    async def _settle_read_backs(self, journal: Journal, messages: tuple[Message, ...], sent: datetime) -> None:
         run = run_confirmed_by(messages, journal.session, self._enforcer.name, self._identity)
         await withdraw_read_backs(journal, but=run)
         if run:
-            await confirm(journal.for_run(run.id), messages, self._attrs)
+            await confirm(journal.for_run(run.id), messages, self._attrs, sent)
             await end_run(journal.for_run(run.id), waiting(run) if run.pending else ev.RunEnded("stopped", ev.DECIDED))
 
     def _for_request(self, journal: Journal) -> Journal:

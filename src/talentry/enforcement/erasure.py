@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from msgspec.structs import replace
 
+from talentry.enforcement.checks import UNKNOWN_TOOL
 from talentry.enforcement.policy import Policy
 from talentry.messages import new_id
 from talentry.session.closing import end_run, withdraw_calls
@@ -14,6 +15,9 @@ from talentry.stores.store import is_owned_by
 from talentry.tools.tool import Tool
 from talentry.trace import events as ev
 from talentry.trace.erasure import ERASED, erased, without_summary
+
+_UNSEEN = (UNKNOWN_TOOL, ev.CANCELLED, "max_refusals")
+"""What refuses a call before its name is found to be a tool's."""
 
 
 class Erasure(NamedTuple):
@@ -55,13 +59,19 @@ async def erase_from(journal: Journal, owner: dict[str, Any]) -> int:
     if not any(is_owned_by(event, owner) for event in session.events):
         return 0
     await _stop_runs(journal)
+    replies = (event for event in session.events if isinstance(event, ev.ModelReplied))
+    asked = {call.name for reply in replies for call in reply.calls}
+    known = {e.tool for e in session.events if isinstance(e, ev.CallEvent) and getattr(e, "rule", "") not in _UNSEEN}
+    invented = asked - known  # a model's own text, like any other
     theirs: set[str] = set()
     events: list[ev.Event] = []
     for event in session.events:
         # A run that they took over from somebody else is theirs from there on.
         if event.parent_id in theirs or is_owned_by(event, owner):
             theirs.add(event.run_id)
-        events.append(erased(event, user) if event.run_id in theirs else without_summary(event) if theirs else event)
+        if event.run_id in theirs:
+            event = erased(event, user, invented)
+        events.append(without_summary(event) if theirs else event)
     tops = {session.ledger.lineage[run_id][-1] for run_id in theirs}
     for ending in {e.run_id: e for e in events if isinstance(e, ev.RunEnded) and e.run_id in tops}.values():
         status: ev.Status = "stopped" if ending.status == "waiting" else ending.status

@@ -23,8 +23,8 @@ from talentry.tools.rule import Ask, Proposal, Refuse, Rule, Ruling
 _Text = MaybeAwaitable[str]
 ReadBack = str | Callable[[Mapping[str, Any]], _Text] | Callable[[Mapping[str, Any], Context[Any]], _Text]
 
-_YES = r"(?:y|yes|yep|yeah|ok|okay|sure|correct|confirm|confirmed|i confirm|go ahead|do it|proceed|please do)"
-_PLAIN_YES = rf"{_YES}(?:[,.! ]+(?:{_YES}|please|thanks|thank you)){{0,3}}"
+_YES = "(?:y|yes|yep|yeah|ok|okay|sure|correct|that's correct|that's right|confirm|confirmed|go ahead|do it|proceed)"
+_PLAIN_YES = rf"(?:I )?{_YES}(?:[,.! ]+(?:{_YES}|please|please do|thanks|thank you)){{0,3}}"
 
 
 def confirmed(

@@ -1,5 +1,6 @@
 """The patterns of rules on speech, and where they match a text."""
 
+import html
 import inspect
 import json
 import re
@@ -15,6 +16,11 @@ Checked: TypeAlias = re.Pattern[str] | Callable[[str, Context[Any]], Any]
 Pattern: TypeAlias = str | Checked
 _EMPHASIS = re.compile(r"[*`]|(?<!\w)_++|(?<!_)_++(?!\w)")
 _ESCAPES = re.compile(r'(?:\\(?:u[0-9a-fA-F]{4}|["\\/bfnrt]))+')
+
+_COMMENT = re.compile(r"<!--(?:(?!<!--).)*?-->", re.DOTALL)
+_LINE_BREAK = re.compile(r"</?(?:br|p|div|li|tr|td)\b[^<>]*+>", re.IGNORECASE)
+# HTML's tags, and Markdown's links, strike-through and escapes.
+_MARKUP = re.compile(r"</?[a-zA-Z][^<>]*+>|\]\([^()\[\]]*+\)|[\[\]]|~~|\\(?=[^\w\s])")
 
 
 def checked_pattern(pattern: Pattern, rule: str) -> Checked:
@@ -51,9 +57,14 @@ def matches(pattern: Checked, text: str, ctx: Context[Any]) -> Iterator[dict[str
 
 
 def unescaped(text: str) -> list[str]:
-    """Return the text and, if it has any, the text with JSON's escapes read. They may hide a word."""
-    read, count = _ESCAPES.subn(lambda escapes: str(json.loads(f'"{escapes[0]}"')), text)
-    return [text, read] if count else [text]
+    """Return the text, also with JSON's escapes read, and as Markdown or HTML would show it. Each may hide a word."""
+    read = _ESCAPES.sub(lambda escapes: str(json.loads(f'"{escapes[0]}"')), text)
+    shown = html.unescape(_MARKUP.sub("", _LINE_BREAK.sub(" ", without_comments(read))))
+    return list(dict.fromkeys([text, read, shown]))
+
+
+def without_comments(text: str) -> str:
+    return _COMMENT.sub("", text)
 
 
 def in_words(pattern: Checked) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 
 from talentry._support import leaves
 from talentry.errors import DefinitionError
-from talentry.rules.patterns import Checked, Pattern, checked_pattern, group_names, in_words, matches
+from talentry.rules.patterns import Checked, Pattern, checked_pattern, group_names, in_words, matches, without_comments
 from talentry.rules.references import Tools, links_to
 from talentry.rules.result_fields import missing_field, values_in
 from talentry.rules.wording import listed, sentence, with_values
@@ -134,7 +134,7 @@ class MustSay(SpeechRule):
     def check_answer(self, text: str, ctx: Context[Any], calls: Sequence[EarlierCall]) -> Refuse | None:
         if self.tools and not calls:
             return None
-        said = list(matches(self.pattern, text, ctx))
+        said = list(matches(self.pattern, without_comments(text), ctx))
         if said and all(any(_tells_of(call, groups) for groups in said) for call in calls):
             return None
         return Refuse(sentence(f"It lacks {self._what}", self.why))

@@ -10,6 +10,7 @@ from msgspec import Struct
 from starlette.requests import Request
 from starlette.responses import Response
 
+from talentry.enforcement.confirmations import is_plain_yes
 from talentry.messages import Message
 from talentry.server.callers import Caller
 from talentry.server.conversations import ClientMessage, new_messages, read_messages, turn_events
@@ -61,7 +62,8 @@ class ChatCompletions:
         self._check(body)
         session = caller.session(request.headers.get(SESSION_HEADER))
         messages = read_messages(body.messages)
-        session = session or await self._reading_back(caller, messages)
+        if len(messages) > 2 and messages[-2].role == "assistant":
+            session = await self._session_replied_to(caller, session, messages)
         messages = await new_messages(self._service, session, messages)
         feed = await self._service.runner.start(caller, messages, session, caller.run_attrs)
         reply = _CompletionWriter(self._service, caller, feed, has_session=session is not None)
@@ -77,19 +79,24 @@ class ChatCompletions:
             whole.cancel()
             left.cancel()
 
-    async def _reading_back(self, caller: Caller, messages: list[Message]) -> str | None:
-        """Find the session whose read-back a client that names no session is replying to."""
-        if len(messages) < 3 or messages[-2].role != "assistant":
-            return None
+    async def _session_replied_to(self, caller: Caller, session: str | None, messages: list[Message]) -> str | None:
+        """Hold the history against the caller's waiting read-backs. Without a session's name, it finds the session."""
         texts, own = [message.text for message in messages], {"tenant": caller.tenant, "user": caller.user}
-        waiting = self._service.records.scan(caller, owner=own, status="waiting", last=_RECENT_RUNS)
+        waiting = self._service.records.scan(caller, owner=own, session=session, status="waiting", last=_RECENT_RUNS)
         async with contextlib.aclosing(waiting) as scan:
             async for _, record in scan:
-                if record and any(call.kind == "confirmation" for call in record.run.pending):
-                    began = [message.text for message in next(iter(record.session.runs.values())).started.messages]
-                    if texts[: len(began)] == began and texts[-2].strip().endswith(_waiting_text(record.summary())):
-                        return record.session.name
-        return None
+                pending = record.run.pending if record else ()
+                if not (record and (asked := next((call for call in pending if call.kind == "confirmation"), None))):
+                    continue
+                began = [message.text for message in next(iter(record.session.runs.values())).started.messages]
+                was_shown = asked.text.strip() in texts[-2]
+                if session and not was_shown and is_plain_yes(texts[-1], asked):
+                    # A client that retries sends the same yes again, and the next call may be waiting by then.
+                    message = f"This yes replies to an earlier message. What waits now is: {asked.text}"
+                    raise HTTPError(409, message, code="read_back_not_shown", headers={"X-Should-Retry": "false"})
+                if was_shown and texts[: len(began)] == began:
+                    return record.session.name
+        return session
 
     def _check(self, body: Completion) -> None:
         if body.n not in (None, 1):

@@ -1,6 +1,6 @@
 """Events without their content: what is left for an auditor once a user has been erased."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, TypeVar
 
 from msgspec import NODEFAULT, Struct
@@ -27,22 +27,30 @@ def is_erased(events: Sequence[ev.Event]) -> bool:
     return bool(events) and isinstance(last := events[-1], ev.RunEnded) and last.reason == ERASED
 
 
-def erased(event: ev.Event, user: str) -> ev.Event:
-    """Return what says who ran which tool when, and how it ended. Names stay, except the user's."""
+def erased(event: ev.Event, user: str, invented: Collection[str] = ()) -> ev.Event:
+    """Keep who ran which tool when, and how it ended. Names stay, but not the user's or an `invented` tool's."""
+    if isinstance(event, ev.CallEvent | ev.RuleShadowed) and event.tool in invented:
+        event = replace(event, tool=ERASED)
 
     def name(who: str | None) -> str | None:
         return ERASED if who and who.casefold() == user.casefold() else who
 
+    def call(made: ToolCall) -> ToolCall:
+        return ToolCall(ERASED if made.name in invented else made.name, {}, made.id)
+
+    def message(said: Message) -> Message:
+        return Message(said.role, (Text(ERASED), *map(call, said.tool_calls)), said.from_runtime)
+
     match event:
         case ev.RunStarted():
-            return _bare(event, messages=tuple(map(_message, event.messages)), key=event.run_id)
+            return _bare(event, messages=tuple(map(message, event.messages)), key=event.run_id)
         case ev.RunResumed() | ev.CallDecided():
             return _bare(event, by=name(event.by))
         case ev.TalentsChecked():
             return _bare(event, talents=tuple(_bare(talent, tools=talent.tools) for talent in event.talents))
         case ev.ModelReplied():
-            reply: Reply = _bare(event.reply, message=_message(event.reply.message))
-            return _bare(event, reply=reply, forwarded=tuple(map(_call, event.forwarded)))
+            reply: Reply = _bare(event.reply, message=message(event.reply.message))
+            return _bare(event, reply=reply, forwarded=tuple(map(call, event.forwarded)))
         case ev.ApprovalRequested():
             return _bare(event, approvals=tuple(_bare(need, by=need.by) for need in event.approvals))
         case ev.CallStarted():
@@ -68,11 +76,3 @@ def _bare(value: S, **given: Any) -> S:
         elif field.default is field.default_factory is NODEFAULT:
             kept[field.name] = _EMPTY.get(field.name, ERASED)
     return type(value)(**kept | given)
-
-
-def _message(message: Message) -> Message:
-    return Message(message.role, (Text(ERASED), *map(_call, message.tool_calls)), message.from_runtime)
-
-
-def _call(call: ToolCall) -> ToolCall:
-    return ToolCall(call.name, {}, call.id)
