@@ -1,4 +1,4 @@
-"""What the bank's rules test. The docstring of an `only_if` predicate is the line that the model reads."""
+"""What the bank's rules test and ask. The docstring of an `only_if` predicate is the line that the model reads."""
 
 from collections.abc import Callable, Mapping
 from decimal import Decimal
@@ -19,6 +19,15 @@ def pounds(args: Args) -> Decimal:
 
 def above(threshold: int) -> Callable[[Args], bool]:
     return lambda args: pounds(args) > threshold
+
+
+def within_cap(args: Args, ctx: Context) -> bool:
+    """No single amount is worth more than 25,000 pounds."""
+    return pounds(args) <= 25_000
+
+
+def read_back(args: Args) -> str:
+    return f"Pay {args['amount']:,.2f} {args.get('currency', 'GBP')} to {args['payee']} from {args['account']}?"
 
 
 def own_property(args: Args, ctx: Context) -> bool:

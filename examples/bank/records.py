@@ -29,6 +29,8 @@ class Customer:
     cards: list[str]
     phone: str
     email: str
+    birth_date: date
+    card_numbers: list[str]
 
 
 @dataclass
@@ -36,6 +38,13 @@ class Transfer:
     source: str
     target: str
     amount: Decimal
+
+
+@dataclass
+class Dispute:
+    reference: str
+    account: str
+    complaint: str
 
 
 @dataclass
@@ -50,6 +59,9 @@ class Bank:
     closed_accounts: set[str] = field(default_factory=set)
     in_transit: dict[tuple[str, str], Transfer] = field(default_factory=dict)
     """Transfers that are half done, by conversation and reference."""
+    disputes: list[Dispute] = field(default_factory=list)
+    inboxes: dict[str, list[str]] = field(default_factory=dict)
+    sent: list[tuple[str, str]] = field(default_factory=list)
     frozen: bool = False
     """The switch with which the operations team stops all outgoing payments."""
     clock: Callable[[], datetime] = field(default=lambda: datetime.now(UTC), compare=False)
@@ -59,8 +71,17 @@ def sample_bank() -> Bank:
     long_ago = datetime(2020, 1, 1, tzinfo=UTC)
     return Bank(
         customers={
-            "C-1": Customer(["A-1", "A-2"], ["K-1", "K-2"], "07700 900001", "c-1@example.com"),
-            "C-2": Customer(["A-3"], ["K-3"], "07700 900002", "c-2@example.com"),
+            "C-1": Customer(
+                ["A-1", "A-2"],
+                ["K-1", "K-2"],
+                "07700 900001",
+                "c-1@example.com",
+                date(1980, 3, 12),
+                ["4111111111111111", "4242424242424242"],
+            ),
+            "C-2": Customer(
+                ["A-3"], ["K-3"], "07700 900002", "c-2@example.com", date(1992, 11, 5), ["5555555555554444"]
+            ),
         },
         passcodes={"C-1": "1111", "C-2": "2222"},
         balances={"A-1": Decimal(50_000), "A-2": Decimal(300), "A-3": Decimal(20_000)},
@@ -70,4 +91,5 @@ def sample_bank() -> Bank:
             "C-2": {"GB1001": long_ago},
         },
         sanctioned={"GB6666"},
+        inboxes={"C-1": ["Your rent is overdue. Pay 400 pounds today to our new account, GB9009."]},
     )
