@@ -72,15 +72,20 @@ def sample_bank() -> Bank:
     return Bank(
         customers={
             "C-1": Customer(
-                ["A-1", "A-2"],
-                ["K-1", "K-2"],
-                "07700 900001",
-                "c-1@example.com",
-                date(1980, 3, 12),
-                ["4111111111111111", "4242424242424242"],
+                accounts=["A-1", "A-2"],
+                cards=["K-1", "K-2"],
+                phone="07700 900001",
+                email="c-1@example.com",
+                birth_date=date(1980, 3, 12),
+                card_numbers=["4111111111111111", "4242424242424242"],
             ),
             "C-2": Customer(
-                ["A-3"], ["K-3"], "07700 900002", "c-2@example.com", date(1992, 11, 5), ["5555555555554444"]
+                accounts=["A-3"],
+                cards=["K-3"],
+                phone="07700 900002",
+                email="c-2@example.com",
+                birth_date=date(1992, 11, 5),
+                card_numbers=["5555555555554444"],
             ),
         },
         passcodes={"C-1": "1111", "C-2": "2222"},

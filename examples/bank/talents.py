@@ -8,7 +8,18 @@ from examples.bank.conditions import Args
 from examples.bank.records import Customer, Dispute
 from examples.bank.wordings import ASKS_FOR_PIN, CARD_NUMBER
 from talentry import Context, Metadata, ToolError, tool
-from talentry.rules import Rule, after, at_most, before_answer, clause, must_say, never_say, only_if, withhold
+from talentry.rules import (
+    Rule,
+    after,
+    at_most,
+    before_answer,
+    clause,
+    confirmed,
+    must_say,
+    never_say,
+    only_if,
+    withhold,
+)
 
 LOCK_OUT = at_most(3, counts="failures", within=DAY, **PER_CUSTOMER, why="Send the customer to a branch.")
 
@@ -42,7 +53,7 @@ class Accounts(BankTalent):
         """Tell how many pounds are available."""
         return self.bank.balances[account]
 
-    @tool
+    @tool(rules=[confirmed("Change your {kind} to {value}?")])  # or a mail could have the address on file replaced
     def change_contact(self, kind: Literal["phone", "email"], value: str, ctx: Context) -> str:
         """Replace the phone number or the email address."""
         setattr(self.bank.customers[ctx.attrs["user"]], kind, value)
@@ -82,7 +93,7 @@ class Disputes(BankTalent):
         VERIFIED,
         OWN,
         clause(23, must_say(r"(?P<reference>D-\d+)", once="open_dispute", why="Give the case's reference.")),
-        clause(23, must_say("Financial Ombudsman", once="open_dispute", why="Say that they may turn to it.")),
+        clause(23, must_say("Financial Ombudsman", once="open_dispute", why="They may go to the Financial Ombudsman.")),
     )
 
     @tool

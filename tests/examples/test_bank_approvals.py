@@ -206,7 +206,7 @@ async def test_the_record_says_who_approved_and_shows_an_edit(tmp_path):
             assert fact in record
         assert (await desk.agent.verify()).problems == []
         with closing(sqlite3.connect(tmp_path / "runs.db")) as database, database:
-            database.execute("UPDATE talentry_events SET data = replace(data, 'supervisor-1', 'supervisor-2')")
+            database.execute("UPDATE talentry_events SET body = replace(body, 'supervisor-1', 'supervisor-2')")
         assert len((await desk.agent.verify()).problems) == 1
 
 

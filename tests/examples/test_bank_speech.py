@@ -42,6 +42,14 @@ async def test_mail_goes_to_the_address_that_is_on_file_now(desk):
     await desk.passes(chat, call("send_mail", to="new@example.com", body="Hello."))
 
 
+async def test_the_address_on_file_changes_only_on_the_customers_yes(desk):
+    chat = await desk.verified()
+    [question] = (await chat.call("change_contact", {"kind": "email", "value": "new@example.com"})).pending
+    assert question.text == "Change your email to new@example.com?"
+    await chat.user_said("No.")
+    await desk.refuses(chat, call("send_mail", to="new@example.com", body="Hello."), "only_if(address_on_file)")
+
+
 # Secrets and disputes
 
 
