@@ -35,7 +35,7 @@ async def test_every_rule_refuses_in_some_test(domain, tested):
 async def test_every_change_is_read_back(domain, unasked):
     writes = [tool for tool in (await catalog_of(domain.agent)).tools if not tool.read_only]
     without = {tool.name for tool in writes if all(rule.name != "confirmed" for rule in tool.rules)}
-    assert without == {"transfer_to_human_agents", *unasked}
+    assert without == unasked
 
 
 @pytest.mark.parametrize(

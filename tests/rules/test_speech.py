@@ -10,7 +10,7 @@ from talentry import DefinitionError, Enforcer, ReActAgent, Reply, TalentDesc, T
 from talentry.enforcement.sentences import SentenceBuffer
 from talentry.procedures import audit, catalog_of, read_logs
 from talentry.procedures.graph import graph_of
-from talentry.rules import at_most, must_say, never_say, say_only_after, shadow
+from talentry.rules import at_most, confirmed, must_say, never_say, say_only_after, shadow
 from talentry.testing import call
 from tests.support import Refunds, Script, look, refund
 
@@ -226,3 +226,11 @@ async def test_what_has_to_be_said_does_not_count_in_a_comment():
     chat = Enforcer(talents=[TalentDesc("Careful", rules=[must_say("ask a doctor")])]).conversation("s")
     answers = "Take two. <!-- ask a doctor -->", "Take two, and <b>ask</b> a doctor."
     assert [(await chat.check_answer(answer)).status for answer in answers] == ["refused", "ok"]
+
+
+async def test_what_has_to_be_said_is_still_owed_after_a_request_that_ended_without_an_answer():
+    tools = [tool(lambda: "D-1", name="dispute"), tool(lambda: None, name="pay", rules=[confirmed("Pay?")])]
+    talent = TalentDesc("Desk", tools=tools, rules=[must_say("Ombudsman", once="dispute")])
+    agent = ReActAgent(Script(call("dispute"), call("pay"), "Bye.", "See the Ombudsman.", "Bye."), talents=[talent])
+    outputs = [(await agent.run(text, session="s")).output for text in ("Help", "No", "Thanks")]
+    assert outputs == [None, "See the Ombudsman.", "Bye."]

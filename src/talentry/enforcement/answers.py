@@ -69,16 +69,19 @@ class AnswerChecker:
     def _ask(self, rule: SpeechRule, spellings: list[str], is_answer: bool) -> Refuse | None:
         ctx = self._context()
         refused = next((r for text in spellings if (r := rule.check_text(text, ctx)) is not None), None)
-        if (
-            refused is not None or not is_answer or (run := self._journal.run).parent
-        ):  # the user reads no nested agent's answer
+        # The user reads no nested agent's answer.
+        if refused is not None or not is_answer or (run := self._journal.run).parent:
             return refused
         checked = (event for event in run.events if isinstance(event, ev.TalentsChecked))
         if rule.is_dormant({talent.name for event in checked for talent in event.talents if talent.active}):
             return None
         ledger = self._journal.session.ledger
         successes = (call for link in rule.links() for call in ledger.succeeded(link.tool, {}))
-        calls = [call for call in successes if ledger.request_of(call.run_id) == ledger.request_of(run.id)]
+        request, answered_at = ledger.request_of(run.id), self._journal.session.answered_at
+        # A request may end with no answer, as at a read-back. What had to be said then still has to be.
+        calls = [
+            call for call in successes if call.finished_at > answered_at or ledger.request_of(call.run_id) == request
+        ]
         verdicts = [rule.check_answer(text, ctx, calls) for text in spellings]
         return None if None in verdicts else verdicts[0]
 

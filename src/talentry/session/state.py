@@ -29,6 +29,8 @@ class Session:
         self.identity: dict[str, Any] | None = None
         self.request_id: str | None = None
         """The run that began the user's latest request."""
+        self.answered_at = -1
+        """When the user last got an answer."""
         self.refusals = 0
         """How many calls have been refused since a person last took the session over."""
         self.unspent: list[Grant] = []
@@ -114,6 +116,7 @@ class Session:
         if ending.cause in (ev.CANCELLED, ev.UNCONFIRMED):
             self.unspent = []
         if run.has_answered:
+            self.answered_at = ending.seq
             self.duties.forget_shadowed()
         elif run.started.request_id:
             self.uncollected.apply(run, ending)
