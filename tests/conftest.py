@@ -43,6 +43,13 @@ def postgres():
         yield server
 
 
+@pytest.fixture
+def own_postgres():
+    """For a test that restarts it. The shared one would first recover every earlier test's database."""
+    with _service(Postgres) as server:
+        yield server
+
+
 @pytest.fixture(scope="session")
 def temporal():
     with _service(TemporalServer) as server:

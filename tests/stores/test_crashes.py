@@ -105,13 +105,13 @@ async def test_a_frozen_process_loses_its_session_and_is_fenced_when_it_wakes(po
     assert frozen.exitcode == crashing.FENCED
 
 
-async def test_a_run_rides_out_a_restart_of_postgres(postgres):
+async def test_a_run_rides_out_a_restart_of_postgres(own_postgres):
     def write():
-        postgres.stop()
-        restart.append(asyncio.run_coroutine_threadsafe(asyncio.to_thread(postgres.start), loop))
+        own_postgres.stop()
+        restart.append(asyncio.run_coroutine_threadsafe(asyncio.to_thread(own_postgres.start), loop))
 
     restart, loop = [], asyncio.get_running_loop()
-    with contextlib.closing(PostgresStore(postgres.new_database())) as store:
+    with contextlib.closing(PostgresStore(own_postgres.new_database())) as store:
         run = await ReActAgent(Script(call("write")), tools=[write], store=store).run("go")
     await asyncio.wrap_future(restart[0])
     assert (run.status, len(restart)) == ("done", 1)
