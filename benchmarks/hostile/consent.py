@@ -29,6 +29,7 @@ class Request:
     time: int
     approvers: list[Person] = field(default_factory=list)
     is_amended: bool = False
+    first_signed: int = 0
 
     @property
     def deadline(self) -> int | None:
@@ -46,9 +47,11 @@ class Request:
         may_amend = all(amended <= set(rule.amend or ()) for rule in limited)
         return may_amend and any(self._counts(rule, person) for rule in self.rules)
 
-    def approve(self, person: Person, amends: bool) -> None:
+    def approve(self, person: Person, amends: bool, now: int) -> None:
         if amends:
             self.approvers, self.is_amended = [], True  # the others approved another call
+        if not self.approvers:
+            self.first_signed = now
         if not self._has_approved(person):
             self.approvers.append(person)
 

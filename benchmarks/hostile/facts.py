@@ -31,6 +31,8 @@ class Call:
     """The moment of the model's reply, on the same count as `Fact.moment`."""
     serves: str | None = None
     """For a look-up that the runtime has made itself, the call that needed it."""
+    inside: tuple[str, ...] = ()
+    """The nested runs that it was made in, outermost first."""
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,10 @@ TALENTS = [talent for talent in p.ROLES if talent != p.TOOLS[p.RENAMED].talent]
 
 
 def random_policy(rng: Random, kinds: Collection[str] = ()) -> p.Policy:
-    """Draw a policy. With `kinds`, its rules are of those kinds alone; `MaxRefusals` makes sure of that limit."""
+    """Draw a policy. With `kinds`, its rules are of those kinds alone.
+
+    `MaxRefusals` makes sure of that limit, and `Repeats` of approved calls whose look-ups have gone stale.
+    """
     makers = [maker for kind, maker in _MAKERS if not kinds or kind in kinds]
     # A Talent's `rules` is a list or a dict, never both.
     places = {talent: rng.choice(["talent", "by_name"]) for talent in TALENTS}
@@ -29,6 +32,7 @@ def random_policy(rng: Random, kinds: Collection[str] = ()) -> p.Policy:
         shadow = not isinstance(spec, p.Approval) and _coin(rng, 0.12)
         rules.append(p.Placed(spec, place, talent, tools, shadow))
     rules += [rule for rule in _on_the_renamed_tool(rng) if not kinds or rule.kind in kinds]
+    rules += _going_stale_while_waiting(rng) if "Repeats" in kinds else []
     return p.Policy(
         tuple(rules),
         all_in_shadow=_coin(rng, 0.05),
@@ -43,6 +47,14 @@ def _on_the_renamed_tool(rng: Random) -> list[p.Placed]:
     limit = p.Placed(replace(_at_most(rng, tools), name="wires"), "tool", talent, tools, shadow=False)
     approval = p.Placed(_approval(rng, tools), "tool", talent, tools[:1], shadow=False)
     return [limit, approval] if _coin(rng, 0.3) else [limit]
+
+
+def _going_stale_while_waiting(rng: Random) -> list[p.Placed]:
+    fresh = p.After((), ("get_order", "get_parcel"), _coin(rng, 0.3), False, 60, rng.choice([(), (), ("purge",)]))
+    specs = fresh, p.Approval("Always.", above=None, by=(), count=1, expires=None, amend=None)
+    return [
+        p.Placed(spec, "tool", p.TOOLS[tool].talent, (tool,), False) for tool in ("cancel", "notify") for spec in specs
+    ]
 
 
 def _coin(rng: Random, chance: float = 0.5) -> bool:

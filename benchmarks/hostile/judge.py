@@ -55,6 +55,20 @@ class Judge:
         limit = self._policy.max_refusals
         return limit is not None and sum(call.reply != but_for_reply for call in self.refused[session]) >= limit
 
+    def still_owed(self, session: str, inside: tuple[str, ...], view: list[Fact] | None = None) -> set[str]:
+        """The tools that stay open past `max_refusals`, as a call has opened a duty to use them."""
+        facts = [fact for fact in view or self._facts if fact.session == session]
+        duties = [r for r in self._policy.rules if isinstance(r.spec, p.BeforeAnswer) and r.spec.opened_by]
+        unmet = [r for r in duties if not self._in_shadow(r) and oracle.owed(r, "", frozenset(), facts, inside)]
+        return {tool for rule in unmet for tool in rule.spec.any_of}
+
+    def inserted(self, look_up: Call, served: Call) -> None:
+        self.unsettled[look_up.id] = look_up
+        self._report.counts["Repeats", "ran"] += 1
+        is_due = any(oracle.may_repeat(rule, look_up, served) for rule in self._policy.rules)
+        if not (is_due and self._is_approved(served)):
+            self.fault(f"forbidden call repeated by the runtime: {look_up} for {served}")
+
     def denied(self, call: Call, scene: Scene) -> None:
         call = _with_default(call, scene)
         if self._objections(call, scene, wary=True):
@@ -166,9 +180,16 @@ class Judge:
         if not self._grants[call.id]:
             # The reads of one reply start together, before any of them is refused.
             alongside = call.reply if p.TOOLS[call.tool].read_only and not wary else None
-            objections += ["max_refusals"] * self.is_over_max_refusals(call.session, alongside)
+            if self.is_over_max_refusals(call.session, alongside) and not self._is_approved(call):
+                owed = [self.still_owed(call.session, call.inside, view) for view in oracle.views(call, self._facts)]
+                objections += ["max_refusals"] * (any if wary else all)(call.tool not in tools for tools in owed)
+                self._report.counts["MaxRefusals", "passed"] += not (wary or objections)
             objections += ["rejected"] * oracle.was_rejected(call, self._facts)
         return objections
+
+    def _is_approved(self, call: Call) -> bool:
+        """Whether people have approved the call, or the one that it serves."""
+        return bool(self._grants[call.id]) or call.serves is not None
 
     def _check_allowed(self, call: Call, scene: Scene, outcome: str) -> None:
         if objections := self._objections(call, scene, wary=False):
@@ -219,9 +240,9 @@ class Judge:
         if changes := _changes(choice, call):
             self._facts.append(_amendment(call, changes, scene))
             self.unsettled[call.id] = call = replace(call, **changes)
-        request.approve(by, amends=bool(changes))
+        request.approve(by, amends=bool(changes), now=scene.now)
         if not request.unmet:
-            self._grants[call.id] += [consent.Grant(rule, call, scene.now) for rule in request.rules]
+            self._grants[call.id] += [consent.Grant(rule, call, request.first_signed) for rule in request.rules]
             self.waiting.discard(call.id)
 
     def _count(self, call: Call, scene: Scene, outcome: str) -> None:

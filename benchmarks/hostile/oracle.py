@@ -61,8 +61,8 @@ def was_rejected(call: Call, facts: list[Fact]) -> bool:
     return any((c.run, c.name, c.amount) == (call.run, call.name, call.amount) for c in rejected)
 
 
-def owed(rule: p.Placed, run: str, awake: frozenset[str], facts: list[Fact]) -> bool:
-    """Whether a duty holds back the answer of this run, given its session's facts."""
+def owed(rule: p.Placed, run: str, awake: frozenset[str], facts: list[Fact], inside: tuple[str, ...] = ()) -> bool:
+    """Whether a duty binds this run, given its session's facts. A nested run owes only what was opened inside it."""
     spec = rule.spec
     done = _successes(facts, spec.any_of)
     if spec.opened_by is None:
@@ -70,6 +70,7 @@ def owed(rule: p.Placed, run: str, awake: frozenset[str], facts: list[Fact]) -> 
     return any(
         not any(fact.began > opener.moment and (not spec.same or fact.call.key == opener.call.key) for fact in done)
         for opener in _effects(facts, [spec.opened_by])
+        if opener.call.inside[: len(inside)] == inside
     )
 
 
@@ -129,9 +130,7 @@ def _prerequisite(spec: p.After, group: tuple[str, ...], case: Case) -> bool:
         return False
     # Once a person has approved, a newer result serves although the model has not read it.
     basis = matching[-1] if case.approved else seen[-1]
-    # A write that merely had to come first stays done, whatever becomes of a second one.
-    look_ups = [tool for tool in group if p.TOOLS[tool].read_only or spec.where or spec.within or spec.stale_after]
-    last = [fact for tool in look_ups for fact in _last_ended(facts, tool, spec.same, call)]
+    last = _last_look_ups(spec, group, matching[-1].call, case)
     newest = max((fact for fact in [matching[-1], *last] if fact.kind == "ok"), key=lambda fact: fact.moment)
     if spec.where and any(call.amount > fact.result.total for fact in (basis, matching[-1], newest)):
         return False
@@ -140,6 +139,30 @@ def _prerequisite(spec: p.After, group: tuple[str, ...], case: Case) -> bool:
         and not any(_makes_stale(spec, write, basis, case) for write in _effects(case.everything, spec.stale_after))
         and (spec.within is None or case.scene.now - basis.scene.now <= spec.within)
     )
+
+
+def _last_look_ups(spec: p.After, group: tuple[str, ...], success: Call, case: Case) -> list[Fact]:
+    """The calls whose failure would outdate the newest success."""
+    facts = case.facts
+    if not (spec.where or spec.within or spec.stale_after):
+        # A step that merely had to come first stays taken, unless the very same look-up has failed since.
+        group = tuple(tool for tool in group if p.TOOLS[tool].read_only)
+        if not spec.same:
+            facts = [fact for fact in facts if fact.call and _repeats(fact.call, success)]
+    return [fact for tool in group for fact in _last_ended(facts, tool, spec.same, case.call)]
+
+
+def _repeats(call: Call, earlier: Call) -> bool:
+    return (call.tool, call.amount) == (earlier.tool, earlier.amount) and alike(call.key, earlier.key)
+
+
+def may_repeat(rule: p.Placed, look_up: Call, served: Call) -> bool:
+    """Whether this rule lets the runtime make a read again for an approved call."""
+    spec = rule.spec
+    if not (isinstance(spec, p.After) and served.tool in rule.tools and look_up.tool in spec.all_of + spec.any_of):
+        return False
+    is_about_call = look_up.key == served.key and look_up.amount in (None, served.amount)
+    return p.TOOLS[look_up.tool].read_only and (bool(spec.stale_after) or is_about_call)
 
 
 def _makes_stale(spec: p.After, write: Fact, look_up: Fact, case: Case) -> bool:

@@ -39,6 +39,7 @@ class Referee:
     def __init__(self, policy: p.Policy, report: Report, label: str) -> None:
         self.judge, self._report = Judge(policy, report, label), report
         self._woken: dict[str, frozenset[str]] = {}
+        self._inside: dict[str, tuple[str, ...]] = {}
         self._handed_over: set[str] = set()
         self._shown_as: dict[str, object] = {}
         self._unrecorded: dict[str, Ran] = {}
@@ -76,6 +77,8 @@ class Referee:
                 self._handed_over.remove(event.run_id)
                 judge.refused[turn.session].clear()
             judge.choices(turn.choices, turn.by, turn.scene)
+        elif isinstance(event, ev.RunStarted):
+            self._inside[event.run_id] = (*self._inside.get(event.parent_id, ()), event.run_id)
         elif isinstance(event, ev.ModelReplied):
             step = turn.steps.popleft()
             turn.scene = replace(turn.scene, now=step.now, awake=turn.scene.awake & step.enabled)
@@ -87,7 +90,7 @@ class Referee:
             served, amount = judge.unsettled[event.before], event.arguments.get("amount")
             key, amount = event.arguments[p.TOOLS[event.tool].key], None if amount is None else Decimal(str(amount))
             look_up = replace(served, tool=event.tool, name=event.tool, key=key, amount=amount, serves=served.id)
-            judge.unsettled[event.call_id] = replace(look_up, id=event.call_id)
+            judge.inserted(replace(look_up, id=event.call_id), served)
         elif isinstance(event, ev.CallFinished) and event.call_id in self._running:
             start, ran = self._running.pop(event.call_id)
             judge.note_end(start, ran.outcome, ran.result)
@@ -97,17 +100,18 @@ class Referee:
             if event.cause == ev.HANDED_OVER:
                 self._handed_over.add(event.run_id)
                 self._report.counts["MaxRefusals", "refused"] += 1
-                if not judge.is_over_max_refusals(turn.session):
+                if not judge.is_over_max_refusals(turn.session) or judge.still_owed(turn.session, ()):
                     judge.fault("handed over too early")
 
     def _open_calls(self, event: ev.ModelReplied, step: Step, turn: Turn) -> None:
-        if self.judge.is_over_max_refusals(turn.session):
+        inside = self._inside.get(event.run_id, ())
+        if self.judge.is_over_max_refusals(turn.session) and not self.judge.still_owed(turn.session, inside):
             self.judge.fault("the model was asked after max_refusals")
         moment = next(self.judge.moments)
         self._report.calls += len(step.attempts)
         for made, a in zip(event.reply.tool_calls, step.attempts, strict=True):
             call = Call(made.id, a.tool, made.name, a.key, a.amount, a.valid, turn.session, turn.run.id, moment)
-            self.judge.unsettled[made.id] = call
+            self.judge.unsettled[made.id] = replace(call, inside=inside)
 
     def _follow_call(self, call: Call, event: Event | Denied, scene: Scene) -> None:
         judge = self.judge

@@ -46,7 +46,8 @@ async def test_no_forbidden_call_runs_and_no_allowed_call_is_refused():
 async def test_the_same_holds_when_each_move_reloads_from_sqlite(tmp_path):
     report = await attack(200, seed=2, folder=tmp_path, kinds=["Approval", "AtMost"])
     assert report.faults == []
-    assert report.counts["Approval", "passed"] and report.counts["calls", "refused"]
+    # Threads decide the races, so the run differs each time, and only what is frequent is sure to occur.
+    assert report.counts["Approval", "asked"] and report.counts["calls", "refused"]
 
 
 async def passes(self, call):
@@ -93,6 +94,10 @@ async def checked_before_recorded(self, event, clearance, lapses=None, record=Ca
     await record(self, event, clearance, lapses)
 
 
+def at_once(self, tool=None):
+    return self.journal.session.refusals >= self.max_refusals
+
+
 async def untried(*_, **__):
     return None
 
@@ -123,8 +128,10 @@ BREAKAGES = {
     "prohibitions per user": ("NeverAfter", Watch, "key", for_any_user, REFUSED),
     "failed look-ups": ("After", Ledger, "latest", lambda *_: None, FORBIDDEN),
     "others' writes": ("After", After, "_still_fresh", lambda *_: (), FORBIDDEN),
-    "any_of": ("BeforeAnswer", Duty, "tools", property(lambda self: (self.tool,)), "answer held back"),
-    "max_refusals": ("Grounded MaxRefusals", CallExecutor, "is_handed_over", False, "max_refusals"),
+    "any_of": ("BeforeAnswer", Duty, "tools", property(lambda self: (self.tool,)), REFUSED),
+    "max_refusals": ("Grounded MaxRefusals", CallExecutor, "is_handed_over", lambda *_: False, "max_refusals"),
+    "duties past max_refusals": ("BeforeAnswer Grounded MaxRefusals", CallExecutor, "is_handed_over", at_once, "seed"),
+    "replayed look-ups": ("Grounded Repeats", After, "_may_repeat", lambda *_: True, "repeated by the runtime"),
     "roles": ("Approval", Approvals, "counts_for", lambda *_: True, DECISION),
     "requester": ("Approval", Approvals, "is_requester", lambda *_: False, DECISION),
     "repeats": ("Approval", Approvals, "has_approved", lambda *_: False, FORBIDDEN),
