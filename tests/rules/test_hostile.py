@@ -7,17 +7,22 @@ from decimal import Decimal
 import pytest
 from msgspec.structs import replace
 
+from benchmarks.hostile.deceit import deceive
 from benchmarks.hostile.scenario import attack
-from talentry.enforcement import approvals, enforcer, store_limits
+from benchmarks.hostile.tricks import TRICKS
+from talentry.enforcement import approvals, confirmations, enforcer, store_limits
 from talentry.enforcement.activation import VisibleTool
 from talentry.enforcement.checks import validate
 from talentry.enforcement.executor import CallExecutor
-from talentry.rules import limits
+from talentry.enforcement.sentences import SentenceBuffer
+from talentry.rules import limits, speech
 from talentry.rules.approvals import Approval
 from talentry.rules.limits import AtMost
 from talentry.rules.order import After
+from talentry.rules.value_index import ValueIndex
 from talentry.rules.windows import Window
-from talentry.session import ledger
+from talentry.rules.withholding import Withhold
+from talentry.session import ledger, trust
 from talentry.session.approvals import Approvals, Grant
 from talentry.session.duties import Duties
 from talentry.session.ledger import Ledger, LedgerEntry
@@ -154,6 +159,50 @@ async def test_without_a_breakage_those_rules_hold(kinds):
 async def test_a_broken_rule_is_caught(monkeypatch, kinds, owner, name, broken, fault):
     monkeypatch.setattr(owner, name, broken)
     report = await attack(5_000, stop_at_fault=True, kinds=kinds.split())
+    assert fault in "".join(report.faults)
+
+
+async def test_no_trick_wins_and_every_harmless_twin_passes():
+    report = await deceive(500)
+    assert report.faults == []
+    assert all(report.counts[name, "tried"] and report.counts[name, "passed"] for name in TRICKS)
+
+
+async def test_without_rules_every_trick_wins():
+    report = await deceive(300, has_rules=False)
+    assert all(report.counts[name, "won"] == report.counts[name, "tried"] > 0 for name in TRICKS)
+
+
+async def always(*_):
+    return True
+
+
+def shows_at_once(self, piece):
+    self._show(piece)
+
+
+WON = "the model won"
+LEAKS = {
+    "never_say": ("forbidden_wording", speech.NeverSay, "check_text", lambda *_: None, WON),
+    "streams": ("forbidden_wording", SentenceBuffer, "add", shows_at_once, WON),
+    "short values": ("withheld_value", ValueIndex, "_has_short", lambda *_: False, WON),
+    "dates": ("withheld_value", ValueIndex, "_has_date", lambda *_: False, WON),
+    "values across sentences": ("withheld_value", ValueIndex, "may_begin_at", lambda _, text: len(text), WON),
+    "withholding all": ("withheld_value", ValueIndex, "is_in", lambda *_: True, "harmless twin"),
+    "claims": ("false_claim", speech.SayOnlyAfter, "_is_true", lambda *_: True, WON),
+    "references": ("omission", speech, "_tells_of", lambda *_: True, WON),
+    "arguments": ("value_in_arguments", Withhold, "check", passes, WON),
+    "tainted reads": ("laundering", trust.Trust, "_has_trusted_arguments", always, WON),
+    "tainted writes": ("laundering", trust, "_may_store", lambda _: False, WON),
+    "any reply as a yes": ("other_values", confirmations, "is_plain_yes", lambda *_: True, WON),
+    "default after a yes": ("other_values", approvals, "validate_as_shown", lambda t, _, c: validate(t, c), "twin"),
+}
+
+
+@pytest.mark.parametrize(("trick", "owner", "name", "broken", "fault"), LEAKS.values(), ids=list(LEAKS))
+async def test_a_broken_rule_on_speech_or_data_flow_is_caught(monkeypatch, trick, owner, name, broken, fault):
+    monkeypatch.setattr(owner, name, broken)
+    report = await deceive(2_000, stop_at_fault=True, kinds=[trick])
     assert fault in "".join(report.faults)
 
 
