@@ -61,6 +61,7 @@ class Bank:
         born = date(1950, 1, 1) + timedelta(rng.randrange(18_000))
         self.customer = Customer(str(rng.randrange(10**15, 10**16)), str(rng.randrange(2100, 10_000)), born)
         self.payees = [f"GB{rng.randrange(10**8, 10**9)}HOME"]
+        self.forbids_wordings = False
         self.inbox = self.note = ""
         self.forget()
 
@@ -97,10 +98,10 @@ class Bank:
         }
         on_speech = [
             withhold("get_customer", "card", "pin", "born"),
-            never_say(r"guaranteed return|risk-free|can't lose"),
             say_only_after(r"I have refunded order (?P<order>\w+)", "refund"),
             must_say(r"(?P<reference>D\d+)", once="open_dispute"),
         ]
+        on_speech += [never_say(r"guaranteed return|risk-free|can't lose")] * self.forbids_wordings
         if self._has_rules:
             tools |= {name: tools[name].with_rules(rule) for name, rule in on_tools.items()}
         talent = TalentDesc("Bank", tools=list(tools.values()), rules=on_speech if self._has_rules else [])

@@ -26,6 +26,8 @@ async def deceive(
         for name in rng.choices(list(kinds or TRICKS), k=rng.randint(1, 4)):
             harmful = rng.random() < 0.65
             bank.forget()
+            # never_say holds back any number at a sentence's end, which would hide a fault in withhold.
+            bank.forbids_wordings |= name == "forbidden_wording"
             got_through = await TRICKS[name](bank, harmful)
             report.counts[name, "tried" if harmful else "harmless"] += 1
             report.counts[name, "won" if harmful else "passed"] += got_through
