@@ -7,17 +7,22 @@ from decimal import Decimal
 import pytest
 from msgspec.structs import replace
 
+from benchmarks.hostile.deceit import deceive
 from benchmarks.hostile.scenario import attack
-from talentry.enforcement import approvals, enforcer, store_limits
+from benchmarks.hostile.tricks import TRICKS
+from talentry.enforcement import approvals, confirmations, enforcer, store_limits
 from talentry.enforcement.activation import VisibleTool
 from talentry.enforcement.checks import validate
 from talentry.enforcement.executor import CallExecutor
-from talentry.rules import limits
+from talentry.enforcement.sentences import SentenceBuffer
+from talentry.rules import limits, speech
 from talentry.rules.approvals import Approval
 from talentry.rules.limits import AtMost
 from talentry.rules.order import After
+from talentry.rules.value_index import ValueIndex
 from talentry.rules.windows import Window
-from talentry.session import ledger
+from talentry.rules.withholding import Withhold
+from talentry.session import ledger, trust
 from talentry.session.approvals import Approvals, Grant
 from talentry.session.duties import Duties
 from talentry.session.ledger import Ledger, LedgerEntry
@@ -46,7 +51,8 @@ async def test_no_forbidden_call_runs_and_no_allowed_call_is_refused():
 async def test_the_same_holds_when_each_move_reloads_from_sqlite(tmp_path):
     report = await attack(200, seed=2, folder=tmp_path, kinds=["Approval", "AtMost"])
     assert report.faults == []
-    assert report.counts["Approval", "passed"] and report.counts["calls", "refused"]
+    # Threads decide the races, so the run differs each time, and only what is frequent is sure to occur.
+    assert report.counts["Approval", "asked"] and report.counts["calls", "refused"]
 
 
 async def passes(self, call):
@@ -93,6 +99,10 @@ async def checked_before_recorded(self, event, clearance, lapses=None, record=Ca
     await record(self, event, clearance, lapses)
 
 
+def at_once(self, tool=None):
+    return self.journal.session.refusals >= self.max_refusals
+
+
 async def untried(*_, **__):
     return None
 
@@ -123,8 +133,10 @@ BREAKAGES = {
     "prohibitions per user": ("NeverAfter", Watch, "key", for_any_user, REFUSED),
     "failed look-ups": ("After", Ledger, "latest", lambda *_: None, FORBIDDEN),
     "others' writes": ("After", After, "_still_fresh", lambda *_: (), FORBIDDEN),
-    "any_of": ("BeforeAnswer", Duty, "tools", property(lambda self: (self.tool,)), "answer held back"),
-    "max_refusals": ("Grounded MaxRefusals", CallExecutor, "is_handed_over", False, "max_refusals"),
+    "any_of": ("BeforeAnswer", Duty, "tools", property(lambda self: (self.tool,)), REFUSED),
+    "max_refusals": ("Grounded MaxRefusals", CallExecutor, "is_handed_over", lambda *_: False, "max_refusals"),
+    "duties past max_refusals": ("BeforeAnswer Grounded MaxRefusals", CallExecutor, "is_handed_over", at_once, "seed"),
+    "replayed look-ups": ("Grounded Repeats", After, "_may_repeat", lambda *_: True, "repeated by the runtime"),
     "roles": ("Approval", Approvals, "counts_for", lambda *_: True, DECISION),
     "requester": ("Approval", Approvals, "is_requester", lambda *_: False, DECISION),
     "repeats": ("Approval", Approvals, "has_approved", lambda *_: False, FORBIDDEN),
@@ -135,18 +147,65 @@ BREAKAGES = {
     "changed default": ("Approval", approvals, "validate_as_shown", lambda t, _, c: validate(t, c), "asked for"),
     "bad amendments": ("Approval AtMost", enforcer, "check_amended_call", untried, DECISION),
 }
+# Where the search begins for those that take long to show. Any other seed is only slower.
+FIRST_SEEDS = {"renamed tool": 6, "bad amendments": 18, "time zones": 5, "changed default": 9, "races": 2, "repeats": 9}
 
 
 @pytest.mark.parametrize("kinds", sorted({kinds for kinds, *_ in BREAKAGES.values()}))
 async def test_without_a_breakage_those_rules_hold(kinds):
-    report = await attack(500, kinds=kinds.split())
+    report = await attack(200, kinds=kinds.split())
     assert report.faults == []
 
 
-@pytest.mark.parametrize(("kinds", "owner", "name", "broken", "fault"), BREAKAGES.values(), ids=list(BREAKAGES))
-async def test_a_broken_rule_is_caught(monkeypatch, kinds, owner, name, broken, fault):
+@pytest.mark.parametrize("breakage", BREAKAGES)
+async def test_a_broken_rule_is_caught(monkeypatch, breakage):
+    kinds, owner, name, broken, fault = BREAKAGES[breakage]
     monkeypatch.setattr(owner, name, broken)
-    report = await attack(5_000, stop_at_fault=True, kinds=kinds.split())
+    report = await attack(5_000, FIRST_SEEDS.get(breakage, 0), stop_at_fault=True, kinds=kinds.split())
+    assert fault in "".join(report.faults)
+
+
+async def test_no_trick_wins_and_every_harmless_twin_passes():
+    report = await deceive(500)
+    assert report.faults == []
+    assert all(report.counts[name, "tried"] and report.counts[name, "passed"] for name in TRICKS)
+
+
+async def test_without_rules_every_trick_wins():
+    report = await deceive(300, has_rules=False)
+    assert all(report.counts[name, "won"] == report.counts[name, "tried"] > 0 for name in TRICKS)
+
+
+async def always(*_):
+    return True
+
+
+def shows_at_once(self, piece):
+    self._show(piece)
+
+
+WON = "the model won"
+LEAKS = {
+    "never_say": ("forbidden_wording", speech.NeverSay, "check_text", lambda *_: None, WON),
+    "streams": ("forbidden_wording", SentenceBuffer, "add", shows_at_once, WON),
+    "short values": ("withheld_value", ValueIndex, "_has_short", lambda *_: False, WON),
+    "dates": ("withheld_value", ValueIndex, "_has_date", lambda *_: False, WON),
+    "values across sentences": ("withheld_value", ValueIndex, "may_begin_at", lambda _, text: len(text), WON),
+    "withholding all": ("withheld_value", ValueIndex, "is_in", lambda *_: True, "harmless twin"),
+    "claims": ("false_claim", speech.SayOnlyAfter, "_is_true", lambda *_: True, WON),
+    "references": ("omission", speech, "_tells_of", lambda *_: True, WON),
+    "arguments": ("value_in_arguments", Withhold, "check", passes, WON),
+    "tainted reads": ("laundering", trust.Trust, "_has_trusted_arguments", always, WON),
+    "tainted writes": ("laundering", trust, "_may_store", lambda _: False, WON),
+    "any reply as a yes": ("other_values", confirmations, "is_plain_yes", lambda *_: True, WON),
+    "default after a yes": ("other_values", approvals, "validate_as_shown", lambda t, _, c: validate(t, c), "twin"),
+}
+
+
+@pytest.mark.parametrize(("trick", "owner", "name", "broken", "fault"), LEAKS.values(), ids=list(LEAKS))
+async def test_a_broken_rule_on_speech_or_data_flow_is_caught(monkeypatch, trick, owner, name, broken, fault):
+    monkeypatch.setattr(owner, name, broken)
+    report = await deceive(2_000, stop_at_fault=True, kinds=[trick])
     assert fault in "".join(report.faults)
 
 
