@@ -1,6 +1,9 @@
 """Evidence that newer events have outdated, and predicates whose answer is no plain yes."""
 
+from typing import Annotated
+
 import pytest
+from pydantic import AfterValidator
 
 from talentry import Enforcer, ToolError, tool
 from talentry.rules import after, only_if
@@ -89,3 +92,17 @@ async def test_a_predicate_that_says_no_plain_yes_refuses(answer):
         outcome = await chat.call("act", {})
         assert outcome.status == "refused"
         assert "True, False or Refuse" in outcome.text
+
+
+async def test_a_failed_repeat_counts_whatever_a_validator_makes_of_its_arguments():
+    errors = [None, ToolError("Blocked.")]
+
+    @tool(read_only=True)
+    def find(name: Annotated[str, AfterValidator(lambda name: f"customer-{name}")]) -> None:
+        if error := errors.pop(0):
+            raise error
+
+    chat = Enforcer(tools=[find, tool(lambda: None, name="act", rules=[after("find")])]).conversation("chat")
+    for status in ("ok", "refused"):
+        await chat.call("find", {"name": "7"})
+        assert (await chat.call("act")).status == status

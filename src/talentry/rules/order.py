@@ -164,9 +164,7 @@ class After(SchemaCheckedRule):
         # A write that was a necessary step stays taken, and a search for something else says nothing.
         reads = (name for name in tools if not (t := call.evidence.find_tool(name, call.ctx.run_id)) or t.read_only)
         return [
-            call.evidence.latest(name, matching or newest.arguments)
-            for name in reads
-            if matching or name == newest.tool
+            call.evidence.latest(name, matching or newest.values) for name in reads if matching or name == newest.tool
         ]
 
     def _look_up(self, tools: Sequence[str], call: Proposal, stale: EarlierCall | None, text: str) -> Refuse | LookUp:

@@ -54,6 +54,10 @@ class LedgerEntry(Struct, eq=False):
         return deepcopy(self.opened.arguments)
 
     @property
+    def values(self) -> Mapping[str, Any]:
+        return deepcopy(self.opened.values)
+
+    @property
     def approved_by(self) -> Sequence[ev.Approver]:
         return self.opened.approved_by if isinstance(self.opened, ev.CallStarted) else ()
 

@@ -44,6 +44,10 @@ class EarlierCall(Protocol):
         """The arguments as JSON, as they were written."""
 
     @property
+    def values(self) -> Mapping[str, Any]:
+        """The arguments as JSON, validated and with their defaults."""
+
+    @property
     def run_id(self) -> str: ...
 
     @property
