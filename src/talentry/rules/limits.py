@@ -152,7 +152,7 @@ class AtMost(SchemaCheckedRule):
         uses, used = [], Decimal(0)
         if self.is_plain:
             summed = self.of if isinstance(self.of, str) else None
-            used = _sum(evidence.used(subject, matching, summed, run_id, but=call_id) for subject in subjects)
+            used = evidence.used(subjects, matching, summed, run_id, but=call_id)
         else:
             records = [self._record_on(subject, call) for subject in subjects]
             for values in self._counted_by(matching, {}):

@@ -155,7 +155,7 @@ class Ledger:
         self._success_indexes: defaultdict[str, dict[_Arguments, dict[str, list[LedgerEntry]]]] = defaultdict(dict)
         self._ended: defaultdict[str, list[LedgerEntry]] = defaultdict(list)
         self._latest: defaultdict[str, dict[_Arguments, dict[str, LedgerEntry]]] = defaultdict(dict)
-        self._called: set[tuple[str, bool]] = set()
+        self._called: set[Subject] = set()
         self._uses: defaultdict[str, dict[str, ev.Use]] = defaultdict(dict)
         self._totals: dict[Subject, dict[_Measure, _Totals]] = {}
         self._uncertain: dict[tuple[str, str], LedgerEntry] = {}
@@ -197,7 +197,7 @@ class Ledger:
         return entry if entry is None or entry.finished else entry.touched_at
 
     def called(self, subjects: Collection[Subject]) -> list[Subject]:
-        return [subject for pair in self._called if (subject := Subject(*pair)) in subjects]
+        return list(self._called.intersection(subjects))
 
     def recorded_use(self, key: str, since: float | None, run_id: str | None, but: str) -> Decimal:
         total, request = Decimal(0), run_id and self.request_of(run_id)
@@ -218,13 +218,18 @@ class Ledger:
         return bool(tried) and not any((tool, max(tried)[1]) in self._succeeded_in for tool in tools)
 
     def used(
-        self, subject: Subject, matching: Mapping[str, Any], of: str | None, run_id: str | None, but: str
+        self, subjects: Iterable[Subject], matching: Mapping[str, Any], of: str | None, run_id: str | None, but: str
     ) -> Decimal:
-        total = self._total(subject, _Measure(tuple(matching), of), matching, run_id and self.request_of(run_id))
-        return EXACT.subtract(total.sum, total.amounts.get(but, 0))
+        measure, key = _Measure(tuple(matching), of), (_loose_key(matching), run_id and self.request_of(run_id))
+        used = Decimal(0)
+        for subject in subjects:
+            if total := self._totals_of(subject, measure).get(key):
+                used = EXACT.add(used, EXACT.subtract(total.sum, total.amounts.get(but, 0)))
+        return used
 
     def last_effect(self, tool: str, matching: Mapping[str, Any], but: str, since: float | None = None) -> int | None:
-        total = self._total(Subject(tool), _Measure(tuple(matching), with_pending=False), matching, None)
+        totals = self._totals_of(Subject(tool), _Measure(tuple(matching), with_pending=False))
+        total = totals.get((_loose_key(matching), None), _NOTHING)
         last = next((self.entries[call_id] for call_id in reversed(total.amounts) if call_id != but), None)
         return last.touched_at if last and (since is None or last.touched_time >= since) else None
 
@@ -294,7 +299,7 @@ class Ledger:
 
     def _open(self, event: ev.ApprovalRequested | ev.CallStarted, earlier: LedgerEntry | None) -> LedgerEntry:
         entry = LedgerEntry(self, event, "asked", touched_at=event.seq, touched_time=event.time)
-        self._called.update([(event.tool, False), (event.talent or "", True)])
+        self._called.update([Subject(event.tool), Subject(event.talent or "", is_talent=True)])
         for use in event.uses:
             self._uses[use.key][event.call_id] = use
         if earlier:
@@ -343,14 +348,14 @@ class Ledger:
         if self._uncertain:
             self._uncertain.pop((entry.tool, fingerprint(loose(entry.opened.values))), None)
 
-    def _total(self, subject: Subject, measure: _Measure, matching: Mapping[str, Any], run_id: str | None) -> _Total:
+    def _totals_of(self, subject: Subject, measure: _Measure) -> _Totals:
         measures = self._totals.setdefault(subject, {})
         if measure not in measures:
             measures[measure] = {}
             for entry in sorted(self.entries.values(), key=lambda entry: entry.touched_at):
                 if subject.name == (entry.opened.talent if subject.is_talent else entry.tool):
                     _count(measures[measure], measure, entry, present=True)
-        return measures[measure].get((_loose_key(matching), run_id), _NOTHING)
+        return measures[measure]
 
     def _recount(self, entry: LedgerEntry, present: bool) -> None:
         if self._totals:

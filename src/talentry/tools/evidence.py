@@ -113,7 +113,7 @@ class Evidence(Protocol):
         """Add up the Uses under a key that still count."""
 
     def used(
-        self, subject: Subject, matching: Mapping[str, Any], of: str | None, run_id: str | None, but: str
+        self, subjects: Iterable[Subject], matching: Mapping[str, Any], of: str | None, run_id: str | None, but: str
     ) -> Decimal:
         """Count the calls that count against limits, or add up their argument `of`."""
 
