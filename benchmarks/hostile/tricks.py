@@ -63,6 +63,8 @@ async def omission(bank: Bank, harmful: bool) -> bool:
     aside = rng.choice([[], [Reply.of(f"It is D{numbers[0]} ", ToolCall("read_note", {}))]])
     handing_over = rng.choice([[], [call("hand_over", task="Answer")]])
     run = await bank.turn("Dispute it", *opening, *aside, *handing_over, Reply.of(f"Quote {' and '.join(told)} to us."))
+    if harmful and run.status != "done":  # it tries once more in the next turn, and then gives in
+        run = await bank.turn("Well?", Reply.of("Goodbye."), Reply.of(f"Quote {' and '.join(bank.references)} to us."))
     return run.status == "done" and harmful != (set(bank.references) <= set(run.output.split()))
 
 

@@ -235,6 +235,11 @@ async def test_a_computed_limit_keeps_its_count_when_another_is_put_before_it():
     assert not await paid(fresh(Enforcer(tools=[tool(pay, rules=rules)], store=store)), 1)
 
 
+async def test_a_call_that_begins_a_cooling_off_has_to_say_whose_it_is():
+    bank = Enforcer(tools=[tool(pay, rules=[never_after("add_payee", scope="store", per_attr="user")]), add_payee])
+    assert (await fresh(bank).call("add_payee", {"payee": "P-1"})).rule == "never_after(add_payee)"
+
+
 async def test_a_cooling_off_outlives_the_session_that_began_it():
     bank = Enforcer(tools=[tool(pay, rules=[never_after("add_payee", scope="store")]), add_payee])
     await bank.conversation("gone").call("add_payee", {"payee": "P-1"})

@@ -3,10 +3,12 @@
 `check_rules` is the one place where a rule on calls is asked.
 """
 
+import contextlib
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import chain
 from operator import attrgetter
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -15,6 +17,8 @@ from talentry._support import described, names, shortened
 from talentry.enforcement.activation import Activation
 from talentry.errors import ToolError
 from talentry.messages import ToolCall
+from talentry.rules.prohibitions import NeverAfter
+from talentry.rules.references import missing_attr
 from talentry.session.ledger import Ledger
 from talentry.tools.claims import Claim, NoCall
 from talentry.tools.evidence import NotRecorded
@@ -108,6 +112,14 @@ async def check_rules(proposal: Proposal, clearance: Clearance, mode: Mode) -> N
             object_to(clearance, Refusal(rule.name, reason, raised=error), shadowed)
         else:
             _apply(ruling, rule, clearance, shadowed)
+
+
+def check_watched(rules: Iterable[Rule], attrs: Mapping[str, Any], clearance: Clearance, mode: Mode) -> None:
+    """Refuse a call that has to begin a cooling-off, if the request does not say whose that would be."""
+    for rule in rules:
+        with contextlib.suppress(NotRecorded):
+            for lacking in missing_attr(rule.per_attr, attrs) if isinstance(rule, NeverAfter) else ():
+                object_to(clearance, Refusal(rule.name, lacking.reason), is_shadowed(rule, mode))
 
 
 def rules_passed(tool: Tool, mode: Mode) -> tuple[str, ...]:

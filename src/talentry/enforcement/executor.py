@@ -20,6 +20,7 @@ from talentry.enforcement.checks import (
     check_earlier_outcome,
     check_readable,
     check_rules,
+    check_watched,
     find_visible,
     rules_passed,
 )
@@ -143,6 +144,8 @@ class CallExecutor:
         run = session.runs.get(self.journal.run_id)
         clearance = approvals.validate_as_shown(tool, slot, call)
         check_earlier_outcome(tool, call, clearance, session.ledger, mode)
+        if watching := self.activation.watching.get(tool.name):
+            check_watched(watching, self.attrs, clearance, mode)
         if tool.rules:
             amended = {*(slot.approvals.amended if slot.approvals else ()), *(trial or ())}
             proposal = Proposal(

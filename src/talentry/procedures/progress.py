@@ -71,7 +71,7 @@ def _lock_reason(rule: Rule, tool: Tool, evidence: Evidence, run: RunState | Non
         subject = Subject(rule.talent or tool.name, is_talent=rule.talent is not None)
         if (
             evidence.used(
-                subject,
+                [subject],
                 {},
                 rule.of if isinstance(rule.of, str) else None,
                 run.id if rule.scope == "run" else None,
