@@ -9,7 +9,7 @@ from talentry.enforcement.decisions import record_decision
 from talentry.enforcement.identity import person_in
 from talentry.messages import Message
 from talentry.rules.confirmations import plain_reply
-from talentry.session.closing import close_call, end_run, waiting, withdraw_calls
+from talentry.session.closing import close_call, stop_unless_waiting, withdraw_calls
 from talentry.session.journal import Journal
 from talentry.session.run_state import OpenCall, RunState
 from talentry.session.state import Session
@@ -28,7 +28,7 @@ def run_confirmed_by(
     if len(said) != 1 or said[0].media:
         return None
     for run in map(session.run, reversed(session.reading_back)):
-        if first := next((call for call in run.pending if call.kind == "confirmation"), None):
+        if first := run.read_back:
             is_theirs = run.started.agent == agent and person_in(run.started.identity or {}) == person_in(identity)
             return run if is_theirs and is_plain_yes(said[0].text, first) else None
     return None
@@ -42,7 +42,8 @@ def is_plain_yes(text: str, call: Pending) -> bool:
 async def confirm(journal: Journal, messages: Sequence[Message], attrs: dict[str, Any], sent: datetime) -> None:
     """Resume the run with the user's yes. If they may have meant something else, the read-back only comes up again."""
     run = journal.run
-    first = next(call for call in run.pending if call.kind == "confirmation")
+    first = run.read_back
+    assert first
     asked = next(e for e in reversed(run.events) if isinstance(e, ev.ApprovalRequested) and e.call_id == first.call_id)
     # A double click or a retry may have waited for the very turn that asked.
     was_shown = asked.time <= sent.timestamp() and _was_shown_last(journal.session, run, asked)
@@ -63,7 +64,7 @@ async def withdraw_read_backs(journal: Journal, but: RunState | None = None) -> 
             await close_call(journal.for_run(inner.id), refused, decided)
         if not run.pending:
             await withdraw_calls(journal.for_run(run.id), "An earlier call was not confirmed.")
-        await end_run(journal.for_run(run.id), waiting(run) if run.pending else ev.RunEnded("stopped", ev.UNCONFIRMED))
+        await stop_unless_waiting(journal.for_run(run.id), ev.UNCONFIRMED)
     journal.session.reading_back = {but.id: None} if but else {}
 
 

@@ -27,7 +27,7 @@ from talentry.enforcement.system_text import system_text
 from talentry.enforcement.turns import cancellable, run_turn
 from talentry.errors import RunNotFound
 from talentry.messages import Message, Reply, ToolCall, ToolSpec, new_id
-from talentry.session.closing import end_run, waiting
+from talentry.session.closing import stop_unless_waiting, waiting
 from talentry.session.journal import Journal
 from talentry.session.opening import open_session
 from talentry.session.run_state import OpenCall, RunState
@@ -165,7 +165,7 @@ class Conversation:
         await withdraw_read_backs(journal, but=run)
         if run:
             await confirm(journal.for_run(run.id), messages, self._attrs, sent)
-            await end_run(journal.for_run(run.id), waiting(run) if run.pending else ev.RunEnded("stopped", ev.DECIDED))
+            await stop_unless_waiting(journal.for_run(run.id), ev.DECIDED)
 
     def _for_request(self, journal: Journal) -> Journal:
         """Return the journal of the run that began the user's latest request, or this one if it begins its own."""

@@ -81,7 +81,7 @@ def is_for_the_user(run: RunState, decision: Decision) -> bool:
     """Whether it answers a question or settles a read-back, now or again."""
     owner = owner_of(run, decision.id)
     if made := owner.decisions.get(decision.id):
-        return made[-1].by_user or made[-1].verdict in ("answered", "withdrawn")
+        return made[-1].was_for_the_user
     slot = owner.open.get(call_id_in(decision.id))
     return isinstance(decision, Answer) or (slot is not None and slot.is_read_back)
 

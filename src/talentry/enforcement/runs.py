@@ -20,7 +20,7 @@ from talentry.enforcement.identity import check_same_person, checked_session, st
 from talentry.enforcement.policy import Policy
 from talentry.errors import RecordAltered, SessionError
 from talentry.messages import Message
-from talentry.session.closing import end_run, waiting, withdraw_calls
+from talentry.session.closing import end_run, stop_unless_waiting, withdraw_calls
 from talentry.session.event_queue import EventQueue
 from talentry.session.journal import Journal, TimeSource, system_clock
 from talentry.session.opening import open_session
@@ -120,10 +120,7 @@ class RunManager(Generic[Output]):
         async with self._journal(await self._session_of(run_id), run_id) as journal:
             if decisions := fresh_decisions(decisions_in(options), journal.run, approver_in(options)):
                 await self._reopen(journal, decisions, options)
-                await end_run(
-                    journal,
-                    waiting(journal.run) if journal.run.pending else ev.RunEnded("stopped", ev.DECIDED),
-                )
+                await stop_unless_waiting(journal, ev.DECIDED)
             return self._stored_run(journal.session, run_id)
 
     async def cancel(self, run_id: str) -> Run[Output]:

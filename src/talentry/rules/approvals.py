@@ -7,7 +7,7 @@ from typing import Any
 
 from talentry._support import MaybeAwaitable
 from talentry.errors import DefinitionError
-from talentry.rules.predicates import OfCall, awaited
+from talentry.rules.predicates import OfCall, applies
 from talentry.rules.references import argument_names
 from talentry.rules.windows import duration
 from talentry.rules.wording import sentence
@@ -75,7 +75,6 @@ class Approval(Rule):
         return self.ask.amend or ()
 
     async def check(self, call: Proposal) -> Ruling:
-        verdict = self.when is None or await awaited(self.when(call))
-        if isinstance(verdict, Refuse):
-            return verdict  # it is false, but surely does not mean that the call may run unasked
-        return self.ask if verdict else None
+        if (ruling := await applies(self.when, call)) is not True:
+            return ruling
+        return self.ask

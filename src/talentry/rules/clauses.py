@@ -1,15 +1,12 @@
 """Naming the sentences of a written policy that a rule enforces."""
 
-import copy
 import re
 from collections.abc import Sequence
-from typing import TypeVar
 
 from talentry.errors import DefinitionError
-from talentry.tools.rule import Rule
+from talentry.tools.rule import R, copied
 from talentry.tools.tool import checked_rules
 
-R = TypeVar("R", bound=Rule)
 NUMBER = r"[0-9]{1,4}(?:\.[0-9]{1,4})*[a-zA-Z]?"
 
 
@@ -17,9 +14,8 @@ def clause(number: int | str | Sequence[int | str], rule: R) -> R:
     """Return a copy of the rule that names its sentence of the policy, such as 7, "4.2" or "7a", or several."""
     checked_rules([rule], "clause")
     given = number if isinstance(number, list | tuple) and number else [number]
-    named = copy.copy(rule)  # a shallow copy of a limit shares its allowance
-    object.__setattr__(named, "clauses", tuple(dict.fromkeys([*rule.clauses, *map(clause_number, given)])))
-    return named
+    # A shallow copy of a limit shares its allowance.
+    return copied(rule, clauses=tuple(dict.fromkeys([*rule.clauses, *map(clause_number, given)])))
 
 
 def clause_number(given: object) -> str:

@@ -13,12 +13,12 @@ from pydantic import BaseModel
 from talentry._support import MaybeAwaitable, printable
 from talentry.errors import DefinitionError
 from talentry.rules.approvals import ArgumentTest
-from talentry.rules.predicates import OfCall, awaited
+from talentry.rules.predicates import OfCall, applies, awaited
 from talentry.rules.windows import duration
 from talentry.rules.wording import sentence
 from talentry.search.folding import plain
 from talentry.tools.context import Context
-from talentry.tools.rule import Ask, Proposal, Refuse, Rule, Ruling
+from talentry.tools.rule import Ask, Proposal, Rule, Ruling
 
 _Text = MaybeAwaitable[str]
 ReadBack = str | Callable[[Mapping[str, Any]], _Text] | Callable[[Mapping[str, Any], Context[Any]], _Text]
@@ -72,9 +72,8 @@ class Confirmed(Rule):
         return self.named
 
     async def check(self, call: Proposal) -> Ruling:
-        applies = self.when is None or await awaited(self.when(call))
-        if isinstance(applies, Refuse) or not applies:
-            return applies if isinstance(applies, Refuse) else None
+        if (ruling := await applies(self.when, call)) is not True:
+            return ruling
         if isinstance(self.question, str):
             text = _ReadBackFormatter().vformat(self.question, (), call.args)
         elif not (isinstance(text := await awaited(self.question(call)), str) and text.strip()):

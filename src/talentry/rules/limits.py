@@ -1,6 +1,5 @@
 """Rules about how often, and how much."""
 
-import copy
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -20,7 +19,7 @@ from talentry.search.folding import plain
 from talentry.tools.claims import Claim, LimitRecord, tenant_in
 from talentry.tools.context import Context
 from talentry.tools.evidence import Subject
-from talentry.tools.rule import Proposal, Refuse, Rule, Ruling
+from talentry.tools.rule import Proposal, Refuse, Rule, Ruling, copied
 from talentry.tools.tool import Tool
 from talentry.tools.values import EXACT, amount_in, canonical, digest, loose
 from talentry.trace.events import Counts, Use
@@ -120,9 +119,7 @@ class AtMost(SchemaCheckedRule):
         self.subjects.add(self._subject(tool))
 
     def across(self, talent: str) -> Rule:
-        rule = copy.copy(self)  # dataclasses.replace would lose `shadowed`, which is no field
-        object.__setattr__(rule, "talent", talent)
-        return rule
+        return copied(self, talent=talent)
 
     def record(self, tool: Tool, subject: Subject | None = None) -> LimitRecord:
         """Describe the limit as it stands on a tool, or on another of its subjects."""

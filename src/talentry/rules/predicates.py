@@ -5,11 +5,11 @@ import inspect
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from talentry.errors import DefinitionError
 from talentry.tools.evidence import EarlierCall
-from talentry.tools.rule import Ask, Proposal, Rule
+from talentry.tools.rule import Ask, Proposal, Refuse, Rule
 
 
 async def verdict_of(answer: Any) -> Any:
@@ -67,3 +67,11 @@ class OfCall:
 
     def __call__(self, call: Proposal) -> Any:
         return self.function(call.args, call.ctx) if self.takes_context else self.function(call.args)
+
+
+async def applies(when: OfCall | None, call: Proposal) -> Literal[True] | Refuse | None:
+    """Return True if a rule with this `when=` applies to the call, and otherwise its ruling."""
+    verdict = when is None or await awaited(when(call))
+    if isinstance(verdict, Refuse):
+        return verdict  # it is false, but surely does not mean that the call may pass
+    return True if verdict else None

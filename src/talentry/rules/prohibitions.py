@@ -7,7 +7,7 @@ from typing import Literal
 
 from talentry.errors import DefinitionError
 from talentry.rules.approvals import ArgumentTest
-from talentry.rules.predicates import OfCall, awaited
+from talentry.rules.predicates import OfCall, applies
 from talentry.rules.references import Pairs, Same, Tools, argument_names, links_to, missing_attr, pairs_in, values_for
 from talentry.rules.schema_checks import SchemaCheckedRule, never_equal
 from talentry.rules.windows import Window, Within, window_of
@@ -96,9 +96,8 @@ class NeverAfter(SchemaCheckedRule):
         return [Watch(blocker.tool, *names, self.across_tenants) for blocker in self.blockers]
 
     async def check(self, call: Proposal) -> Ruling:
-        applies = self.when is None or await awaited(self.when(call))
-        if isinstance(applies, Refuse) or not applies:
-            return applies if isinstance(applies, Refuse) else None
+        if (ruling := await applies(self.when, call)) is not True:
+            return ruling
         if lacking := missing_attr(self.per_attr, call.ctx.attrs) or missing_attr(self.per_attr, call.stored_attrs):
             return lacking
         matching = values_for(self.same, call.values)

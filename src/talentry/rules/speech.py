@@ -1,6 +1,5 @@
 """Rules about the wording of what the agent says."""
 
-import copy
 import itertools
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -15,7 +14,7 @@ from talentry.rules.result_fields import missing_field, values_in
 from talentry.rules.wording import listed, sentence, with_values
 from talentry.tools.context import Context
 from talentry.tools.evidence import EarlierCall
-from talentry.tools.rule import Link, Refuse, Rule, SpeechRule
+from talentry.tools.rule import Link, Refuse, Rule, SpeechRule, copied
 from talentry.tools.tool import Tool
 from talentry.tools.values import amount_in, canonical
 
@@ -114,9 +113,7 @@ class MustSay(SpeechRule):
         return self.tools
 
     def across(self, talent: str) -> Rule:
-        bound = copy.copy(self)
-        object.__setattr__(bound, "talent", talent)
-        return bound
+        return copied(self, talent=talent)
 
     def is_dormant(self, talents: Collection[str]) -> bool:
         return not self.tools and self.talent not in talents

@@ -121,7 +121,7 @@ def _has_needed_approver(run: RunState) -> bool:
     if any(not call.is_for_the_user for call in run.pending):
         return True
     return any(isinstance(event, ev.ApprovalRequested) and not event.is_read_back for event in run.events) or any(
-        not (made[-1].by_user or made[-1].verdict in ("answered", "withdrawn")) and made[-1].verdict != "expired"
+        not made[-1].was_for_the_user and made[-1].verdict != "expired"
         for inner in run.tree()
         for made in inner.decisions.values()
     )

@@ -85,8 +85,7 @@ class ChatCompletions:
         waiting = self._service.records.scan(caller, owner=own, session=session, status="waiting", last=_RECENT_RUNS)
         async with contextlib.aclosing(waiting) as scan:
             async for _, record in scan:
-                pending = record.run.pending if record else ()
-                if not (record and (asked := next((call for call in pending if call.kind == "confirmation"), None))):
+                if not (record and (asked := record.run.read_back)):
                     continue
                 began = [message.text for message in next(iter(record.session.runs.values())).started.messages]
                 was_shown = asked.text.strip() in texts[-2]

@@ -66,6 +66,11 @@ async def end_run(journal: Journal, ending: ev.RunEnded) -> None:
     await journal.record(ending)
 
 
+async def stop_unless_waiting(journal: Journal, reason: str) -> None:
+    """End the run as `waiting` if a call is pending, and otherwise as `stopped` for this reason."""
+    await end_run(journal, waiting(journal.run) if journal.run.pending else ev.RunEnded("stopped", reason))
+
+
 def clean_up(journal: Journal) -> None:
     """Call the cleanups of the run and of its children, one of which may have been left waiting."""
     for run in reversed(list(journal.run.tree())):

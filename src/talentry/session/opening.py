@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from contextvars import ContextVar
 
 from talentry.errors import SessionError
-from talentry.session.closing import close_call, end_run, interrupt_calls, waiting
+from talentry.session.closing import close_call, end_run, interrupt_calls, stop_unless_waiting, waiting
 from talentry.session.event_queue import EventQueue
 from talentry.session.journal import Journal, TimeSource
 from talentry.session.state import Session
@@ -99,10 +99,7 @@ async def _expire_approvals(journal: Journal) -> None:
         refused = ev.CallRefused(call.id, call.name, "approval", "The request for approval has expired.")
         await close_call(journal.for_run(run.id), refused, ev.CallDecided(call.id, call.name, "expired"))
         top = journal.for_run(journal.session.ledger.lineage[run.id][-1])
-        ending = (
-            waiting(top.run) if top.run.pending else ev.RunEnded("stopped", f"{ev.DECIDED}; an approval has expired")
-        )
-        await end_run(top, ending)
+        await stop_unless_waiting(top, f"{ev.DECIDED}; an approval has expired")
 
 
 def _close(journal: Journal, is_lone: bool) -> None:

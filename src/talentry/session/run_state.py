@@ -128,6 +128,11 @@ class RunState:
         return [pending for run, slot in slots if (pending := slot.as_pending(run.started.agent))]
 
     @property
+    def read_back(self) -> Pending | None:
+        """The first call that waits for the user's yes."""
+        return next((call for call in self.pending if call.kind == "confirmation"), None)
+
+    @property
     def withdrawable(self) -> list[OpenCall]:
         """The open calls that a cancellation can close: all but those whose outcome a person has to give."""
         return [slot for slot in self.open.values() if slot.waits_for != "unknown"]

@@ -1,10 +1,11 @@
 """The protocol between rules and the Enforcer."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 from talentry.tools.claims import Claim, LimitNames, NoCall, Watch
 from talentry.tools.context import Context
@@ -185,6 +186,17 @@ class SpeechRule(Rule):
 
     async def check(self, call: Proposal) -> Ruling:
         return Refuse(f"{self.name} is about what is said, so it belongs in a Talent's list of rules.")
+
+
+R = TypeVar("R", bound=Rule)
+
+
+def copied(rule: R, **changes: object) -> R:
+    """Return a shallow copy with these attributes. dataclasses.replace would lose those that are no fields."""
+    other = copy.copy(rule)
+    for name, value in changes.items():
+        object.__setattr__(other, name, value)
+    return other
 
 
 def is_shadowed(rule: Rule, mode: Mode) -> bool:

@@ -303,6 +303,11 @@ class CallDecided(CallEvent):
     by_user: bool = False
     """It settles a read-back or a question, which is for the run's own user to do."""
 
+    @property
+    def was_for_the_user(self) -> bool:
+        """Whether the call waited for the user. Release 0.1.0 stored answers without `by_user`."""
+        return self.by_user or self.verdict in ("answered", "withdrawn")
+
 
 class QuestionAsked(CallEvent):
     question: str
