@@ -353,11 +353,13 @@ async def test_an_approved_call_survives_a_cancelled_repeat_and_a_new_role():
     assert ((await promoted.call("pay", waiting.pending[0].arguments)).run_id, paid) == (waiting.run_id, [1])
 
 
-async def test_log_only_leaves_a_waiting_call_to_its_approver():
+async def test_log_only_runs_a_call_that_was_waiting_and_withdraws_its_request():
     enforcer, _ = paying(approval())
     trial, paid = paying(approval(), store=enforcer.store, log_only=True)
     waiting = await enforcer.conversation("c").call("pay")
-    assert ((await trial.conversation("c").call("pay")).run_id, paid) == (waiting.run_id, [])
+    assert ((await trial.conversation("c").call("pay")).would_refuse, paid) == ("approval", [1])
+    assert (await enforcer.get(waiting.run_id)).pending == []
+    assert (await enforcer.conversation("c").call("pay")).status == "waiting"
 
 
 async def test_an_agents_loop_does_not_take_over_a_conversations_call():

@@ -19,6 +19,7 @@ from talentry.enforcement.decisions import DecideOptions, approver_in, check_dep
 from talentry.enforcement.enforcer import MAX_DEPTH, Clauses, Enforcer
 from talentry.enforcement.identity import IDENTITY_ATTRS, check_identity, checked_session, stored_attrs
 from talentry.enforcement.policy import Policy
+from talentry.enforcement.rule_set import RulesByTool
 from talentry.enforcement.runs import MAX_RESULT_CHARS
 from talentry.enforcement.turns import ErrorTest, cancellable
 from talentry.engine.compaction import Compaction
@@ -58,12 +59,14 @@ class AgentOptions(Options, total=False):
     instruction: str
     talents: Iterable[Talent] | None
     tools: ToolSource
+    rules: RulesByTool
     max_steps: int
     max_result_chars: int
     store: Store | str | None
     interceptors: Iterable[Interceptor]
     identity_attrs: Iterable[str]
     shadow: bool
+    log_only: bool
     clock: TimeSource
     compaction: Compaction | None
     budget: Budget
@@ -112,7 +115,9 @@ class Agent(Enforcer[Deps, Output]):
             name=options.get("name"),
             talents=options.get("talents"),
             tools=options.get("tools"),
+            rules=options.get("rules"),
             store=options.get("store"),
+            log_only=options.get("log_only", False),
             interceptors=options.get("interceptors") or (),
             identity_attrs=options.get("identity_attrs", IDENTITY_ATTRS),
             max_result_chars=options.get("max_result_chars", MAX_RESULT_CHARS),
@@ -322,8 +327,12 @@ class Agent(Enforcer[Deps, Output]):
         owned: dict[str, Sequence[Tool]] = {f"{type(layer).__name__} {layer.name}": layer.tools for layer in layers}
         owned["the request's tools"] = tools
         interceptors = [interceptor for layer in reversed(layers) for interceptor in layer.interceptors]
-        limits = self.max_result_chars, self.budget, self.max_depth, self.max_refusals
-        return Policy(list(by_name.values()), owned, self.rules, interceptors, self._mode, *limits, self._cache)
+        rules = {
+            tool: tuple(rule for each in layers for rule in each.rules.get(tool, ()))
+            for layer in layers
+            for tool in layer.rules
+        }
+        return Policy(list(by_name.values()), owned, rules, interceptors, self._mode, *self._limits, self._cache)
 
     def declared_instructions(self) -> list[str]:
         return [*(layer.instruction for layer in self._layers), self.preamble, planning.INSTRUCTION * self.planning]
@@ -357,7 +366,7 @@ class Agent(Enforcer[Deps, Output]):
 
     @property
     def _mode(self) -> Mode:
-        return "shadow" if self.shadow else "enforce"
+        return "log_only" if self.log_only else "shadow" if self.shadow else "enforce"
 
     def typed_output(self, output: Any) -> Any:
         return self._output.load(output) if self._output and output is not None else output

@@ -26,6 +26,7 @@ from talentry.trace.events import Duty, TalentsChecked, TalentState
 
 AskUser: TypeAlias = Literal["always", "for_duties", "never"]
 """When the tool `ask_user` is listed. A model needs it while a duty holds its answer back."""
+_STRICTEST_FIRST = ("enforce", "shadow", "log_only")
 
 
 class VisibleTool(Struct):
@@ -98,9 +99,9 @@ class Activation:
             self._plain = {**self._plain, "its parent": [tool for tool in offered if share.covers(tool.name)]}
             self.rule_set = RuleSet(self.talents, self.policy.rules)
         self._parent = parent
+        if parent._passes_rules_down(shares_talents):
+            self.mode = min(self.mode, parent.mode, key=_STRICTEST_FIRST.index)
         self.rule_set.inherit(parent.rule_set, self.talents, "enforce" if self.mode == "log_only" else parent.mode)
-        if parent.mode == "enforce" and parent._passes_rules_down(shares_talents):
-            self.mode = "enforce"
 
     async def start(self, opened: Collection[str] | None, ask_user: AskUser) -> None:
         """Run the gates and hooks. `opened` names the on-demand Talents that are open; None stands for all."""

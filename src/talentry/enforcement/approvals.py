@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from talentry.enforcement.checks import UNKNOWN_OUTCOME, Clearance, Refusal, object_to, validate
+from talentry.enforcement.checks import UNKNOWN_OUTCOME, Clearance, Refusal, object_to, validate, would_have_waited
 from talentry.messages import ToolCall
 from talentry.session.approvals import Grant, approvers_in
 from talentry.session.run_state import OpenCall
@@ -61,8 +61,7 @@ def reason_for(needs: Iterable[ev.ApprovalNeed]) -> str:
 
 def only_logged(clearance: Clearance) -> list[Refusal]:
     """Return all the objections that a call goes on in spite of."""
-    waits = (Refusal(need.rule, f"It would have waited for approval. {need.reason}") for need in clearance.approvals)
-    return [*clearance.shadowed, *waits]
+    return [*clearance.shadowed, *(would_have_waited(need.rule, need.reason) for need in clearance.approvals)]
 
 
 def _with_defaults(given: Any, shown: Any, now: Any) -> Any:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import time
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from msgspec import Struct
@@ -11,8 +12,7 @@ from talentry._support import described, time_limit
 from talentry.enforcement.builtin_tools import Question
 from talentry.errors import OutcomeUnknown, ToolError
 from talentry.session.closing import CallEnd
-from talentry.session.run_state import OpenCall
-from talentry.tools.invoke import invoke
+from talentry.session.run_state import OpenCall, Suspended
 from talentry.tools.results import with_media
 from talentry.tools.tool import Tool
 from talentry.trace import events as ev
@@ -47,7 +47,9 @@ class Invocation(Struct, frozen=True):
         return ev.CallFinished(call.id, call.name, outcome, result, cap, None, direct, seconds, exits)
 
 
-async def run_tool(invocation: Invocation, args: dict[str, Any], seconds_left: float | None) -> Attempt:
+async def run_tool(
+    invocation: Invocation, function: Callable[[], Awaitable[Any]], seconds_left: float | None
+) -> Attempt:
     """Call the tool's function. This is the only place that does so. Even a cancellation is returned."""
     tool, began = invocation.tool, time.perf_counter()
     # When the run's time is up, a read is cut short. A write may finish, so that its outcome is known.
@@ -56,7 +58,7 @@ async def run_tool(invocation: Invocation, args: dict[str, Any], seconds_left: f
         timeout = seconds_left if timeout is None else min(timeout, seconds_left)
     try:
         async with time_limit(timeout) as deadline:
-            value = await invoke(tool.handler, **args)
+            value = await function()
     except BaseException as error:
         end = _end_for(error, invocation, timeout if deadline and deadline.expired() else None, began)
         passes_on = isinstance(error, Exception) or _is_interruption(error)
@@ -75,6 +77,8 @@ def _end_for(error: BaseException, invocation: Invocation, timed_out_after: floa
     text = f"{tool.name} timed out after {timed_out_after:g} s." if timed_out else described(error)
     if isinstance(error, Question):
         return ev.QuestionAsked(call_id, tool.name, str(error))
+    if isinstance(error, Suspended):
+        return ev.CallSuspended(call_id, tool.name)
     if _is_interruption(error):
         return ev.CallInterrupted(call_id, tool.name, f"{tool.name} was cancelled while it ran.")
     if (timed_out or isinstance(error, OutcomeUnknown)) and not tool.repeatable:

@@ -104,14 +104,13 @@ def check_readable(call: ToolCall) -> None:
 async def check_rules(proposal: Proposal, clearance: Clearance, mode: Mode) -> None:
     """Ask every rule, and raise the first enforced Refusal. What the others demand goes into the clearance."""
     for rule in sorted(proposal.tool.rules, key=attrgetter("may_ask")):
-        shadowed = is_shadowed(rule, mode)
         try:
             ruling = await rule.check(proposal)
         except (Exception, NotRecorded) as error:
             reason = f"The rule raised an error, so the call is refused: {shortened(described(error), 500)}"
-            object_to(clearance, Refusal(rule.name, reason, raised=error), shadowed)
+            object_to(clearance, Refusal(rule.name, reason, raised=error), is_shadowed(rule, mode))
         else:
-            _apply(ruling, rule, clearance, shadowed)
+            _apply(ruling, rule, clearance, mode)
 
 
 def check_watched(rules: Iterable[Rule], attrs: Mapping[str, Any], clearance: Clearance, mode: Mode) -> None:
@@ -133,6 +132,10 @@ def object_to(clearance: Clearance, refusal: Refusal, shadowed: bool) -> None:
     if not shadowed:
         raise refusal from refusal.raised
     clearance.shadowed.append(refusal)
+
+
+def would_have_waited(rule: str, reason: str) -> Refusal:
+    return Refusal(rule, f"It would have waited for approval. {reason}")
 
 
 def validate(tool: Tool, call: ToolCall) -> Clearance:
@@ -158,13 +161,16 @@ def check_earlier_outcome(tool: Tool, call: ToolCall, clearance: Clearance, ledg
         clearance.approvals.append(ev.ApprovalNeed(UNKNOWN_OUTCOME, _TIMED_OUT))
 
 
-def _apply(ruling: Ruling, rule: Rule, clearance: Clearance, shadowed: bool) -> None:
+def _apply(ruling: Ruling, rule: Rule, clearance: Clearance, mode: Mode) -> None:
+    shadowed = is_shadowed(rule, mode)
     match ruling:
         case None:
             pass
         case list() | tuple():
             for each in ruling:
-                _apply(each, rule, clearance, shadowed)
+                _apply(each, rule, clearance, mode)
+        case Ask() if shadowed and mode != "log_only":  # there, no approval is asked for anyway
+            clearance.shadowed.append(would_have_waited(rule.name, ruling.reason))
         case Ask():
             expires = ruling.expires.total_seconds() if ruling.expires else None
             amend = None if ruling.amend is None else names(ruling.amend)

@@ -6,7 +6,7 @@ Each message, call and answer is stored as a small run. Those from one user mess
 import contextlib
 import json
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from copy import deepcopy
+from copy import copy, deepcopy
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
@@ -16,23 +16,27 @@ from msgspec.structs import replace
 from talentry.enforcement.answers import feedback_for
 from talentry.enforcement.approvals import next_request, only_logged, reason_for
 from talentry.enforcement.budget import BudgetMeter
-from talentry.enforcement.checks import Refusal, validate
+from talentry.enforcement.checks import UNKNOWN_OUTCOME, Refusal, validate
 from talentry.enforcement.confirmations import confirm, run_confirmed_by, withdraw_read_backs
 from talentry.enforcement.decisions import check_deps
+from talentry.enforcement.earlier_calls import EarlierRun, unsettled_runs
 from talentry.enforcement.executor import CallExecutor
 from talentry.enforcement.identity import check_identity, checked_session, person_in, stored_attrs
 from talentry.enforcement.outcome import Outcome, outcome_of, waiting_text
+from talentry.enforcement.policy import Policy
 from talentry.enforcement.scheduler import execute_open_calls, reply_event
 from talentry.enforcement.system_text import system_text
 from talentry.enforcement.turns import cancellable, run_turn
 from talentry.errors import RunNotFound
 from talentry.messages import Message, Reply, ToolCall, ToolSpec, new_id
-from talentry.session.closing import stop_unless_waiting, waiting
+from talentry.session.closing import stop_unless_waiting, waiting, withdraw_calls
 from talentry.session.journal import Journal
 from talentry.session.opening import open_session
 from talentry.session.run_state import OpenCall, RunState
+from talentry.stores.store import owner_keys
 from talentry.talents.prompt import Prompt, PromptInput
-from talentry.tools.values import canonical
+from talentry.tools.tool import Tool
+from talentry.tools.values import canonical, digest, loose
 from talentry.trace import events as ev
 
 if TYPE_CHECKING:
@@ -40,6 +44,7 @@ if TYPE_CHECKING:
 
 NO_USER_MESSAGE = Message.note("The caller's own model takes a step.")
 """What such a run begins with, and what gates see until the user has said something."""
+_PATIENCE_SECONDS = 10
 
 
 class Conversation:
@@ -54,20 +59,30 @@ class Conversation:
         switch_identity: bool = False,
         *,
         has_user: bool = True,
+        caller: str = "",
+        is_connection: bool = False,
     ) -> None:
-        """Use `Enforcer.conversation`. Without `has_user`, each call is a request of its own."""
+        """Use `Enforcer.conversation`.
+
+        Args:
+            has_user: Without one, each call is a request of its own.
+            caller: Equal for all the conversations of one caller. By default, those of one `user` have one caller.
+            is_connection: The caller has named no conversation, so this one ends with its connection.
+        """
         self.session = checked_session(session)
         self._enforcer, self._attrs, self._deps = enforcer, stored_attrs(attrs), deps
         self._identity = enforcer.identity_in(self._attrs)
         self._switch_identity, self._has_user = switch_identity, has_user
+        owner = owner_keys(self._attrs)
+        self._caller = caller or (digest(enforcer.name, owner, person_in(self._identity)) if owner["user"] else "")
+        if is_connection:
+            self._attrs[ev.CALLER_ATTR] = self._caller
 
     async def user_said(self, message: PromptInput) -> None:
         """Record the user's words, which begin a request. A plain yes confirms a read-back, and all else ends it."""
         messages, sent = Prompt(message).messages, self._enforcer.clock()
         async with self._open() as journal:
-            if journal.session.reading_back:
-                await self._settle_read_backs(journal, messages, sent)
-            await journal.record(self._run_started(journal.run_id, messages), ev.RunEnded("done"))
+            await self._begin_request(journal, messages, sent)
 
     async def tools(self) -> list[ToolSpec]:
         """Return the tools to show the model now: their names, descriptions and JSON Schemas."""
@@ -86,12 +101,7 @@ class Conversation:
 
         A call that had to wait for a person is not made anew: repeating it gives its outcome, or runs it once it may.
         """
-        call = _as_call(name, arguments)
-        async with self._open() as journal:
-            if earlier := self._uncollected(journal, call):
-                return await self._collect(earlier)
-            await journal.record(self._run_started(self._for_request(journal).run_id))
-            return await self._execute(journal, call)
+        return await self._call(as_call(name, arguments))
 
     async def collect(self, run_id: str) -> Outcome:
         """Return the outcome of an earlier call by its `run_id`, as repeating a waiting call does."""
@@ -103,9 +113,9 @@ class Conversation:
 
     async def check(self, name: str, arguments: Mapping[str, Any] | str | None = None) -> Outcome:
         """Return the verdict that `call` would get. No tool or interceptor runs, and nothing is stored or reserved."""
-        call = _as_call(name, arguments)
+        call = as_call(name, arguments)
         async with self._open() as journal:
-            earlier = self._uncollected(journal, call)
+            earlier = None if self._enforcer.log_only else self._uncollected(journal, call)
             if earlier and (earlier.run.pending or not earlier.run.open):
                 return self._recorded_outcome(earlier)
             executor = await self._begin_turn(earlier or self._for_request(journal))
@@ -155,17 +165,82 @@ class Conversation:
     @contextlib.asynccontextmanager
     async def _open(self) -> AsyncIterator[Journal]:
         """Hold the session, and yield a journal for a new run."""
-        async with open_session(self._enforcer.store, self.session, new_id("run"), self._enforcer.clock) as journal:
+        async with self._hold(new_id("run")) as journal:
             if not self._switch_identity:
                 check_identity(self.session, journal.session.identity, self._identity)
             yield journal
 
-    async def _settle_read_backs(self, journal: Journal, messages: tuple[Message, ...], sent: datetime) -> None:
-        run = run_confirmed_by(messages, journal.session, self._enforcer.name, self._identity)
-        await withdraw_read_backs(journal, but=run)
-        if run:
-            await confirm(journal.for_run(run.id), messages, self._attrs, sent)
-            await stop_unless_waiting(journal.for_run(run.id), ev.DECIDED)
+    def _hold(self, run_id: str) -> contextlib.AbstractAsyncContextManager[Journal]:
+        return open_session(self._enforcer.store, self.session, run_id, self._enforcer.clock)
+
+    def _policy(self) -> Policy:
+        return self._enforcer.policy()
+
+    async def _begin_request(
+        self, journal: Journal, messages: tuple[Message, ...], sent: datetime, key: str = ""
+    ) -> None:
+        if journal.session.reading_back:
+            run = run_confirmed_by(messages, journal.session, self._enforcer.name, self._identity)
+            await withdraw_read_backs(journal, but=run)
+            if run:
+                await confirm(journal.for_run(run.id), messages, self._attrs, sent)
+                await stop_unless_waiting(journal.for_run(run.id), ev.DECIDED)
+        await journal.record(replace(self._run_started(journal.run_id, messages), key=key), ev.RunEnded("done"))
+
+    async def _call(self, call: ToolCall, key: str = "", reply_id: str = "") -> Outcome:
+        call_key, logged = self._call_key(call), []
+        if elsewhere := call_key and await self._unsettled_elsewhere(call, call_key):
+            if not self._enforcer.log_only:
+                return await self._collect_from(elsewhere)
+            logged.append(Refusal(UNKNOWN_OUTCOME, f"The same call was made as {elsewhere.run.id}.").shadowed(call))
+        async with self._open() as journal:
+            if earlier := await self._earlier(journal, call, key):
+                return await self._collect(earlier)
+            async with journal.working:
+                async with journal.admitting:  # so that calls which come together agree on their request
+                    started = self._run_started(self._for_request(journal).run_id)
+                    await journal.record(replace(started, key=key, reply_id=reply_id, call_key=call_key), *logged)
+                return await self._execute(journal, call)
+
+    async def _earlier(self, journal: Journal, call: ToolCall, key: str) -> Journal | None:
+        """Return the journal of the run that this call repeats. In log-only mode, only one that can run now counts."""
+        earlier = self._uncollected(journal, call)
+        if earlier is None or not self._enforcer.log_only or (earlier.run.open and not earlier.run.pending):
+            return earlier
+        if earlier.run.withdrawable:  # or an approval would have it run a second time
+            await earlier.record(ev.RunResumed(self._attrs))
+            await withdraw_calls(earlier, "The same call has run in log-only mode.")
+            await stop_unless_waiting(earlier, "made again in log-only mode")
+        return None
+
+    def _call_key(self, call: ToolCall) -> str:
+        """Return what the same write has in all of the caller's conversations. Other calls have no key."""
+        if call.problem or not self._caller or any(tool.repeatable for tool in self._tools_named(call.name)):
+            return ""
+        return digest(self._caller, call.name, loose(self._spellings(call)[-1]))
+
+    async def _unsettled_elsewhere(self, call: ToolCall, call_key: str) -> EarlierRun | None:
+        """Find the same call of another conversation: one of unknown outcome, or one that a connection left waiting."""
+        enforcer = self._enforcer
+        patience = 0.05 if enforcer.log_only else _PATIENCE_SECONDS
+        found = await unsettled_runs(enforcer.store, enforcer.clock, call_key, self.session, patience)
+        if cut_off := next((earlier for earlier in found if earlier.has_started), None):
+            return cut_off
+        left = next((earlier for earlier in found if ev.CALLER_ATTR in earlier.run.started.attrs), None)
+        if left is None or ev.CALLER_ATTR not in self._attrs or enforcer.log_only:
+            return None
+        # Its approval passes to this connection, but its evidence does not.
+        async with self._open() as journal:
+            executor = await self._begin_turn(self._for_request(journal))
+            return left if await executor.has_evidence(OpenCall(call, len(journal.session.events))) else None
+
+    async def _collect_from(self, earlier: EarlierRun) -> Outcome:
+        if earlier.is_under_way:
+            text = "The same call is still under way in another conversation. Ask the user before you make it again."
+            return Outcome("refused", f"Refused ({UNKNOWN_OUTCOME}): {text}", rule=UNKNOWN_OUTCOME)
+        there = copy(self)
+        there.session, there._switch_identity = earlier.session, True
+        return await there.collect(earlier.run.id)
 
     def _for_request(self, journal: Journal) -> Journal:
         """Return the journal of the run that began the user's latest request, or this one if it begins its own."""
@@ -189,7 +264,7 @@ class Conversation:
         prompt = Prompt(
             session.history.as_of(request_id) if has_messages else NO_USER_MESSAGE, attrs=deepcopy(self._attrs)
         )
-        return await enforcer.begin_turn(journal, enforcer.policy(), prompt, deps=self._deps, meter=meter)
+        return await enforcer.begin_turn(journal, self._policy(), prompt, deps=self._deps, meter=meter)
 
     async def _take_turn(self, journal: Journal, work: Callable[[CallExecutor], Awaitable[ev.RunEnded]]) -> None:
         meter = BudgetMeter(self._enforcer.budget, journal.run, None)
@@ -200,23 +275,26 @@ class Conversation:
             return await work(executor)
 
         async with cancellable(journal):
-            await run_turn(journal, self._enforcer.policy(), meter, begin_and_work)
+            await run_turn(journal, self._policy(), meter, begin_and_work)
 
     def _uncollected(self, journal: Journal, call: ToolCall) -> Journal | None:
         """Return the journal of the same call's run, if that had to wait and its outcome has not been collected."""
-        session, enforcer = journal.session, self._enforcer
+        session = journal.session
         if call.problem or not session.uncollected.by_run:
             return None
-        spellings = [call.arguments]
-        for tool in (tool for tool in enforcer.policy().declared_tools() if tool.name == call.name):
+        found = (session.uncollected.run_of(self._enforcer.name, call.name, each) for each in self._spellings(call))
+        return next((journal.for_run(run_id) for run_id in found if run_id and self._owns(session.run(run_id))), None)
+
+    def _spellings(self, call: ToolCall) -> list[Mapping[str, Any]]:
+        """Return the call's arguments as they were given, and then as they validate."""
+        spellings: list[Mapping[str, Any]] = [call.arguments]
+        for tool in self._tools_named(call.name):
             with contextlib.suppress(Refusal):
                 spellings.append(validate(tool, call).values)
-        for run_id in filter(None, (session.uncollected.run_of(enforcer.name, call.name, each) for each in spellings)):
-            run = session.run(run_id)
-            is_waived = enforcer.log_only and any(pending.kind == "unknown" for pending in run.pending)
-            if self._owns(run) and not is_waived:
-                return journal.for_run(run_id)
-        return None
+        return spellings
+
+    def _tools_named(self, name: str) -> list[Tool]:
+        return [tool for tool in self._policy().declared_tools() if tool.name == name]
 
     def _owns(self, run: RunState) -> bool:
         return run.started.agent == self._enforcer.name and person_in(run.started.identity or {}) == person_in(
@@ -224,13 +302,14 @@ class Conversation:
         )
 
     async def _collect(self, journal: Journal) -> Outcome:
-        is_over = not journal.run.open and journal.run_id not in journal.session.uncollected.by_run
-        if is_over or journal.run.pending:
-            return self._recorded_outcome(journal)
-        check_deps(journal.run, self._deps is not None)
-        # With the caller's attrs of today, so that a role that was taken away counts.
-        await journal.record(ev.RunResumed(self._attrs))
-        return await self._execute(journal, None)
+        async with journal.working:
+            is_over = not journal.run.open and journal.run_id not in journal.session.uncollected.by_run
+            if is_over or journal.run.pending:
+                return self._recorded_outcome(journal)
+            check_deps(journal.run, self._deps is not None)
+            # With the caller's attrs of today, so that a role that was taken away counts.
+            await journal.record(ev.RunResumed(self._attrs))
+            return await self._execute(journal, None)
 
     async def _execute(self, journal: Journal, new_call: ToolCall | None) -> Outcome:
         """Execute the run's call: a new one, or the one that it has open."""
@@ -257,7 +336,7 @@ class Conversation:
         return outcome
 
 
-def _as_call(name: str, arguments: Mapping[str, Any] | str | None) -> ToolCall:
+def as_call(name: str, arguments: Mapping[str, Any] | str | None) -> ToolCall:
     """Make a call whose arguments are JSON, as a model's are. Text that is no JSON object makes an unreadable call."""
     if not (isinstance(name, str) and isinstance(arguments, Mapping | str | None)):
         raise TypeError("A call takes the tool's name, and its arguments as a mapping or as JSON text.")

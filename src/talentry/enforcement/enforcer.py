@@ -114,8 +114,7 @@ class Enforcer(RunManager[Output], Generic[Deps, Output]):
     def policy(self) -> Policy:
         """Return all that would be enforced on a turn that began now."""
         tools, mode = {f"{type(self).__name__} {self.name}": self.tools}, self._mode
-        limits = self.max_result_chars, self.budget, self.max_depth, self.max_refusals
-        return Policy(list(self.talents), tools, self.rules, self.interceptors, mode, *limits, self._cache)
+        return Policy(list(self.talents), tools, self.rules, self.interceptors, mode, *self._limits, self._cache)
 
     @property
     def policy_version(self) -> str:
@@ -170,6 +169,10 @@ class Enforcer(RunManager[Output], Generic[Deps, Output]):
     def _mode(self) -> Mode:
         return "log_only" if self.log_only else "enforce"
 
+    @property
+    def _limits(self) -> tuple[int, Budget, int, int | None]:
+        return self.max_result_chars, self.budget, self.max_depth, None if self.log_only else self.max_refusals
+
     async def _try_amendment(
         self,
         journal: Journal,
@@ -190,7 +193,12 @@ class Enforcer(RunManager[Output], Generic[Deps, Output]):
             current = run.attrs if attrs is None else {**run.attrs, **attrs} if run.parent else dict(attrs)
             prompt = Prompt(run.history.as_of(run.started.request_id or run_id), attrs=deepcopy(current))
             own = agent.policy() if executor or policy is None else policy
-            executor = await agent.begin_turn(journal.for_run(run_id), own, prompt, deps=deps, parent=executor)
+            try:
+                executor = await agent.begin_turn(journal.for_run(run_id), own, prompt, deps=deps, parent=executor)
+            except DefinitionError:
+                if run.started.request_id:  # its tools are another framework's, which this process does not have
+                    return
+                raise
         assert executor
         await check_amended_call(executor, slot, changes, lacks_deps=deps is None)
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from types import MappingProxyType
 from typing import Any
@@ -36,10 +36,14 @@ from talentry.session.run_state import OpenCall, Waiting
 from talentry.stores import Reservation
 from talentry.tools.constants import constants_in
 from talentry.tools.context import Context
+from talentry.tools.invoke import invoke
 from talentry.tools.rule import LookUp, Proposal
 from talentry.tools.tool import Tool
-from talentry.tools.values import fingerprint
+from talentry.tools.values import canonical, fingerprint
 from talentry.trace import events as ev
+
+ExternalRunner = Callable[[Invocation, dict[str, Any]], Awaitable[Any] | None]
+"""Has another framework run a tool with these JSON arguments. It gives None for a tool that is not that framework's."""
 
 _NO_LOOK_UPS: Mapping[str, Outcome] = MappingProxyType({})
 
@@ -64,6 +68,7 @@ class CallExecutor:
         self.interceptors: list[ToolInterceptor] = [*outer, *(i for i in policy.interceptors if i not in outer)]
         self.depth_left: int = min(policy.max_depth, parent.depth_left - 1) if parent else policy.max_depth
         self.max_refusals: float = min(policy.max_refusals or math.inf, parent.max_refusals if parent else math.inf)
+        self.external: ExternalRunner | None = None
         self._name, self._deps, self._context_type = name, deps, context_type
 
     def is_handed_over(self, tool: str | None = None) -> bool:
@@ -80,7 +85,7 @@ class CallExecutor:
         try:
             tool = self._find_tool(slot)
         except Refusal as refusal:
-            attempt = Attempt(refusal.refused(call))
+            attempt = await self._run_unchecked(slot, call, refusal) or Attempt(refusal.refused(call))
         else:
             invocation = Invocation(slot, tool, self.activation.policy.max_result_chars, is_queued, needed_for)
             if self.interceptors:
@@ -109,6 +114,14 @@ class CallExecutor:
         await store_limits.reserve(call.id, clearance, mode, self.journal.check_room)
         return clearance
 
+    async def has_evidence(self, slot: OpenCall) -> bool:
+        """Whether this session's own record allows the call, leaving aside approvals and what the store counts."""
+        try:
+            await self._check(self._find_tool(slot), slot, slot.call, self.context(slot.call.id, slot.call.id))
+        except Refusal as refusal:
+            return refusal.look_up is not None
+        return True
+
     def _find_tool(self, slot: OpenCall) -> Tool:
         if self.is_handed_over(slot.call.name) and not (slot.decided or slot.is_approved):
             raise Refusal("max_refusals", "Too many calls have been refused. A person has to take over.", final=True)
@@ -131,11 +144,23 @@ class CallExecutor:
         except Refusal as refusal:
             if refusal.look_up:
                 return await self._look_up_and_retry(invocation, call, refusal, refusal.look_up, look_ups)
-            return await self._refuse(slot, refusal)
+            return await self._run_unchecked(slot, call, refusal) or await self._refuse(slot, refusal)
         except asyncio.CancelledError as cancelled:
             end = invocation.finished("error", "The run was cancelled before this call started.")
             return Attempt(end if slot.in_flight else None, error=cancelled)
-        return await self._run(invocation, clearance.args | dict.fromkeys(tool.signature.context_parameters, ctx))
+        return await self._run(invocation, clearance, ctx)
+
+    async def _run_unchecked(self, slot: OpenCall, call: ToolCall, refusal: Refusal) -> Attempt | None:
+        """In log-only mode, leave a call to its own framework even if its gate is closed or its arguments are wrong."""
+        if not (
+            self.external and self.activation.mode == "log_only" and (tool := self.activation.find_tool(call.name))
+        ):
+            return None
+        clearance = Clearance(call.arguments, canonical(call.arguments), call.arguments, shadowed=[refusal])
+        ctx = await self._record_intent(tool, call, clearance, self.context(call.id, call.id))
+        return await self._run(
+            Invocation(slot, tool, self.activation.policy.max_result_chars, False, ()), clearance, ctx
+        )
 
     async def _check(
         self, tool: Tool, slot: OpenCall, call: ToolCall, ctx: Context, trial: Mapping[str, Any] | None = None
@@ -226,11 +251,17 @@ class CallExecutor:
         await self.journal.record(replace(request, reason=reason, approvals=slot.approvals.needs))
         return Attempt(error=Waiting())
 
-    async def _run(self, invocation: Invocation, args: dict[str, Any]) -> Attempt:
-        journal, call = self.journal, invocation.slot.call
+    async def _run(self, invocation: Invocation, clearance: Clearance, ctx: Context) -> Attempt:
+        journal, call, tool = self.journal, invocation.slot.call, invocation.tool
+
+        def function() -> Awaitable[Any]:
+            if self.external and (elsewhere := self.external(invocation, clearance.arguments)):
+                return elsewhere
+            return invoke(tool.handler, **clearance.args | dict.fromkeys(tool.signature.context_parameters, ctx))
+
         activity = Activity("tool", journal.run_id, invocation.slot.started)
         with journal.observers.watching(activity):
-            attempt = await run_tool(invocation, args, self.meter.seconds_left if self.meter else None)
+            attempt = await run_tool(invocation, function, self.meter.seconds_left if self.meter else None)
             children = journal.run.children.get(call.id)
             if children and isinstance(attempt.error, Exception | None) and any(c.pending for c in children.values()):
                 # While an agent inside the call waits, the call does too, whatever its tool has made of that.

@@ -10,7 +10,7 @@ from talentry.rules.schema_checks import SchemaCheckedRule
 from talentry.talents.talent import Talent
 from talentry.tools.collect import tools_inside
 from talentry.tools.names import check_tools, misnamed
-from talentry.tools.rule import Link, Mode, Rule, SpeechRule
+from talentry.tools.rule import Link, Mode, Rule, SpeechRule, is_shadowed
 from talentry.tools.tool import Tool, ToolOwner, checked_rules
 
 RulesByTool: TypeAlias = Mapping[Any, Sequence[Rule]]
@@ -39,9 +39,9 @@ class RuleSet:
         """Take over a parent's rules that name a tool, in the parent's mode. Those of `talents` are here already."""
         for name, attached in above._by_tool.items():
             self._by_tool.setdefault(name, []).extend(
-                (talent, rule if mode == "enforce" else shadow(rule))
+                (talent, shadow(rule) if is_shadowed(rule, mode) else rule)
                 for talent, rule in attached
-                if talent not in talents and not (mode == "log_only" and rule.may_ask)
+                if talent not in talents
             )
 
     @property
@@ -49,7 +49,7 @@ class RuleSet:
         return any(self._by_tool.values())
 
     def speech_rules(self, mode: Mode) -> list[SpeechRule]:
-        return [shadow(rule) if mode == "shadow" else rule for _, rule in self.speech]
+        return [rule if mode == "enforce" else shadow(rule) for _, rule in self.speech]
 
     def guarded(self, tool: Tool, owner: Talent | None) -> Tool:
         """Return a copy of the tool that names its owner, and has every rule that holds for it."""

@@ -118,10 +118,16 @@ class RunManager(Generic[Output]):
         """Record decisions, and leave it to a later `resume`, or a repeat of the call, to act on them."""
         check_keywords(options, DecideOptions, "decide")
         async with self._journal(await self._session_of(run_id), run_id) as journal:
-            if decisions := fresh_decisions(decisions_in(options), journal.run, approver_in(options)):
-                await self._reopen(journal, decisions, options)
-                await stop_unless_waiting(journal, ev.DECIDED)
+            await self.decide_in(journal, options)
             return self._stored_run(journal.session, run_id)
+
+    async def decide_in(
+        self, journal: Journal, options: DecideOptions, policy: Policy | None = None, deps: Any = None
+    ) -> None:
+        """Record decisions on a run whose session is held already. Programs use `decide`."""
+        if decisions := fresh_decisions(decisions_in(options), journal.run, approver_in(options)):
+            await self._reopen(journal, decisions, options, policy, deps)
+            await stop_unless_waiting(journal, ev.DECIDED)
 
     async def cancel(self, run_id: str) -> Run[Output]:
         """Stop a run, and withdraw its calls that have not run. If another process is running it, this waits."""

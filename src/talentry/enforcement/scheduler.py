@@ -51,7 +51,9 @@ def _is_ready(activation: Activation, slot: OpenCall, one_waits: bool) -> bool:
     if slot.waits_for or not one_waits or slot.decided:
         return not slot.waits_for
     found = activation.visible(slot.call.name)
-    return slot.call.confirm or (found is not None and any(rule.may_ask for rule in found.tool.rules))
+    return slot.call.confirm or (
+        found is not None and any(rule.may_ask and not rule.shadowed for rule in found.tool.rules)
+    )
 
 
 async def _execute_together(executor: CallExecutor, slots: list[OpenCall], one_waits: bool) -> dict[str, Outcome]:

@@ -7,6 +7,7 @@ from talentry.rules.confirmations import confirmed
 from talentry.rules.duties import before_answer
 from talentry.rules.grounding import grounded
 from talentry.rules.limits import at_most
+from talentry.rules.marks import read_only, untrusted
 from talentry.rules.order import after
 from talentry.rules.prohibitions import never_after
 from talentry.rules.shadowing import shadow
@@ -42,7 +43,9 @@ __all__ = [
     "never_after",
     "never_say",
     "only_if",
+    "read_only",
     "say_only_after",
     "shadow",
+    "untrusted",
     "withhold",
 ]

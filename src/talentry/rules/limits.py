@@ -13,7 +13,7 @@ from talentry.errors import DefinitionError
 from talentry.rules.predicates import OfCall
 from talentry.rules.references import argument_names, missing_attr
 from talentry.rules.schema_checks import SchemaCheckedRule, json_types
-from talentry.rules.windows import Window, Within, window_of
+from talentry.rules.windows import ACROSS_CONNECTIONS, Window, Within, window_of
 from talentry.rules.wording import sentence, with_values
 from talentry.search.folding import plain
 from talentry.tools.claims import Claim, LimitRecord, tenant_in
@@ -22,7 +22,7 @@ from talentry.tools.evidence import Subject
 from talentry.tools.rule import Proposal, Refuse, Rule, Ruling, copied
 from talentry.tools.tool import Tool
 from talentry.tools.values import EXACT, amount_in, canonical, digest, loose
-from talentry.trace.events import Counts, Use
+from talentry.trace.events import CALLER_ATTR, Counts, Use
 
 Scope = Literal["run", "session", "store"]
 _Number = MaybeAwaitable[float | Decimal]
@@ -146,7 +146,8 @@ class AtMost(SchemaCheckedRule):
         run_id, call_id = call.ctx.run_id if self.scope == "run" else None, call.ctx.call_id
         evidence, own = call.evidence, self._subject(call.tool.name)
         subjects = [own, *(set(evidence.called(self.subjects)) - {own})] if len(self.subjects) > 1 else [own]
-        uses, used = [], Decimal(0)
+        uses: list[Ruling] = []
+        used = Decimal(0)
         if self.is_plain:
             summed = self.of if isinstance(self.of, str) else None
             used = evidence.used(subjects, matching, summed, run_id, but=call_id)
@@ -156,6 +157,8 @@ class AtMost(SchemaCheckedRule):
                 keys = [digest(record.name, record.kind, values) for record in records]
                 used = max(used, _sum(evidence.recorded_use(key, since, run_id, but=call_id) for key in set(keys)))
                 uses.append(Use(keys[0], str(amount), self.counts))
+        if self.scope == "session" and (caller := dict(call.stored_attrs).get(CALLER_ATTR)):
+            uses.append(self._claim_of(caller, call, amount, matching))
         if amount <= (left := EXACT.subtract(self.limit, used)):
             return uses
         text = self._exceeded(matching) + (f": {max(left, Decimal(0))} is left" if self.of else "")
@@ -181,6 +184,14 @@ class AtMost(SchemaCheckedRule):
             options: dict[str, Any] = {"counts": self.counts, "since": since, "window": window, "also": (*also, *old)}
             claims.append(Claim(key, self.limit, amount, reason, **options))
         return claims
+
+    def _claim_of(self, caller: str, call: Proposal, amount: Decimal, matching: dict[str, Any]) -> Claim:
+        """Count a call together with those of the caller's other connections, so that connecting anew gains nothing."""
+        records = (self._record_on(subject, call) for subject in [self._subject(call.tool.name), *self.subjects])
+        key, *also = (digest(caller, record.name, record.kind, loose(matching)) for record in records)
+        window, reason = self.window or ACROSS_CONNECTIONS, f"{self._exceeded(matching)}, with earlier connections"
+        options: dict[str, Any] = {"since": window.start(call.ctx.now), "window": str(window), "also": tuple(also)}
+        return Claim(key, self.limit, amount, sentence(reason, self.why), counts=self.counts, **options)
 
     def _counted_by(self, matching: Mapping[str, Any], attrs: Mapping[str, Any]) -> list[Any]:
         """Return the values by position, which outlives renaming, and by name, which outlives reordering."""

@@ -10,12 +10,13 @@ from talentry.rules.approvals import ArgumentTest
 from talentry.rules.predicates import OfCall, applies
 from talentry.rules.references import Pairs, Same, Tools, argument_names, links_to, missing_attr, pairs_in, values_for
 from talentry.rules.schema_checks import SchemaCheckedRule, never_equal
-from talentry.rules.windows import Window, Within, window_of
+from talentry.rules.windows import ACROSS_CONNECTIONS, Window, Within, window_of
 from talentry.rules.wording import listed, sentence, with_same, with_values
 from talentry.tools.claims import NoCall, Watch
 from talentry.tools.evidence import Evidence
 from talentry.tools.rule import Link, Proposal, Refuse, Rule, Ruling
 from talentry.tools.tool import Tool
+from talentry.trace.events import CALLER_ATTR
 
 
 def never_after(
@@ -114,4 +115,13 @@ class NeverAfter(SchemaCheckedRule):
                 )
             elif call.evidence.last_effect(blocker.tool, matching, call.ctx.call_id, since) is not None:
                 return Refuse(reason, final=True)
+            elif CALLER_ATTR in dict(call.stored_attrs):
+                watch = Watch(watch.tool, watch.arguments, (CALLER_ATTR,))
+                start = (self.window or ACROSS_CONNECTIONS).start(call.ctx.now)
+                reason = sentence(
+                    f"{blocker.tool} has run{with_values(matching)} in an earlier connection{until}", self.why
+                )
+                rulings.append(
+                    NoCall(watch, watch.key(matching, call.stored_attrs), reason, since=start, is_final=True)
+                )
         return rulings

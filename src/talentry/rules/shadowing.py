@@ -5,6 +5,6 @@ from talentry.tools.tool import checked_rules
 
 
 def shadow(rule: R) -> R:
-    """Return a copy of the rule that records what it would refuse, and lets it pass. An approval is still asked for."""
+    """Return a copy of the rule that records what it would refuse or have approved, and lets it pass."""
     checked_rules([rule], "shadow")
-    return copied(rule, shadowed=not rule.may_ask)
+    return copied(rule, shadowed=True)

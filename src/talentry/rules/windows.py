@@ -36,6 +36,10 @@ class Window:
         return f"in a calendar {self.length} ({self.zone})"
 
 
+ACROSS_CONNECTIONS = Window(timedelta(hours=24))
+"""How long a session's limit or prohibition outlives a connection that named no conversation."""
+
+
 def window_of(within: Within | None, tz: str | tzinfo | None) -> Window | None:
     if not isinstance(within, str):
         if tz is not None:

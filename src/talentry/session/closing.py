@@ -78,7 +78,8 @@ def clean_up(journal: Journal) -> None:
 
 
 def waiting(run: RunState) -> ev.RunEnded:
-    return ev.RunEnded("waiting", ", ".join(f"{call.name} {_WAITS[call.kind]}" for call in run.pending))
+    reason = ", ".join(f"{call.name} {_WAITS[call.kind]}" for call in run.pending)
+    return ev.RunEnded("waiting", reason or "its tool has paused")
 
 
 async def _close_children(journal: Journal, event: ev.CallFinished | ev.CallRefused) -> None:

@@ -34,6 +34,7 @@ class _Shared:
     failure: Exception | None = None
     appending: asyncio.Lock = field(default_factory=asyncio.Lock)
     admitting: asyncio.Lock = field(default_factory=asyncio.Lock)
+    runs: dict[str, asyncio.Lock] = field(default_factory=dict)
 
 
 class Journal:
@@ -65,6 +66,11 @@ class Journal:
         other = self.for_run(run_id)
         other._streams_for = run_id
         return other
+
+    @property
+    def working(self) -> asyncio.Lock:
+        """The lock of whoever works on this run, where several callers share the session."""
+        return self._shared.runs.setdefault(self.run_id, asyncio.Lock())
 
     def _watch_task(self) -> None:
         self._task = asyncio.current_task()

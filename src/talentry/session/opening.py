@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 from contextvars import ContextVar
+from typing import Any
 
 from talentry.errors import SessionError
 from talentry.session.closing import close_call, end_run, interrupt_calls, stop_unless_waiting, waiting
@@ -58,6 +59,53 @@ async def open_session(
         if not queueing.expired():
             raise
         raise SessionError(f"Session {session!r} has been busy for {MAX_QUEUE_SECONDS} s with another turn.") from None
+
+
+class _SharedHold:
+    """Holds a session in a task of its own, since whoever came first need not be the last to leave."""
+
+    def __init__(self, store: Store, session: str, clock: TimeSource) -> None:
+        self.users = 0
+        self.opened: asyncio.Future[Journal] = asyncio.get_running_loop().create_future()
+        self._released = asyncio.Event()
+        self.task = asyncio.create_task(self._hold(store, session, clock))
+
+    async def _hold(self, store: Store, session: str, clock: TimeSource) -> None:
+        async with open_session(store, session, "", clock) as journal:
+            self.opened.set_result(journal)
+            await self._released.wait()
+
+    async def release(self) -> None:
+        self._released.set()
+        if not self.opened.done():
+            self.task.cancel()
+        await asyncio.wait([self.task])
+
+
+_holds: dict[tuple[object, ...], _SharedHold] = {}
+
+
+@contextlib.asynccontextmanager
+async def share_session(store: Store, session: str, run_id: str, clock: TimeSource) -> AsyncIterator[Journal]:
+    """Like `open_session`, but the tasks of one event loop hold the session together."""
+    key, outer = (asyncio.get_running_loop(), store.place, session), _enclosing.get()
+    hold = _holds[key] = _holds.get(key) or _SharedHold(store, session, clock)
+    hold.users += 1
+    try:
+        if not hold.opened.done():
+            either: list[asyncio.Future[Any]] = [hold.opened, hold.task]
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        if hold.task.done():
+            hold.task.result()  # raises why the session could not be opened
+        journal = hold.opened.result()
+        _enclosing.set((*outer, journal))
+        yield journal.for_run(run_id)
+    finally:
+        _enclosing.set(outer)
+        hold.users -= 1
+        if not hold.users:
+            del _holds[key]
+            await hold.release()
 
 
 async def catch_up(store: Store, session: Session) -> bool:

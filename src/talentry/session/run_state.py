@@ -22,6 +22,10 @@ class Waiting(Exception):
     """Raised through interceptors: the call waits for a person, or behind one that does."""
 
 
+class Suspended(Waiting):
+    """Another framework has paused a call inside its tool, and will make the same call again."""
+
+
 class OpenCall(Struct):
     """A call of the run's last reply that has no result yet."""
 
@@ -83,6 +87,8 @@ class RunState:
     plan: tuple[ev.Step, ...] = ()
     steps: int = 0
     resumed_at: int = 0
+    asked_at: int | None = None
+    """When the caller's model wrote the run's call, if that was before the run began."""
     reply: Reply | None = None
     """The last reply, until the runtime has answered it with a note."""
     open: dict[str, OpenCall] = field(default_factory=dict)
@@ -168,7 +174,8 @@ class RunState:
             case ev.ModelReplied():
                 self.steps += 1
                 self.reply = event.reply
-                self.open = {call.id: OpenCall(call, event.seq) for call in event.calls}
+                asked_at = event.seq if self.asked_at is None else self.asked_at
+                self.open = {call.id: OpenCall(call, asked_at) for call in event.calls}
                 self.closed = {}
             case ev.PlanChanged():
                 self.plan = event.steps

@@ -39,6 +39,9 @@ class Session:
         """The runs that may have a request for approval which expires."""
         self.reading_back: dict[str, None] = {}
         """The top-level runs that may have a read-back pending, in the order in which they asked."""
+        self.keyed: dict[str, RunState] = {}
+        """A Conversation's latest run for each key."""
+        self._replies: dict[str, int] = {}
         self._started: set[str] = set()
         for event in events:
             self.apply(event)
@@ -102,6 +105,10 @@ class Session:
             parent.children.setdefault(event.parent_call or "", {})[event.key] = child
             return
         self.runs[event.run_id] = run = RunState(event, event.attrs, self.history)
+        if event.key:
+            self.keyed[event.key] = run
+        if event.reply_id:
+            run.asked_at = self._replies.setdefault(event.reply_id, event.seq)
         if event.identity != self.identity:
             self.unspent = []
         self.identity, self.request_id = event.identity, event.request_id or event.run_id

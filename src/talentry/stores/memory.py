@@ -51,6 +51,8 @@ class MemoryStore(Store):
         self._runs: dict[str, RunRow] = {}
         self._owners: dict[str, dict[str, str]] = {}
         self._nested: dict[str, str] = {}
+        self._call_keys: dict[str, str] = {}
+        self._by_call: dict[str, dict[str, None]] = {}
         self._idle_named: OrderedDict[str, None] = OrderedDict()
         self._idle_lone: OrderedDict[str, None] = OrderedDict()
         self._max_sessions = max_sessions
@@ -112,8 +114,10 @@ class MemoryStore(Store):
 
     async def runs(self, **query: Unpack[RunQuery]) -> list[RunRow]:
         session, before, keys = query.get("session"), query.get("before"), owner_filter(query).items()
+        call = query.get("call")
         with self._lock:
-            ids = list(self._runs if session is None else self._logs.get(session, _SessionLog()).runs)
+            among = self._runs if session is None else self._logs.get(session, _SessionLog()).runs
+            ids = [run_id for run_id in self._by_call.get(call, ()) if run_id in among] if call else list(among)
             if before is not None:
                 ids = ids[: ids.index(before)] if before in ids else []
             rows = [self._runs[run_id] for run_id in ids if keys <= self._owners[run_id].items()]
@@ -142,8 +146,13 @@ class MemoryStore(Store):
                 log.runs.append(event.run_id)
                 self._runs[event.run_id] = RunRow(event.run_id, session, event.agent, "running", event.time)
                 self._owners[event.run_id] = owner_keys(event.attrs)
+                if event.call_key:
+                    self._call_keys[event.run_id] = event.call_key
+                    self._by_call.setdefault(event.call_key, {})[event.run_id] = None
             elif status := status_set_by(event):
                 self._runs[event.run_id] = self._runs[event.run_id]._replace(status=status)
+                if status == "done":
+                    self._forget_call(event.run_id)
             if isinstance(event, RunEnded):
                 (log.waiting.add if event.pending or event.cause == DECIDED else log.waiting.discard)(event.run_id)
 
@@ -151,8 +160,15 @@ class MemoryStore(Store):
         log = self._logs.pop(session, _SessionLog())
         for run_id in log.runs:
             del self._runs[run_id], self._owners[run_id], self._attrs[run_id]
+            self._forget_call(run_id)
         for run_id in log.nested:
             del self._nested[run_id], self._attrs[run_id]
+
+    def _forget_call(self, run_id: str) -> None:
+        if key := self._call_keys.pop(run_id, None):
+            del self._by_call[key][run_id]
+            if not self._by_call[key]:
+                del self._by_call[key]
 
     def _accounts(self) -> "sqlite3.Connection":
         """Open the in-memory database for store-wide rules. Most programs have none, and never do."""

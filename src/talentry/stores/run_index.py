@@ -10,7 +10,7 @@ from talentry.trace import events as ev
 
 def add(execute: Execute, session: str, event: ev.Event) -> None:
     if isinstance(event, ev.RunStarted):
-        execute("INSERT INTO talentry_runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", _row(session, event, "running"))
+        execute("INSERT INTO talentry_runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", _row(session, event, "running"))
     elif status := status_set_by(event):
         execute("UPDATE talentry_runs SET status = ? WHERE id = ?", (status, event.run_id))
 
@@ -27,5 +27,5 @@ def agrees(execute: Execute, session: str, events: Iterable[ev.Event]) -> bool:
 
 
 def _row(session: str, start: ev.RunStarted, status: str) -> tuple[Any, ...]:
-    owner = owner_keys(start.attrs).values()
-    return start.run_id, session, start.agent, status, start.time, start.seq, start.parent_id, *owner
+    keys = *owner_keys(start.attrs).values(), start.call_key or None
+    return start.run_id, session, start.agent, status, start.time, start.seq, start.parent_id, *keys

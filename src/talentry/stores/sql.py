@@ -41,10 +41,15 @@ T = TypeVar("T")
 _TABLES = (
     "talentry_events (session TEXT, number BIGINT, body TEXT NOT NULL, link TEXT, PRIMARY KEY (session, number))",
     "talentry_runs (id TEXT PRIMARY KEY, session TEXT NOT NULL, agent TEXT NOT NULL, status TEXT NOT NULL,"
-    " started DOUBLE PRECISION NOT NULL, seq BIGINT NOT NULL, parent TEXT, tenant_key TEXT, user_key TEXT)",
+    " started DOUBLE PRECISION NOT NULL, seq BIGINT NOT NULL, parent TEXT, tenant_key TEXT, user_key TEXT,"
+    " call_key TEXT)",
 )
 STORE_VERSION = 2
 _INDEXES = {"session": "session", "status": "status", "age": "started", "owner": "tenant_key, user_key, started"}
+_CALL_INDEX = (
+    "CREATE INDEX talentry_runs_by_call ON talentry_runs (call_key, started)"
+    " WHERE call_key IS NOT NULL AND status <> 'done'"
+)
 _OLDER = "(started, seq, id) < (SELECT started, seq, id FROM talentry_runs WHERE id = ?)"
 _RUN_STARTED = (
     "SELECT body FROM talentry_runs r JOIN talentry_events e ON e.session = r.session AND number = seq WHERE id = ?"
@@ -138,6 +143,8 @@ class SQLStore(Store):
     async def runs(self, **query: Unpack[RunQuery]) -> list[RunRow]:
         wanted = {f"{name} = ?": value for name in ("session", "agent", "status") if (value := query.get(name))}
         wanted |= {f"{name}_key = ?": key for name, key in owner_filter(query).items()}
+        if call := query.get("call"):
+            wanted["call_key = ? AND status <> 'done'"] = call
         if (before := query.get("before")) is not None:
             wanted[_OLDER] = before
         where, last = " AND ".join(["parent IS NULL", *wanted]), query.get("last")
@@ -223,6 +230,7 @@ def prepare(execute: Execute, chain: Chain) -> None:
             execute(f"CREATE TABLE {table}", ())
         for name, columns in _INDEXES.items():
             execute(f"CREATE INDEX talentry_runs_by_{name} ON talentry_runs ({columns})", ())
+        execute(_CALL_INDEX, ())
         accounts.create_tables(execute)
         chain.create_tables(execute)
         execute("INSERT INTO talentry_format VALUES (?)", (STORE_VERSION,))
@@ -245,6 +253,8 @@ def _migrate_from_1(execute: Execute) -> None:
     for table in ("talentry_holdings", "talentry_totals"):
         execute(f"DROP TABLE {table}", ())
     execute("ALTER TABLE talentry_events ADD COLUMN link TEXT", ())
+    execute("ALTER TABLE talentry_runs ADD COLUMN call_key TEXT", ())
+    execute(_CALL_INDEX, ())
     # Never with the secret, or whoever turned a store back into version 1 would have their edits sealed.
     chain, session = Chain(None), ""
     chain.create_tables(execute)

@@ -50,6 +50,8 @@ class RunQuery(TypedDict, total=False):
     status: Status | None
     owner: Mapping[str, Any] | None
     """The `tenant` attr, the `user` attr or both, as the run began with them. A value of None asks for runs without."""
+    call: str | None
+    """Only the runs that began with this `call_key`, and are not `done`."""
     before: str | None
     """Only the runs that are older than the one of this id. There are none if it is unknown."""
     last: int | None

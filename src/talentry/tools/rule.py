@@ -100,8 +100,10 @@ class Rule(ABC):
     """A condition on a call. Its text for the model and its enforcement come from one object."""
 
     may_ask = False
-    """Whether `check` can return Ask. Such rules are checked last, and are never shadowed."""
+    """Whether `check` can return Ask. Such rules are checked last, and an agent's `shadow=True` leaves them on."""
     shadowed = False
+    marks = ""
+    """An option of a tool, such as `read_only`. The rule then only turns that on, and is never asked."""
     clauses: tuple[str, ...] = ()
     """The numbers of the policy's sentences that it enforces."""
     is_announced = True
@@ -201,7 +203,7 @@ def copied(rule: R, **changes: object) -> R:
 
 def is_shadowed(rule: Rule, mode: Mode) -> bool:
     """Whether the rule's objection is only recorded."""
-    return mode == "log_only" or ((mode == "shadow" or rule.shadowed) and not rule.may_ask)
+    return rule.shadowed or mode == "log_only" or (mode == "shadow" and not rule.may_ask)
 
 
 def announced(rules: Iterable[Rule], mode: Mode) -> list[str]:

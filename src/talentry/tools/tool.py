@@ -118,7 +118,7 @@ class Tool(Generic[P, R]):
         if inspect.isgeneratorfunction(source) or inspect.isasyncgenfunction(source):
             raise DefinitionError(f"Tool {self.name} is a generator. Return its items as a list.")
         examples = (self.examples,) if isinstance(self.examples, str) else tuple(self.examples)
-        vars(self).update(rules=_attached(self.rules, self.name), examples=examples)
+        vars(self).update(_with_rules((), self.rules, self.name), examples=examples)
 
     @classmethod
     def from_function(
@@ -188,7 +188,7 @@ class Tool(Generic[P, R]):
 
     def with_rules(self, *rules: Rule) -> Self:
         """Return a copy with more rules."""
-        return self._copy(rules=self.rules + _attached(rules, self.name))
+        return self._copy(**_with_rules(self.rules, rules, self.name))
 
     def as_untrusted(self) -> Self:
         """Return a copy whose results ground nothing."""
@@ -267,11 +267,13 @@ def checked_rules(rules: Iterable[Rule] | Rule, owner: str) -> tuple[Rule, ...]:
     return listed
 
 
-def _attached(rules: Iterable[Rule] | Rule, tool: str) -> tuple[Rule, ...]:
-    checked = checked_rules(rules, tool)
-    for rule in checked:
+def _with_rules(rules: tuple[Rule, ...], more: Iterable[Rule] | Rule, tool: str) -> dict[str, Any]:
+    """Return the fields of a tool that change when it gets more rules."""
+    fields: dict[str, Any] = {"rules": rules}
+    for rule in checked_rules(more, tool):
         rule.attach(tool)
-    return checked
+        fields |= {rule.marks: True} if rule.marks else {"rules": (*fields["rules"], rule)}
+    return fields
 
 
 def _definition_of(function: Callable[..., Any]) -> _Definition:

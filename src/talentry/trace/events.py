@@ -19,6 +19,8 @@ HANDED_OVER = "too many refusals"
 """The reason of a run that has stopped at `max_refusals`."""
 UNCONFIRMED = "the user has not confirmed"
 """The reason of a run whose read-back the user's next message has withdrawn."""
+CALLER_ATTR = "talentry/caller"
+"""Set where a session is only a connection. Its limits and prohibitions then count all of that caller's."""
 OUTPUTS_ATTR = "outputs"
 """Where a team's member finds the stored outputs of the others."""
 
@@ -62,12 +64,16 @@ class RunStarted(Event):
     """The identity attrs that the session holds from here on."""
     parent_call: str | None = None
     key: str = ""
-    """Tells the children of one call apart."""
+    """Tells the children of one call apart. In a Conversation, it stands for the caller's id of a message or call."""
     shares_talents: bool = False
     """It has its parent's active Talents and tools, beside its own."""
     request_id: str | None = None
     """Set on the runs of a Conversation: the run that began the user's request, which may be this one."""
     has_deps: bool = False
+    reply_id: str = ""
+    """Equal for a Conversation's calls that a model wrote together, none of which has seen another's result."""
+    call_key: str = ""
+    """Equal for the same write by the same caller, in whichever Conversation."""
 
 
 class RunResumed(Event):
