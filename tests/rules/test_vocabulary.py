@@ -6,7 +6,7 @@ import pytest
 from pydantic import SecretStr
 
 from talentry import Approve, DefinitionError, ReActAgent, TalentDesc, ToolError, events, tool
-from talentry.rules import Refuse, after, approval, at_most, grounded, never_after, only_if, shadow
+from talentry.rules import Refuse, after, approval, at_most, confirmed, grounded, never_after, only_if, shadow
 from tests.support import Order, Refunds, Script, call, look, refund, refusals
 
 
@@ -199,7 +199,34 @@ async def test_shadow_mode_lifts_no_gate_and_no_approval():
     agent = ReActAgent(Script(refund("B", 5), "no", refund("B", 200)), talents=[talent], shadow=True)
     assert refusals(await agent.run("go", attrs={"role": "guest"})) == [("refund", "unknown tool")]
     assert ((await agent.run("go")).status, talent.paid) == ("waiting", [])
-    assert (await ReActAgent(Script(PAY), tools=[guarded(shadow(approval()))]).run("go")).status == "waiting"
+
+
+@pytest.mark.parametrize(
+    "rule", [approval(), approval(by="manager", count=2), confirmed("Pay?")], ids=["anyone", "managers", "read-back"]
+)
+@pytest.mark.parametrize("how", ["by itself", "in a shadowed agent", "log only"])
+async def test_an_approval_that_is_only_logged_holds_nothing_back(rule, how):
+    options = {"by itself": {}, "in a shadowed agent": {"shadow": True}, "log only": {"log_only": True}}[how]
+    rules = {"pay": [rule if how == "log only" else shadow(rule)]}
+    run = await ReActAgent(script := Script(PAY, "ok"), tools=[guarded()], rules=rules, **options).run("go")
+    assert (run.status, [event.rule for event in run.trace.of(events.RuleShadowed)]) == ("done", [rule.name])
+    assert "- pay:" not in script.requests[0].system
+
+
+async def test_a_shadowed_approval_lifts_no_other():
+    run = await ReActAgent(Script(PAY), tools=[guarded(shadow(approval(count=2)), approval())]).run("go")
+    assert [need.count for need in run.pending[0].needs] == [1]
+
+
+@pytest.mark.parametrize(
+    ("parent", "status"), [({}, "waiting"), ({"shadow": True}, "waiting"), ({"log_only": True}, "done")]
+)
+@pytest.mark.parametrize("child", [{}, {"log_only": True}])
+async def test_a_parents_approval_is_lifted_by_its_own_mode_alone(parent, child, status):
+    inner = ReActAgent(Script(PAY, "ok"), name="clerk", description="Pays.", tools=[guarded()], **child)
+    outer = Script(call("clerk", task="pay"), "ok")
+    run = await ReActAgent(outer, tools=[inner.as_tool()], rules={"pay": [approval()]}, **parent).run("go")
+    assert (run.status, len(run.trace.of(events.RuleShadowed))) == (status, status == "done")
 
 
 async def test_unknown_names_fail_as_early_as_they_can_be_known():

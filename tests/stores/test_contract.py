@@ -102,6 +102,21 @@ def desk(store, *steps):
     return ReActAgent(Script(*steps), talents=[talent], store=store), talent
 
 
+async def test_the_unfinished_runs_of_a_call_are_found_by_its_key(open_again):
+    store = open_again()
+    for name, key, status in [
+        ("a", "k", "waiting"),
+        ("b", "k", "done"),
+        ("c", "other", "waiting"),
+        ("d", "k", "stopped"),
+    ]:
+        start = events.RunStarted("a", (), {}, call_key=key, run_id=name, time=ord(name))
+        await store.append(name, [start, events.RunEnded(status, run_id=name, seq=1)])
+    assert [row.id for row in await open_again().runs(call="k")] == ["a", "d"]
+    await store.delete("a")
+    assert [row.id for row in await open_again().runs(call="k")] == ["d"]
+
+
 async def test_another_agent_resumes_with_the_history_the_attrs_and_typed_evidence(open_again):
     first, _ = desk(open_again(), look("B"), refund("B", 200))
     run = await first.run("go", attrs={"role": "support", "user": "u"}, session="s")

@@ -23,6 +23,7 @@ from talentry.enforcement.checks import (
     check_watched,
     find_visible,
     rules_passed,
+    validate,
 )
 from talentry.enforcement.interceptors import InterceptedCall, ToolInterceptor
 from talentry.enforcement.limit_names import StoredLimitNames
@@ -37,7 +38,7 @@ from talentry.stores import Reservation
 from talentry.tools.constants import constants_in
 from talentry.tools.context import Context
 from talentry.tools.invoke import invoke
-from talentry.tools.rule import LookUp, Proposal
+from talentry.tools.rule import LookUp, Proposal, is_shadowed
 from talentry.tools.tool import Tool
 from talentry.tools.values import canonical, fingerprint
 from talentry.trace import events as ev
@@ -116,11 +117,17 @@ class CallExecutor:
 
     async def has_evidence(self, slot: OpenCall) -> bool:
         """Whether this session's own record allows the call, leaving aside approvals and what the store counts."""
+        call, mode = slot.call, self.activation.mode
         try:
-            await self._check(self._find_tool(slot), slot, slot.call, self.context(slot.call.id, slot.call.id))
-        except Refusal as refusal:
-            return refusal.look_up is not None
-        return True
+            clearance = validate(tool := self._find_tool(slot), call)
+        except Refusal:
+            return False
+        # Every rule is asked, also after one that only wants a look-up.
+        await check_rules(
+            self._proposal(tool, slot, call, clearance, self.context(call.id, call.id)), clearance, "log_only"
+        )
+        enforced = {rule.name for rule in tool.rules if not is_shadowed(rule, mode)}
+        return all(refusal.look_up or refusal.rule not in enforced for refusal in clearance.shadowed)
 
     def _find_tool(self, slot: OpenCall) -> Tool:
         if self.is_handed_over(slot.call.name) and not (slot.decided or slot.is_approved):
@@ -172,15 +179,7 @@ class CallExecutor:
         if watching := self.activation.watching.get(tool.name):
             check_watched(watching, self.attrs, clearance, mode)
         if tool.rules:
-            amended = {*(slot.approvals.amended if slot.approvals else ()), *(trial or ())}
-            proposal = Proposal(
-                tool, MappingProxyType({**tool.signature.defaults, **clearance.args}),
-                MappingProxyType(clearance.values), MappingProxyType(call.arguments), slot.asked_at, ctx,
-                session.ledger, run.started.attrs if run else self.attrs,
-                StoredLimitNames(self.journal.store, run.started.agent if run else self._name, self.activation),
-                amended, slot.is_approved, trial is not None,
-            )  # fmt: skip
-            await check_rules(proposal, clearance, mode)
+            await check_rules(self._proposal(tool, slot, call, clearance, ctx, trial), clearance, mode)
             find_visible(call.name, self.activation)  # it may have been disabled while a rule was awaited
             await store_limits.watch(self.journal.store, (condition.watch for condition, _ in clearance.conditions))
         if run and run.rejected and not slot.grants:
@@ -188,6 +187,21 @@ class CallExecutor:
         if clearance.approvals or slot.grants or call.confirm:
             approvals.apply_grants(slot, call, clearance, session.unspent, self.journal.clock().timestamp())
         return clearance
+
+    def _proposal(
+        self, tool: Tool, slot: OpenCall, call: ToolCall, clearance: Clearance, ctx: Context,
+        trial: Mapping[str, Any] | None = None,
+    ) -> Proposal:  # fmt: skip
+        session = self.journal.session
+        run = session.runs.get(self.journal.run_id)
+        amended = {*(slot.approvals.amended if slot.approvals else ()), *(trial or ())}
+        return Proposal(
+            tool, MappingProxyType({**tool.signature.defaults, **clearance.args}),
+            MappingProxyType(clearance.values), MappingProxyType(call.arguments), slot.asked_at, ctx,
+            session.ledger, run.started.attrs if run else self.attrs,
+            StoredLimitNames(self.journal.store, run.started.agent if run else self._name, self.activation),
+            amended, slot.is_approved, trial is not None,
+        )  # fmt: skip
 
     async def _request_approval(self, invocation: Invocation, call: ToolCall, clearance: Clearance) -> bool:
         """Record a request for approval if the call needs one, and return whether it does."""
