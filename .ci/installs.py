@@ -13,11 +13,14 @@ ROOT = Path(__file__).parent.parent
 MAX_CORE_PACKAGES = 28
 USES = {
     "calendar": "from talentry.library.assistant import Calendar; Calendar('my.ics', timezone='UTC')",
+    "langchain": "import talentry.integrations.langchain",
     "local": "import talentry; talentry.ChatModel('local:tiny', tool_mode='text').run_sync('Hi', max_tokens=1)",
     "mcp": "from talentry.gateways import MCPGateway",
+    "openai-agents": "import talentry.integrations.openai_agents",
     "otel": "from talentry import telemetry; telemetry.instrument()",
     "pdf": "from talentry.library.pdf_text import pages_of\ntry: pages_of(b'')\nexcept ValueError: pass",
     "postgres": "from talentry.stores import open_store; open_store('postgresql://')",
+    "pydantic-ai": "import talentry.integrations.pydantic_ai",
     "semantic": "from talentry.search.embeddings import embed; embed('Hi')",
     "server": "import talentry.server",
     "sql": "import talentry.library.sql",
