@@ -5,7 +5,7 @@ import asyncio
 import logging
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from talentry.cli.arguments import UsageError, add_attr_argument, attrs_in
 from talentry.cli.loading import load_value
@@ -13,9 +13,16 @@ from talentry.cli.storage import add_running_arguments, persistent_store
 from talentry.enforcement.enforcer import Enforcer
 from talentry.talents.talent import Talent
 
+if TYPE_CHECKING:
+    from talentry.gateways import MCPProxy, TalentServer
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("served", metavar="MODULE:TALENT", help="a Talent, a list of them, an Enforcer or an agent")
+    add_serving_arguments(parser)
+
+
+def add_serving_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--http", metavar="[HOST:]PORT", help="serve streamable HTTP at /mcp, not stdio")
     parser.add_argument(
         "--auth",
@@ -30,20 +37,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
-    from talentry.gateways.mcp.callers import read_tokens
     from talentry.gateways.mcp.server import TalentServer
 
+    shared = serving_options(options)
+    served = _load_served(options.served)
+    store = persistent_store(options, served.store if isinstance(served, Enforcer) else None)
+    return serve(TalentServer(served, store=store, **shared), options)
+
+
+def serving_options(options: argparse.Namespace) -> dict[str, Any]:
+    """Return the options that a server and a proxy share."""
     if options.auth and not options.http:
         raise UsageError("--auth needs --http. On stdio, give the role with --attr.")
     logging.basicConfig(format="%(asctime)s %(message)s")
-    served = _load_served(options.served)
-    server = TalentServer(
-        served,
-        store=persistent_store(options, served.store if isinstance(served, Enforcer) else None),
-        attrs=attrs_in(options.attr),
-        accept_attrs=options.accept_attr,
-        deps=load_value(options.deps),
-    )
+    return {"attrs": attrs_in(options.attr), "accept_attrs": options.accept_attr, "deps": load_value(options.deps)}
+
+
+def serve(server: "TalentServer | MCPProxy", options: argparse.Namespace, patience: int | None = None) -> int:
+    """Serve stdio or HTTP. At shutdown, HTTP requests get `patience` seconds to finish."""
+    from talentry.gateways.mcp.callers import read_tokens
+
     if not options.http:
         asyncio.run(server.serve_stdio())
         return 0
@@ -51,7 +64,7 @@ def execute(options: argparse.Namespace) -> int:
     auth = options.auth
     if auth is not None:
         auth = read_tokens(Path(auth)) if auth.lower().endswith(".json") else load_value(auth) or {}
-    _serve_http(server.http_app(auth=auth, host=host), server.name, host, port)
+    _serve_http(server.http_app(auth=auth, host=host), server.name, host, port, patience)
     return 0
 
 
@@ -74,11 +87,12 @@ def _parse_address(given: str) -> tuple[str, int]:
     return host.strip("[]") or "127.0.0.1", int(port)
 
 
-def _serve_http(app: Any, name: str, host: str, port: int) -> None:
+def _serve_http(app: Any, name: str, host: str, port: int, patience: int | None) -> None:
     import uvicorn
 
     from talentry.server.hosting import listen, url_of
 
     with listen(host, port) as listening:
         print(f"Serving {name} at {url_of(listening)}/mcp", file=sys.stderr, flush=True)
-        uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listening])
+        config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=patience)
+        uvicorn.Server(config).run([listening])

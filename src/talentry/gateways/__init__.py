@@ -8,6 +8,7 @@ from talentry.gateways.gateway import GatewayOptions, ToolGateway
 if TYPE_CHECKING:
     # They need the mcp extra, so `import *` leaves them out.
     from talentry.gateways.mcp.gateway import MCPGateway as MCPGateway
+    from talentry.gateways.mcp.proxy.proxy import MCPProxy as MCPProxy
     from talentry.gateways.mcp.remote import RemoteTalent as RemoteTalent
     from talentry.gateways.mcp.server import TalentServer as TalentServer
     from talentry.gateways.openapi.gateway import OpenAPIGateway
@@ -17,6 +18,7 @@ __all__ = ["GatewayOptions", "OpenAPIGateway", "ToolGateway"]
 _LOADED_ON_USE = {
     "OpenAPIGateway": "openapi.gateway",
     "MCPGateway": "mcp.gateway",
+    "MCPProxy": "mcp.proxy.proxy",
     "RemoteTalent": "mcp.remote",
     "TalentServer": "mcp.server",
 }

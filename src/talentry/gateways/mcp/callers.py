@@ -1,19 +1,26 @@
 """The identity of the server's callers, which only the server itself decides."""
 
+import contextlib
+import functools
 import hashlib
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import msgspec
+from mcp import MCPError, types
 from mcp.server.auth.provider import AccessToken
+from starlette.requests import Request
 
-from talentry._support import MaybeAwaitable
+from talentry._support import MaybeAwaitable, names
 from talentry.enforcement.identity import stored_attrs
 from talentry.errors import DefinitionError
+from talentry.gateways.mcp import wire
 from talentry.gateways.mcp.config import read_json
+from talentry.messages import new_id
 from talentry.tools.invoke import invoke
 
 Attrs: TypeAlias = Mapping[str, Any]
@@ -21,21 +28,86 @@ Auth: TypeAlias = Mapping[str, Attrs] | Callable[[str], MaybeAwaitable[Attrs | N
 """A mapping or function from a bearer token to its holder's attrs, which include `user`. None refuses the token."""
 
 MIN_TOKEN_CHARS = 16
+MAX_CONVERSATION_CHARS = 200
+MAX_ATTRS_CHARS = 16_384
+HOW_TO_NAME = (
+    f"Name a conversation with `{wire.CONVERSATION}` in `_meta`, with the header {wire.CONVERSATION_HEADER}, "
+    f"or with ?{wire.CONVERSATION_QUERY}=NAME in the URL."
+)
 
 
 @dataclass(frozen=True)
 class MCPCaller:
+    server: str
     attrs: dict[str, Any] = field(repr=False)
-    conversation: tuple[str | None, ...] = ()
+    conversation: str | None
+    """The name that it has given."""
+    connection: str | None = field(repr=False)
 
-    def sessions_at(self, server: str) -> str:
-        """Return the prefix of the names of all of this caller's sessions."""
+    @property
+    def stands_alone(self) -> bool:
+        """Whether nothing ties its request to any other."""
+        return not (self.conversation or self.connection)
+
+    @functools.cached_property
+    def prefix(self) -> str:
+        """What the names of all of this caller's sessions begin with."""
         user = self.attrs.get("user")
         readable = re.sub(r"[^\w@.-]", "_", "local" if user is None else str(user))[:64]
-        return f"mcp/{readable}/{_digest([server, user, self.attrs.get('tenant')])}/"
+        return f"mcp/{readable}/{_digest([self.server, user, self.attrs.get('tenant')])}/"
 
-    def session_at(self, server: str) -> str:
-        return self.sessions_at(server) + _digest(self.conversation)
+    @functools.cached_property
+    def session(self) -> str:
+        named = [None, self.conversation]
+        return self.prefix + _digest(named if self.conversation else [self.connection or new_id("request"), None])
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The options of its Conversation. The session's name holds the identity, whose role may change."""
+        return {"switch_identity": True, "caller": self.prefix, "is_connection": not self.conversation}
+
+
+class Callers:
+    """Works out who makes a request, and in which conversation.
+
+    Args:
+        conversation: The name for requests that give none.
+    """
+
+    def __init__(
+        self, server: str, attrs: Attrs | None, accept_attrs: str | Iterable[str], conversation: str | None = None
+    ) -> None:
+        self._server, self._conversation = server, conversation
+        self._attrs = stored_attrs(attrs or {})
+        self._accepted = frozenset(names(accept_attrs))
+        if self._accepted & {"role", "roles"}:
+            raise DefinitionError("A caller cannot choose its own role. Give roles with `attrs` or with tokens.")
+        if conversation is not None and not 0 < len(conversation) <= MAX_CONVERSATION_CHARS:
+            raise DefinitionError(f"A conversation's name has 1 to {MAX_CONVERSATION_CHARS} characters.")
+
+    def identify(
+        self, meta: Mapping[str, Any], connection: str | None, http: Request | None = None, proven: Attrs | None = None
+    ) -> MCPCaller:
+        """Return the caller, or raise MCPError. `proven` holds the attrs of its token."""
+        given = [meta.get(wire.CONVERSATION)]
+        if http is not None:
+            given += http.headers.get(wire.CONVERSATION_HEADER), http.query_params.get(wire.CONVERSATION_QUERY)
+        # An empty name is a variable that nobody has set, and all such callers would share it.
+        name = next((name for name in given if name not in (None, "")), self._conversation)
+        if not (name is None or (isinstance(name, str) and len(name) <= MAX_CONVERSATION_CHARS)):
+            raise MCPError(
+                types.INVALID_PARAMS, f"A conversation id is text of up to {MAX_CONVERSATION_CHARS} characters."
+            )
+        claimed = {name: value for name, value in sent_attrs(meta).items() if name in self._accepted}
+        return MCPCaller(self._server, {**claimed, **self._attrs, **(proven or {})}, name, connection)
+
+
+def sent_attrs(meta: Mapping[str, Any]) -> dict[str, Any]:
+    sent = meta.get(wire.ATTRS, {})
+    with contextlib.suppress(ValueError, RecursionError):
+        if isinstance(sent, dict) and len(encoded := msgspec.json.encode(sent)) <= MAX_ATTRS_CHARS:
+            return msgspec.json.decode(encoded, type=dict)
+    raise MCPError(types.INVALID_PARAMS, f"{wire.ATTRS} is an object of up to {MAX_ATTRS_CHARS:,} characters.")
 
 
 class TokenVerifier:

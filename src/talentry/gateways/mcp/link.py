@@ -15,6 +15,7 @@ from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
 
+from talentry.gateways.mcp import wire
 from talentry.gateways.mcp.config import ServerConfig
 from talentry.gateways.mcp.json_repair import repair
 
@@ -75,7 +76,7 @@ class ClientLink:
     async def _run(self, mode: str, connect_timeout: float) -> None:
         http_statuses.set(self.statuses)
         failure: Exception = TimeoutError(f"it did not answer within {connect_timeout:g} s")
-        identity = types.Implementation(name="talentry", version=version("talentry"))
+        identity = types.Implementation(name=wire.CLIENT_NAME, version=version("talentry"))
         client = Client(
             self._transport(), mode=mode, client_info=identity, message_handler=self._on_message,
             cache=None, validate_tool_results=False,
@@ -123,14 +124,14 @@ class ClientLink:
             self._closed.set()
 
         with relayed, received:
-            async with _streams(self._config) as (incoming, outgoing), anyio.create_task_group() as tasks:
+            async with streams_to(self._config) as (incoming, outgoing), anyio.create_task_group() as tasks:
                 tasks.start_soon(relay, incoming)
                 yield received, outgoing
                 tasks.cancel_scope.cancel()
 
 
 @contextlib.asynccontextmanager
-async def _streams(to: ServerConfig) -> AsyncIterator[Any]:
+async def streams_to(to: ServerConfig) -> AsyncIterator[Any]:
     async with contextlib.AsyncExitStack() as stack:
         if to.transport == "stdio":
             process = StdioServerParameters(command=to.command, args=list(to.args), env=dict(to.env), cwd=to.cwd)

@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,8 +26,16 @@ _CONTEXT = "talentry context"
 """The name of the context parameter, chosen so that no server's schema has it."""
 
 
-class _WithContext(SchemaSignature):
+structured_results: ContextVar[dict[str, Any]] = ContextVar("talentry_mcp_structured")
+"""Where it is set, it gets each tool's structured content as it came, for a server that passes it on."""
+
+
+class RemoteSignature(SchemaSignature):
     context_parameters: tuple[str, ...] = (_CONTEXT,)
+
+    def __init__(self, name: str, listed: types.Tool) -> None:
+        super().__init__(name, listed.description or listed.title or "", listed.input_schema)
+        self.output_schema = listed.output_schema
 
 
 @dataclass(frozen=True)
@@ -72,12 +81,12 @@ def remote_tool(
             raise (OutcomeUnknown(*error.args) if _says_it_writes(listed) else error) from None
         if then:
             await then()
+        structured_results.get({})[name] = result.structured_content
         return result_of(result)
 
     hints = (trusted and listed.annotations) or types.ToolAnnotations()
     options = ToolOptions(read_only=bool(hints.read_only_hint), idempotent=bool(hints.idempotent_hint), timeout=timeout)
-    signature = _WithContext(name, listed.description or listed.title or "", listed.input_schema)
-    return Tool.from_signature(name, signature, call, **options)
+    return Tool.from_signature(name, RemoteSignature(name, listed), call, **options)
 
 
 def _says_it_writes(listed: types.Tool) -> bool:

@@ -4,27 +4,34 @@ import asyncio
 import contextlib
 import copy
 import logging
-from collections.abc import Coroutine, Iterable
+import re
+import secrets
+from collections.abc import AsyncIterator, Coroutine, Iterable
+from http import HTTPStatus
 from importlib.metadata import version
 from typing import Any, TypeVar
 
 import msgspec
 from mcp import MCPError, stdio_server, types
 from mcp.server import Server, ServerRequestContext
-from mcp.server.auth.middleware.bearer_auth import BearerAuthBackend
 from mcp.server.context import CallNext, HandlerResult
-from mcp.server.transport_security import TransportSecuritySettings
+from mcp.server.streamable_http import MCP_SESSION_ID_HEADER
+from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from starlette.applications import Starlette
-from starlette.middleware.authentication import AuthenticationMiddleware
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from talentry._support import described, names, printable
+from talentry._support import described, printable
 from talentry.enforcement.activation import Activation
 from talentry.enforcement.conversation import NO_USER_MESSAGE, Conversation
 from talentry.enforcement.enforcer import Enforcer
-from talentry.enforcement.identity import stored_attrs
+from talentry.enforcement.outcome import Outcome
 from talentry.errors import DefinitionError, RunNotFound, TalentryError
 from talentry.gateways.mcp import answers, wire
-from talentry.gateways.mcp.callers import Attrs, Auth, MCPCaller, TokenVerifier
+from talentry.gateways.mcp.callers import Attrs, Auth, Callers, MCPCaller, sent_attrs
+from talentry.gateways.mcp.elicitation import Ask, InputRequired, asking_by_request, asking_by_result, with_confirmation
+from talentry.gateways.mcp.http_access import HTTPAccess, is_modern, require_handshake
+from talentry.gateways.mcp.remote_tools import structured_results
 from talentry.messages import new_id
 from talentry.stores import Store, open_store
 from talentry.talents.prompt import Prompt
@@ -34,9 +41,7 @@ from talentry.talents.talent import Talent
 T = TypeVar("T")
 _RequestContext = ServerRequestContext[Any, Any]
 
-MAX_CONVERSATION_CHARS = 200
-MAX_ATTRS_CHARS = 16_384
-LOOPBACK = ("127.0.0.1", "localhost", "::1")
+_SESSION_ID = re.compile("[0-9a-f]{32}")
 
 logger = logging.getLogger("talentry")
 
@@ -64,13 +69,10 @@ class TalentServer:
         self.name = name or self._served.name
         self.store = self._served.store if store is None else open_store(store)
         self._deps = deps
-        self._attrs = stored_attrs(attrs or {})
-        self._accepted = frozenset(names(accept_attrs))
-        self._process = new_id("process")
+        self._callers = Callers(self.name, attrs, accept_attrs)
         self._has_explained = False
+        self._output_schemas: dict[str, dict[str, Any] | None] = {}
         self._under_way: set[asyncio.Task[Any]] = set()
-        if self._accepted & {"role", "roles"}:
-            raise DefinitionError("A caller cannot choose its own role. Give roles with `attrs` or with tokens.")
 
     async def serve_stdio(self) -> None:
         """Serve until the client closes the input."""
@@ -81,29 +83,27 @@ class TalentServer:
 
     def http_app(self, *, auth: Auth | None = None, host: str = "127.0.0.1", path: str = "/mcp") -> Starlette:
         """Make an ASGI app for streamable HTTP. Without `auth`, it answers this machine alone."""
-        if auth is None and host not in LOOPBACK:
-            raise DefinitionError(f"Serving on {host} needs authentication, or anyone could call the tools.")
-        tokens = None if auth is None else TokenVerifier(auth)
-        app = self.protocol(authenticated=tokens is not None).streamable_http_app(
+        access = HTTPAccess(auth, host)
+        app = self.protocol(access).streamable_http_app(
             streamable_http_path=path,
             stateless_http=True,
             json_response=True,
-            token_verifier=tokens,
-            # A proxy in front passes on a public name, and a page that rebinds its own has no token.
-            transport_security=TransportSecuritySettings(validate_host=False) if tokens else None,
+            token_verifier=access.tokens,
+            transport_security=access.security,
         )
-        if tokens:
-            app.add_middleware(AuthenticationMiddleware, backend=BearerAuthBackend(tokens))
-        return app
+        app.add_middleware(_SessionIds)
+        return access.authenticating(app)
 
-    def protocol(self, authenticated: bool = False) -> Server[Any]:
+    def protocol(self, access: HTTPAccess | None = None) -> Server[Any]:
         """Make the SDK's server object, which its `Client` takes to connect in this process."""
+        http_access = access or HTTPAccess()
 
         def caller_of(request: _RequestContext) -> MCPCaller:
-            http: Any = request.request
-            if http and not authenticated and http.client and http.client.host not in LOOPBACK:
-                raise MCPError(types.INVALID_REQUEST, "Without authentication, only this machine is served.")
-            return self._caller(request, http.user.access_token.claims if authenticated else None)
+            if (http := request.request) is None:
+                return self._callers.identify(request.meta or {}, request.lifespan_context)
+            connection = http.headers.get(MCP_SESSION_ID_HEADER, "")
+            connection = connection if _SESSION_ID.fullmatch(connection) else None
+            return self._callers.identify(request.meta or {}, connection, http, http_access.proven_attrs(http))
 
         async def list_tools(request: _RequestContext, params: object) -> types.ListToolsResult:
             caller = caller_of(request)
@@ -112,15 +112,25 @@ class TalentServer:
                 self._has_explained = True
                 for talent in activation.event().talents:
                     logger.warning("%s sleeps for this caller: %s.", talent.name, printable(talent.reason))
-            ignored = tuple(name for name, sent in _sent_attrs(request).items() if caller.attrs.get(name) != sent)
+            sent = sent_attrs(request.meta or {})
+            ignored = tuple(name for name in sent if caller.attrs.get(name) != sent[name])
             briefing = msgspec.to_builtins(answers.talent_info(activation, self._served.instruction, ignored))
-            return types.ListToolsResult(tools=answers.tools_of(activation), _meta={wire.EXTENSION: briefing})
+            tools = answers.tools_of(activation)
+            self._output_schemas |= {tool.name: tool.output_schema for tool in tools}
+            return types.ListToolsResult(tools=tools, _meta={wire.EXTENSION: briefing})
 
-        async def call_tool(request: _RequestContext, params: types.CallToolRequestParams) -> types.CallToolResult:
-            return await self._guarded(self._call(caller_of(request), params.name, params.arguments or {}))
+        async def call_tool(
+            request: _RequestContext, params: types.CallToolRequestParams
+        ) -> types.CallToolResult | types.InputRequiredResult:
+            try:
+                return await self._guarded(self._call(caller_of(request), params, _asker_for(request)))
+            except InputRequired as question:
+                return types.InputRequiredResult.model_validate(question.result)
 
         async def instruct(request: _RequestContext, call_next: CallNext) -> HandlerResult:
             """Give each caller the instructions that its gates allow, where the SDK has one text for everybody."""
+            if request.method == "server/discover":
+                require_handshake(caller_of(request), request.meta or {})
             result = await call_next(request)
             if request.method in ("initialize", "server/discover") and isinstance(result, dict):
                 activation = await self._guarded(self._activate(caller_of(request)))
@@ -130,6 +140,7 @@ class TalentServer:
         server: Server[Any] = Server(
             self.name,
             version=version("talentry"),
+            lifespan=_connection,
             on_list_tools=list_tools,
             on_call_tool=call_tool,
             get_tool_input_schema=lambda name: None,  # or the SDK would list the tools before each call
@@ -144,39 +155,32 @@ class TalentServer:
         await activation.start(opened=None, ask_user="never")
         return activation
 
-    async def _call(self, caller: MCPCaller, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
-        if name != wire.OUTCOME_TOOL:
-            return answers.result_of(
-                await self._conversation(caller.session_at(self.name), caller).call(name, arguments)
-            )
-        run_id = arguments.get("run_id")
-        if not (isinstance(run_id, str) and run_id.isprintable()):
-            return answers.error(f"{wire.OUTCOME_TOOL} takes a run_id, as text.")
-        with contextlib.suppress(RunNotFound):
-            # It may be in any of the caller's conversations. Another's call is like one that was never made.
-            if (session := await self.store.session_of(run_id)).startswith(caller.sessions_at(self.name)):
-                return answers.result_of(await self._conversation(session, caller).collect(run_id))
-        return answers.error("You have made no call with this run_id.")
-
-    def _conversation(self, session: str, caller: MCPCaller) -> Conversation:
-        enforcer = copy.copy(self._served)
-        # The session's name holds the caller's identity, whose role may change from one call to the next.
+    async def _call(self, caller: MCPCaller, params: types.CallToolRequestParams, ask: Ask) -> types.CallToolResult:
+        enforcer, arguments = copy.copy(self._served), params.arguments or {}
         enforcer.name, enforcer.store, enforcer.identity_attrs = f"mcp:{self.name}", self.store, ()
-        return Conversation(enforcer, session, caller.attrs, self._deps, switch_identity=True, has_user=False)
 
-    def _caller(self, request: _RequestContext, proven: Attrs | None) -> MCPCaller:
-        headers = request.request.headers if request.request else {}
-        conversation = dict(request.meta or {}).get(wire.CONVERSATION, headers.get(wire.CONVERSATION_HEADER))
-        if not (
-            conversation is None or (isinstance(conversation, str) and len(conversation) <= MAX_CONVERSATION_CHARS)
-        ):
-            raise MCPError(
-                types.INVALID_PARAMS, f"A conversation id is text of up to {MAX_CONVERSATION_CHARS} characters."
-            )
-        claimed = {name: value for name, value in _sent_attrs(request).items() if name in self._accepted}
-        return MCPCaller(
-            {**claimed, **self._attrs, **(proven or {})}, (None if proven else self._process, conversation)
-        )
+        def conversation(session: str) -> Conversation:
+            return Conversation(enforcer, session, caller.attrs, self._deps, has_user=False, **caller.options)
+
+        async def attempt() -> Outcome:
+            if params.name != wire.OUTCOME_TOOL:
+                return await conversation(caller.session).call(params.name, arguments)
+            # It may be in any of the caller's conversations. Another's call is like one that was never made.
+            if not (session := await self.store.session_of(arguments["run_id"])).startswith(caller.prefix):
+                raise RunNotFound(arguments["run_id"])
+            return await conversation(session).collect(arguments["run_id"])
+
+        run_id = arguments.get("run_id")
+        if params.name == wire.OUTCOME_TOOL and not (isinstance(run_id, str) and run_id.isprintable()):
+            return answers.error(f"{wire.OUTCOME_TOOL} takes a run_id, as text.")
+        structured: dict[str, Any] = {}
+        structured_results.set(structured)
+        try:
+            outcome = await with_confirmation(enforcer, attempt, ask)
+        except RunNotFound:
+            return answers.error("You have made no call with this run_id.")
+        data = structured.get(outcome.event.tool) if outcome.event else None
+        return answers.result_of(outcome, caller, self._output_schemas.get(params.name), data)
 
     async def _guarded(self, work: Coroutine[Any, Any, T]) -> T:
         """Do the work in a task of its own: the SDK cancels again at every await, and an ending must be recorded."""
@@ -198,8 +202,40 @@ def _enforcer_for(served: Talent | Iterable[Talent]) -> Enforcer:
     return Enforcer(name=next(iter(talents)).name, talents=talents)
 
 
-def _sent_attrs(request: _RequestContext) -> dict[str, Any]:
-    sent = dict(request.meta or {}).get(wire.ATTRS, {})
-    if not isinstance(sent, dict) or len(msgspec.json.encode(sent)) > MAX_ATTRS_CHARS:
-        raise MCPError(types.INVALID_PARAMS, f"{wire.ATTRS} is an object of up to {MAX_ATTRS_CHARS:,} characters.")
-    return msgspec.json.decode(msgspec.json.encode(sent), type=dict)
+@contextlib.asynccontextmanager
+async def _connection(server: object) -> AsyncIterator[str]:
+    """Name a connection. Except over HTTP, the SDK begins a lifespan for each."""
+    yield new_id("connection")
+
+
+def _asker_for(request: _RequestContext) -> Ask:
+    session = request.session
+
+    async def elicit(question: dict[str, Any]) -> Any:
+        with contextlib.suppress(MCPError, ValueError):
+            answer = await session.elicit_form(question["message"], question["requestedSchema"], request.request_id)
+            return answer.model_dump()
+
+    declared = session.client_capabilities.model_dump(exclude_none=True) if session.client_capabilities else {}
+    if request.protocol_version in MODERN_PROTOCOL_VERSIONS:
+        return asking_by_result(declared, request.params or {})
+    return asking_by_request(declared if session.can_send_request else {}, elicit)
+
+
+class _SessionIds:
+    """Gives each client of the older handshake an id for its connection.
+
+    The id is only part of a session's name. No process keeps it, so any of them can take the next request.
+    """
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_id(message: Message) -> None:
+            if message["type"] == "http.response.start" and message["status"] == HTTPStatus.OK:
+                MutableHeaders(scope=message)[MCP_SESSION_ID_HEADER] = secrets.token_hex(16)
+            await send(message)
+
+        is_new = scope["type"] == "http" and MCP_SESSION_ID_HEADER not in Headers(scope=scope)
+        await self._app(scope, receive, send_with_id if is_new and not is_modern(Headers(scope=scope)) else send)
