@@ -24,7 +24,7 @@ async def pay(order: int) -> int:
     return order
 
 
-async def step(client: Client, order: int, conversation: str = "") -> float:
+async def step(client: Client, order: int, conversation: str = "long") -> float:
     """The CPU time of one call, in ms."""
     began = time.process_time()
     for name in ("look", "pay"):

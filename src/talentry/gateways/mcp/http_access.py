@@ -56,7 +56,6 @@ def is_modern(headers: Mapping[str, str]) -> bool:
 
 def require_handshake(caller: MCPCaller, meta: Mapping[str, Any]) -> None:
     """Refuse `server/discover` to a client whose calls would each stand alone. It then opens a session instead."""
-    client = meta.get(types.CLIENT_INFO_META_KEY)
-    if caller.stands_alone and not (isinstance(client, dict) and client.get("name") == wire.CLIENT_NAME):
+    if caller.stands_alone and not wire.is_own_client(meta.get(types.CLIENT_INFO_META_KEY)):
         text = f"Rules need to know which calls belong together. {HOW_TO_NAME} Or begin with `initialize`."
         raise MCPError(types.METHOD_NOT_FOUND, text)

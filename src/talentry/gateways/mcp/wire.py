@@ -26,3 +26,7 @@ class TalentInfo(Struct, frozen=True):
     instruction: str = ""
     sensitive: bool = False
     ignored_attrs: tuple[str, ...] = ()
+
+
+def is_own_client(client_info: object) -> bool:
+    return isinstance(client_info, dict) and client_info.get("name") == CLIENT_NAME

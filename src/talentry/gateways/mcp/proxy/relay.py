@@ -10,6 +10,7 @@ from mcp import MCPError, types
 from talentry._support import described
 from talentry.enforcement.external_tools import ExternalTools
 from talentry.errors import OutcomeUnknown, ToolError
+from talentry.gateways.mcp import wire
 from talentry.gateways.mcp.callers import MCPCaller
 from talentry.gateways.mcp.elicitation import Ask, asking_by_request, asking_by_result
 from talentry.gateways.mcp.proxy.calls import CallGuard
@@ -86,6 +87,8 @@ class Relay:
             else:
                 response = await self._upstream.request(request.message, request)
                 await self._guard.observe(method, request.params, response)
+            if method in ("initialize", "server/discover"):
+                _ask_for_conversation_names(request, response)
             request.answer(response)
         except MCPError as error:
             request.answer(error_response(error))
@@ -132,3 +135,10 @@ class Relay:
         if request.is_modern:
             return asking_by_result(request.meta.get(types.CLIENT_CAPABILITIES_META_KEY), request.params)
         return asking_by_request(self._capabilities, elicit)
+
+
+def _ask_for_conversation_names(request: ClientRequest, response: Message) -> None:
+    """Tell an MCPGateway that rules are here. Its one connection serves many sessions, which it then names."""
+    if wire.is_own_client(request.params.get("clientInfo") or request.meta.get(types.CLIENT_INFO_META_KEY)):
+        capabilities = object_at(response, "result", "capabilities")
+        capabilities["extensions"] = object_at(capabilities, "extensions") | {wire.EXTENSION: {}}

@@ -25,6 +25,7 @@ def standard_output() -> Iterator[Send]:
     sys.stdout.flush()
     kept = os.dup(1)
     os.dup2(2, 1)
+    _make_blocking(kept)
 
     def send(message: Message) -> None:
         data = memoryview(encoded(message) + b"\n")
@@ -63,5 +64,12 @@ async def read_input(receive: Callable[[Message], object], send: Send) -> None:
                         line = lines.readline(MAX_MESSAGE_BYTES)
             loop.call_soon_threadsafe(ended.set)
 
+    _make_blocking(0)
     threading.Thread(target=read, name="talentry-proxy-input", daemon=True).start()
     await ended.wait()
+
+
+def _make_blocking(descriptor: int) -> None:
+    """Undo what a parent process may have set, under which a message would be cut off."""
+    if sys.platform != "win32":
+        os.set_blocking(descriptor, True)

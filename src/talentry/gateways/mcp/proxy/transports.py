@@ -33,6 +33,8 @@ Server: TypeAlias = Sequence[str] | str | SDKTransport
 _OWN_SECRET = re.compile(r"TALENTRY_(STORE|\w*SECRET|\w*TOKEN)", re.IGNORECASE)
 _EXIT_SECONDS = 1.5
 _UNANSWERED = (HTTPStatus.BAD_GATEWAY, HTTPStatus.GATEWAY_TIMEOUT)
+_UNREADABLE = ("SSE stream failed", "Failed to parse SSE message", "Failed to parse JSON response")
+"""The SDK tells these from the server's own errors by nothing but their text."""
 
 logger = logging.getLogger("talentry")
 
@@ -149,7 +151,7 @@ class _Streams:
             return True
         kind, cause = getattr(item.metadata, "error_type", None), getattr(item.metadata, "cause", None)
         statuses = self._statuses.get(message["id"], [])
-        is_cut_off = HTTPStatus.OK in statuses and error["code"] in (types.CONNECTION_CLOSED, types.PARSE_ERROR)
+        is_cut_off = error["message"].startswith(_UNREADABLE)
         if kind is SessionNotFoundError:
             self._link.fail(message["id"], ToolError("The server has ended the session. Try again."))
         elif isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout) and not statuses:

@@ -6,6 +6,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple, TypeAlias
 
+from talentry._support import printable, shortened
 from talentry.errors import OutcomeUnknown, ToolError
 from talentry.gateways.mcp.proxy.messages import (
     CANCELLED,
@@ -48,6 +49,10 @@ class Link:
             self._on_message(message)
         elif is_id(id := message.get("id")) and (response := self.waiting.get(id)) and not response.done():
             response.set_result(message)
+        elif id is None and (error := object_at(message, "error")):
+            logger.warning(
+                "The server has rejected a message: %s", printable(shortened(str(error.get("message")), 200))
+            )
 
     def fail(self, id: Any, error: Exception) -> None:
         if (response := self.waiting.get(id)) and not response.done():
