@@ -6,8 +6,10 @@ from collections import Counter
 
 from talentry._support import printable
 from talentry.cli.arguments import add_agent_arguments, attrs_in
-from talentry.cli.loading import load_agent
+from talentry.cli.loading import load_enforcer
 from talentry.procedures import Clause, catalog_of, check, coverage, read_policy
+
+_LEVELS = ("error", "warning", "note")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,21 +20,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(options: argparse.Namespace) -> int:
     sentences = None if options.policy is None else read_policy(options.policy)
-    agent, attrs = load_agent(options.agent), attrs_in(options.attr)
+    agent, attrs = load_enforcer(options.agent), attrs_in(options.attr)
     version = agent.policy_version
     catalog = asyncio.run(catalog_of(agent, attrs))
     problems = check(catalog)
     if sentences:
         covered = asyncio.run(coverage(agent, sentences, attrs))
         _print_clauses(covered.clauses)
-        problems = sorted([*problems, *covered.problems], key=lambda problem: problem.level)
+        problems = sorted([*problems, *covered.problems], key=lambda problem: _LEVELS.index(problem.level))
     for problem in problems:
         print(printable(f"{problem.level}: {problem.message}"))
-    errors = sum(problem.level == "error" for problem in problems)
+    levels = Counter(problem.level for problem in problems)
+    errors, warnings = levels["error"], levels["warning"]
     rules = sum(len(tool.rules) for tool in catalog.tools) + len(catalog.procedure.speech)
     print(f"Policy version: {version}")
-    print(f"Tools: {len(catalog.tools)}. Rules: {rules}. Errors: {errors}. Warnings: {len(problems) - errors}.")
-    return 1 if errors or (problems and options.strict) else 0
+    print(f"Tools: {len(catalog.tools)}. Rules: {rules}. Errors: {errors}. Warnings: {warnings}.")
+    return 1 if errors or (warnings and options.strict) else 0
 
 
 def _print_clauses(clauses: list[Clause]) -> None:

@@ -8,7 +8,7 @@ import msgspec
 
 from talentry._support import printable
 from talentry.cli.arguments import add_agent_arguments, attrs_in
-from talentry.cli.loading import load_agent
+from talentry.cli.loading import load_enforcer
 from talentry.procedures import explain
 
 
@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
-    found = asyncio.run(explain(load_agent(options.agent), options.prompt, attrs_in(options.attr)))
+    found = asyncio.run(explain(load_enforcer(options.agent), options.prompt, attrs_in(options.attr)))
     if options.json:
         print(json.dumps(msgspec.to_builtins(found), indent=2))
         return 0

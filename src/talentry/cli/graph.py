@@ -5,7 +5,7 @@ import asyncio
 from pathlib import Path
 
 from talentry.cli.arguments import UsageError, add_agent_arguments, attrs_in
-from talentry.cli.loading import load_agent
+from talentry.cli.loading import load_enforcer
 from talentry.procedures import catalog_of, mermaid, svg
 
 _FORMATS = {".svg": "svg", ".mmd": "mermaid", ".mermaid": "mermaid", ".txt": "mermaid"}
@@ -21,7 +21,7 @@ def execute(options: argparse.Namespace) -> int:
     chosen = options.format or (_FORMATS.get(options.output.suffix.lower()) if options.output else "mermaid")
     if chosen is None:
         raise UsageError(f"A graph is SVG or Mermaid. End {options.output} in .svg or .mmd, or pass --format.")
-    catalog = asyncio.run(catalog_of(load_agent(options.agent), attrs_in(options.attr)))
+    catalog = asyncio.run(catalog_of(load_enforcer(options.agent), attrs_in(options.attr)))
     drawing = (svg if chosen == "svg" else mermaid)(catalog)
     if options.output:
         options.output.write_text(drawing + "\n", encoding="utf-8")

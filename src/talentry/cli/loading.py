@@ -12,15 +12,23 @@ from typing import Any
 from talentry._support import described
 from talentry.agents.agent import Agent
 from talentry.cli.arguments import UsageError
+from talentry.enforcement.enforcer import Enforcer
 from talentry.errors import DefinitionError
 
 
-def load_agent(target: str) -> Agent:
+def load_enforcer(target: str) -> Enforcer:
+    """Return an Enforcer, which may be an agent."""
     module, name = _module_and_name(target)
-    agent = getattr(module, name, None)
-    if not isinstance(agent, Agent):
-        agents = [found for found, value in vars(module).items() if isinstance(value, Agent)]
-        raise UsageError(f"{module.__name__} has no agent named {name}. Its agents: {', '.join(agents) or 'none'}.")
+    enforcer = getattr(module, name, None)
+    if not isinstance(enforcer, Enforcer):
+        others = ", ".join(found for found, value in vars(module).items() if isinstance(value, Enforcer)) or "none"
+        raise UsageError(f"{module.__name__} has no agent or Enforcer named {name}. Its agents: {others}.")
+    return enforcer
+
+
+def load_agent(target: str) -> Agent:
+    if not isinstance(agent := load_enforcer(target), Agent):
+        raise UsageError(f"{target} is an Enforcer, which has no model. This command needs an agent.")
     return agent
 
 

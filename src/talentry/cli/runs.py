@@ -7,19 +7,20 @@ import sys
 from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, TypeGuard, get_args
 
 from talentry._support import printable
 from talentry.agents.agent import Agent
-from talentry.cli import record
+from talentry.cli import record, would_refuse
 from talentry.cli.arguments import UsageError
 from talentry.cli.display import Display
 from talentry.cli.interactive import EXIT_CODES, current_user, has_terminal, print_resume_hint, resolve_pending, watch
 from talentry.cli.loading import load_value
 from talentry.cli.storage import add_running_arguments, load_run_manager, store_flag
 from talentry.enforcement.runs import RunManager
-from talentry.trace.events import CANCELLED, Approver, Status
-from talentry.trace.lines import call_text
+from talentry.enforcement.stored_runs import rows_of
+from talentry.trace.events import CANCELLED, DECIDED, Approver, RunStarted, Status
+from talentry.trace.lines import call_text, lines_of
 from talentry.trace.run import Answer, Approve, Decision, DidNotHappen, Happened, Reject, Run, RunAgain, call_id_in
 
 _DECIDING: dict[str, tuple[Callable[..., Decision], str, str]] = {
@@ -67,11 +68,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         if name in _TEXT_FLAGS:
             action.add_argument(_TEXT_FLAGS[name], dest="text", required=name == "answer")
         action.add_argument(
-            "--agent", metavar="MODULE:AGENT", required=name == "resume", help="with it, the run goes on"
+            "--agent",
+            metavar="MODULE:AGENT",
+            required=name == "resume",
+            help="an agent, whose run then goes on, or an Enforcer",
         )
         action.add_argument("--temporal", metavar="ADDRESS", help="leave the run to the workers there")
         action.add_argument("--json", action="store_true")
         add_running_arguments(action)
+    would_refuse.add_action(actions)
     record.add_actions(actions)
 
 
@@ -86,12 +91,14 @@ def execute(options: argparse.Namespace) -> int:
             raise UsageError("Name the run to show.")
         options.run, options.html = options.html, "-"  # as in `show --html RUN`
     manager = load_run_manager(options)
+    if options.temporal and not isinstance(manager, Agent):
+        raise UsageError(f"--temporal needs an agent, and {options.agent} is an Enforcer.")
     if options.action == "list":
         return asyncio.run(_list(manager, options))
     run = asyncio.run(_act(manager, options))
     if getattr(options, "html", None):
         return _write_page(run, options.html)
-    resumed = options.agent and not options.temporal and options.action not in ("show", "cancel")
+    resumed = _resumes(manager, run) and not options.temporal and options.action not in ("show", "cancel")
     if options.json:
         print(run.to_json(indent=2, unmasked=unmasked))
     elif not resumed:
@@ -110,7 +117,7 @@ def _write_page(run: Run, target: str) -> int:
 
 
 async def _list(manager: RunManager, options: argparse.Namespace) -> int:
-    rows = await manager.store.runs(session=options.session, agent=manager.name or None, status=options.status)
+    rows = await rows_of(manager.store, manager.name, session=options.session, status=options.status)
     if options.json:
         print(json.dumps([row._asdict() for row in rows], indent=2))
     for row in [] if options.json else rows:
@@ -124,16 +131,20 @@ async def _act(manager: RunManager, options: argparse.Namespace) -> Run:
     run = await manager.get(options.run)
     if options.action == "show":
         return run
+    if options.action == "resume" and not _resumes(manager, run):
+        if _request_id(run):
+            raise UsageError(f"Run {run.id} belongs to a Conversation. Only its own program can make the call again.")
+        raise UsageError(f"{options.agent} is an Enforcer, which has no model. Resume the run with agent {run.agent}.")
     by = Approver(getattr(options, "by", None) or current_user() or "", getattr(options, "role", ()))
     decided: dict[str, Any] = {"decisions": _decisions(run, options), "by": by}
-    if isinstance(manager, Agent) and options.temporal:
+    if _resumes(manager, run) and options.temporal:
         from talentry.distributed import Client
 
         client = Client(manager, options.temporal)
         return await (client.cancel(run.id) if options.action == "cancel" else client.resume(run.id, **decided))
     if options.action == "cancel":
         return await manager.cancel(run.id)
-    if not isinstance(manager, Agent):
+    if not _resumes(manager, run):
         return await manager.decide(run.id, **decided)
     display, deps = Display(steps_to_stderr=True, quiet=options.json), load_value(options.deps)
     display.load_history(await manager.store.load(run.session))
@@ -143,6 +154,16 @@ async def _act(manager: RunManager, options: argparse.Namespace) -> Run:
     run = await resolve_pending(manager, run, display, ask=has_terminal() and not options.json, deps=deps)
     print_resume_hint(manager, run, display, options)
     return run
+
+
+def _resumes(manager: RunManager, run: Run) -> TypeGuard[Agent]:
+    """Whether the manager can go on with the run. A Conversation's call runs only in the program that made it."""
+    return isinstance(manager, Agent) and _request_id(run) is None
+
+
+def _request_id(run: Run) -> str | None:
+    """Return the id of the run that began the user's request, if this run is a Conversation's."""
+    return run.trace.of(RunStarted)[0].request_id
 
 
 def _decisions(run: Run, options: argparse.Namespace) -> list[Decision]:
@@ -160,13 +181,26 @@ def _decisions(run: Run, options: argparse.Namespace) -> list[Decision]:
 
 def _format_run(run: Run, options: argparse.Namespace) -> str:
     with_trace = options.action == "show"
-    lines = [f"{run.trace}\n"] if with_trace else []
+    lines = [*_request_lines(run), f"{run.trace}\n"] if with_trace else []
     lines.append(f"{run.id} is {run.status}.")
     # Unmasked, like the approval prompt: nobody can decide on what they have not seen.
     for call in run.pending:
         lines.append(f"  {call.id}  {call.kind}  {call_text(call.name, call.arguments)}")
         lines += [f"    {printable(call.terms)}"] if call.terms else []
-    if run.status in ("stopped", "failed") and not with_trace and run.reason != CANCELLED:
-        resume = f"Go on with: talentry runs resume {run.id} --agent MODULE:AGENT{store_flag(options)}"
-        lines.append("It goes on when its MCP client asks again." if run.agent.startswith("mcp:") else resume)
+    if _request_id(run):
+        is_decided = run.status == "stopped" and (run.reason or "").startswith(DECIDED)
+        if is_decided or (run.status == "waiting" and not run.pending):
+            who = "its MCP client asks" if run.agent.startswith("mcp:") else "its own program makes the call"
+            lines.append(
+                f"{'The decision is stored' if is_decided else 'Its tool has paused'}. It goes on when {who} again."
+            )
+    elif run.status in ("stopped", "failed") and not with_trace and run.reason != CANCELLED:
+        lines.append(f"Go on with: talentry runs resume {run.id} --agent MODULE:AGENT{store_flag(options)}")
     return "\n".join(lines)
+
+
+def _request_lines(run: Run) -> list[str]:
+    """Return the user's words that led to a Conversation's call or answer, which are stored in another run."""
+    wanted = {_request_id(run)} - {run.id}
+    requests = (started for started in run.trace.in_session(RunStarted) if started.run_id in wanted)
+    return [str(line) for started in requests for line in lines_of(run.trace.masker().mask(started))]

@@ -1,4 +1,4 @@
-"""Serve your agent over HTTP, with Studio."""
+"""Serve your agent, or an Enforcer's inbox and runs, over HTTP with Studio."""
 
 import argparse
 import ipaddress
@@ -10,8 +10,8 @@ from urllib.parse import quote
 
 from talentry._support import import_extra, printable
 from talentry.cli.arguments import UsageError, add_agent_arguments, attrs_in
-from talentry.cli.loading import load_value
-from talentry.cli.storage import add_running_arguments, load_running_agent
+from talentry.cli.loading import load_enforcer, load_value
+from talentry.cli.storage import add_running_arguments, with_store
 
 if TYPE_CHECKING:
     from talentry.server import Server
@@ -42,7 +42,7 @@ def execute(options: argparse.Namespace) -> int:
     if options.auth and not callable(hook):
         raise UsageError(f"{options.auth} is no function.")
     server = Server(
-        load_running_agent(options, default_store=not options.temporal),
+        with_store(load_enforcer(options.agent), options, default_store=not options.temporal),
         authenticate=hook,
         attrs=attrs_in(options.attr),
         deps=load_value(options.deps),
@@ -80,7 +80,8 @@ def _welcome(server: "Server", url: str) -> list[str]:
     lines = [f"Serving {server.agent.name} at {url}"]
     if server.has_studio:
         lines.append(f"  Studio  {url}/{f'#token={quote(made)}' if made else ''}")
-    lines += [f"  OpenAI  {url}/v1", f"  AG-UI   {url}/ag-ui"]
+    if server.has_chat:
+        lines += [f"  OpenAI  {url}/v1", f"  AG-UI   {url}/ag-ui"]
     if server.token:
         lines.append(f"  Token   {made or 'from $TALENTRY_TOKEN'}")
     return lines

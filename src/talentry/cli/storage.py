@@ -2,14 +2,19 @@
 
 import argparse
 import os
+import sys
 from pathlib import Path
+from typing import TypeVar
 
 from talentry.agents.agent import Agent
 from talentry.cli.arguments import UsageError
-from talentry.cli.loading import load_agent
+from talentry.cli.loading import load_agent, load_enforcer
+from talentry.enforcement.enforcer import Enforcer
 from talentry.enforcement.runs import RunManager
 from talentry.stores import MemoryStore, Store, open_store
 from talentry.stores.sqlite import SQLiteStore
+
+E = TypeVar("E", bound=Enforcer)
 
 DEFAULT_FILE = Path(".talentry/runs.db")
 
@@ -24,10 +29,22 @@ def add_running_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def load_running_agent(options: argparse.Namespace, default_store: bool = True) -> Agent:
-    agent = load_agent(options.agent)
-    if default_store or options.store or os.environ.get("TALENTRY_STORE"):
-        agent.store = persistent_store(options, agent.store)
-    return agent
+    return with_store(load_agent(options.agent), options, default_store)
+
+
+def with_store(enforcer: E, options: argparse.Namespace, default_store: bool = True) -> E:
+    """Give the Enforcer the store that the command is to use."""
+    if options.store or os.environ.get("TALENTRY_STORE"):
+        enforcer.store = persistent_store(options, None)
+    elif default_store and isinstance(enforcer.store, MemoryStore):
+        enforcer.store = persistent_store(options, None)
+        if not isinstance(enforcer, Agent):
+            print(
+                f"{options.agent} keeps its runs in memory, where no other process sees them. "
+                f"Using {DEFAULT_FILE}. To see your program's runs, give the Enforcer a store=.",
+                file=sys.stderr,
+            )
+    return enforcer
 
 
 def persistent_store(options: argparse.Namespace, own: Store | None) -> Store:
@@ -59,7 +76,7 @@ def store_flag(options: argparse.Namespace) -> str:
 
 def load_run_manager(options: argparse.Namespace) -> RunManager:
     if options.agent:
-        return load_running_agent(options)
+        return with_store(load_enforcer(options.agent), options)
     manager = RunManager(options.store or os.environ.get("TALENTRY_STORE") or SQLiteStore(DEFAULT_FILE))
     if isinstance(manager.store, SQLiteStore) and not manager.store.path.exists():
         raise UsageError(f"There is no store at {manager.store.path}. Name one with --store or --agent.")

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Iterable, Mapping
+from datetime import datetime
 from typing import Any, Generic, Unpack, get_args
 
 from talentry._support import Output, check_keywords
@@ -18,6 +19,7 @@ from talentry.enforcement.decisions import (
 from talentry.enforcement.erasure import Erasure, KeepsUserData, erase_from, keepers_in
 from talentry.enforcement.identity import check_same_person, checked_session, stored_attrs
 from talentry.enforcement.policy import Policy
+from talentry.enforcement.would_refuse import WouldRefuse, read_objections
 from talentry.errors import RecordAltered, SessionError
 from talentry.messages import Message
 from talentry.session.closing import end_run, stop_unless_waiting, withdraw_calls
@@ -67,6 +69,14 @@ class RunManager(Generic[Output]):
     async def sessions(self) -> list[str]:
         """List the sessions, oldest first. A run that was given no session has one named like itself."""
         return list(dict.fromkeys(row.session for row in await self.store.runs(agent=self.name or None)))
+
+    async def would_refuse(
+        self, *, session: str | None = None, rule: str | None = None, since: datetime | None = None
+    ) -> WouldRefuse:
+        """List and count what rules in log-only or shadow mode have objected to, with sensitive values masked."""
+        if not isinstance(since, datetime | None):
+            raise TypeError(f"since= takes a datetime, not a {type(since).__name__}.")
+        return await read_objections(self.store, self.name, session, rule, since)
 
     async def export_session(self, session: str, *, unmasked: bool = False) -> str:
         """Return all of its events as JSON, with sensitive values masked unless `unmasked` is set."""

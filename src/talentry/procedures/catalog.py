@@ -5,12 +5,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from talentry._support import described, resolved
+from talentry.agents.agent import Agent
 from talentry.enforcement.enforcer import Enforcer
+from talentry.enforcement.external_tools import named_arguments, placeholder
 from talentry.enforcement.rule_set import RuleSet
 from talentry.gateways import ToolGateway
 from talentry.talents.prompt import Prompt
 from talentry.talents.talent import Talent
-from talentry.tools.collect import collect_tools
+from talentry.tools.collect import collect_tools, tools_inside
 from talentry.tools.tool import Tool
 
 
@@ -24,6 +26,8 @@ class Catalog:
     """By Talent, those among `tools` that come from a gateway or are otherwise deferred. There may be thousands."""
     reachable: set[str] = field(default_factory=set)
     """The deferred tools that these attrs may use."""
+    placeholders: dict[str, Tool] = field(default_factory=dict)
+    """By name, the tools that only a plain Enforcer's rules tell of. `tools` has them too, with those rules."""
 
 
 async def catalog_of(agent: Enforcer, attrs: Mapping[str, Any] | None = None) -> Catalog:
@@ -50,7 +54,12 @@ async def catalog_of(agent: Enforcer, attrs: Mapping[str, Any] | None = None) ->
         deferred |= {talent.name: [tool for tool in guarded if tool.name in unlisted]} if unlisted else {}
     plain = {tool.name: tool for owned in policy.tools.values() for tool in owned}
     tools += (procedure.guarded(tool, None) for tool in plain.values())
-    return Catalog(tools, procedure, unseen, deferred, reachable)
+    # An agent runs its own tools, so a name that is none of them is a mistake. An Enforcer's may be a framework's.
+    named = {} if isinstance(agent, Agent) or unseen else named_arguments(policy)
+    known = {tool.name for tool in (*tools, *tools_inside(tools)[0])}
+    placeholders = {name: placeholder(name, arguments) for name, arguments in named.items() if name not in known}
+    tools += (procedure.guarded(tool, None) for tool in placeholders.values())
+    return Catalog(tools, procedure, unseen, deferred, reachable, placeholders)
 
 
 async def _deferred_of(talent: Talent, prompt: Prompt) -> dict[str, Tool]:

@@ -18,7 +18,7 @@ _MAX_NAMED = 5
 
 @dataclass(frozen=True)
 class Problem:
-    level: Literal["error", "warning"]
+    level: Literal["error", "warning", "note"]
     message: str
 
 
@@ -41,7 +41,18 @@ def check(catalog: Catalog) -> list[Problem]:
             for name, error in catalog.unseen.items()
         ),
     ]
-    return [Problem("error", text) for text in dict.fromkeys(errors)] + [Problem("warning", text) for text in warnings]
+    problems = [Problem("error", text) for text in dict.fromkeys(errors)] + [Problem("warning", w) for w in warnings]
+    return [*problems, *_unchecked_names(catalog)]
+
+
+def _unchecked_names(catalog: Catalog) -> Iterator[Problem]:
+    """Yield a note for an Enforcer with no tools. One that has some may have left these out by mistake."""
+    if catalog.placeholders:
+        yield Problem(
+            "note" if len(catalog.placeholders) == len(catalog.tools) else "warning",
+            f"The Enforcer does not declare {', '.join(sorted(catalog.placeholders))}, so these names and their "
+            "arguments could not be checked. They have to be tools of the framework or server that it guards.",
+        )
 
 
 def _enforced(tool: Tool) -> list[Rule]:

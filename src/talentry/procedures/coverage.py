@@ -59,7 +59,7 @@ async def coverage(agent: Enforcer, sentences: Mapping[str, str], attrs: Mapping
                 note(number, "shadowed" if is_shadowed(rule, mode) else "rules", f"{rule.name} {where}{inside}")
         for number, means in one.clauses.items():
             for name in means:
-                if " " in name:
+                if " " in name or name.rpartition(".")[0] in catalog.placeholders:
                     note(number, "declared", name)
                 elif found := _runtime_means(name, one, catalog, mode):
                     note(number, "runtime", found + inside)

@@ -10,10 +10,13 @@ import msgspec
 from talentry._support import estimate_tokens
 from talentry.agents.agent import Agent
 from talentry.enforcement.activation import Activation
+from talentry.enforcement.enforcer import Enforcer
+from talentry.enforcement.external_tools import with_tools
 from talentry.enforcement.rule_set import RuleSet
 from talentry.enforcement.system_text import system_text, talent_block
 from talentry.gateways import ToolGateway
 from talentry.messages import ToolSpec
+from talentry.procedures.catalog import catalog_of
 from talentry.talents.prompt import Prompt
 from talentry.talents.talent import Talent
 from talentry.trace.events import TalentState
@@ -30,12 +33,20 @@ class Explanation:
     """The estimated tokens of the declared instructions and tools that are left out."""
 
 
-async def explain(agent: Agent, prompt: str, attrs: Mapping[str, Any] | None = None) -> Explanation:
-    setup = agent.setup()
-    activation = Activation(setup.policy, Prompt(prompt, attrs=attrs))
-    await activation.start(opened=(), ask_user="for_duties")
-    system = system_text(setup.instruction, activation, setup.output.instruction if setup.output else "")
-    specs = [tool.spec for tool in activation.tools]
+async def explain(agent: Enforcer, prompt: str, attrs: Mapping[str, Any] | None = None) -> Explanation:
+    """For a plain Enforcer, give what a conversation would. The tools that it does not declare are left out."""
+    placeholders = {}
+    if isinstance(agent, Agent):
+        setup = agent.setup()
+        activation = Activation(setup.policy, Prompt(prompt, attrs=attrs))
+        await activation.start(opened=(), ask_user="for_duties")
+        system = system_text(setup.instruction, activation, setup.output.instruction if setup.output else "")
+    else:
+        placeholders = (await catalog_of(agent, attrs)).placeholders
+        activation = Activation(with_tools(agent.policy(), placeholders.values()), Prompt(prompt, attrs=attrs))
+        await activation.start(opened=None, ask_user="never")
+        system = system_text(agent.instruction, activation)
+    specs = [tool.spec for tool in activation.tools if tool.name not in placeholders]
 
     saved = 0
     for talent in activation.talents:

@@ -3,7 +3,8 @@
 from collections import Counter
 from typing import Literal, NamedTuple
 
-from talentry.agents.agent import Agent
+from talentry.enforcement.enforcer import Enforcer
+from talentry.enforcement.stored_runs import stored_names
 from talentry.procedures.catalog import Catalog
 from talentry.rules.limits import AtMost
 from talentry.rules.order import After
@@ -25,14 +26,12 @@ class ToolStatus(NamedTuple):
     """The refused calls in this run."""
 
 
-def progress(agent: Agent, catalog: Catalog, session: Session, run: RunState | None) -> dict[str, ToolStatus]:
+def progress(agent: Enforcer, catalog: Catalog, session: Session, run: RunState | None) -> dict[str, ToolStatus]:
     """Return each tool's status. A locked tool refuses every call; an open one may still refuse some arguments."""
     events, ledger = run.events if run else [], session.ledger
-    mode = agent.policy().mode
+    mode, own = agent.policy().mode, stored_names(agent.name)
     refused = Counter(event.tool for event in events if isinstance(event, ev.CallRefused))
-    checks = (
-        e for e in events if isinstance(e, ev.TalentsChecked) and session.runs[e.run_id].started.agent == agent.name
-    )
+    checks = (e for e in events if isinstance(e, ev.TalentsChecked) and session.runs[e.run_id].started.agent in own)
     talents = {talent.name: talent for check in checks for talent in check.talents}
     slots = [(inner, slot) for inner in (run.tree() if run else ()) for slot in inner.open.values()]
     running = {slot.call.name for _, slot in slots if slot.in_flight}

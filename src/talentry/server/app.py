@@ -18,6 +18,7 @@ from starlette.types import Receive, Scope, Send
 from talentry import studio as studio_files
 from talentry._support import names, resolved
 from talentry.agents.agent import Agent
+from talentry.enforcement.enforcer import Enforcer
 from talentry.errors import DecisionError, DefinitionError, QueueError, RunNotFound, SessionError, StoreError
 from talentry.server.ag_ui import AGUI
 from talentry.server.backends import InProcess, OnWorkers
@@ -41,6 +42,8 @@ logger = logging.getLogger("talentry")
 class Server:
     """An ASGI app for one agent. Serve it on its own, or mount it in FastAPI or Starlette.
 
+    With a plain Enforcer it starts no runs, and serves the inbox and the runs that other programs store.
+
     Args:
         authenticate: Turns a request into a Caller, or refuses it with None. Without it, there is one token.
         token: The operator's bearer token. The default is $TALENTRY_TOKEN, or else a new one, kept in `.token`.
@@ -54,7 +57,7 @@ class Server:
 
     def __init__(
         self,
-        agent: Agent,
+        agent: Enforcer,
         *,
         authenticate: Authenticate | None = None,
         token: str | None = None,
@@ -67,6 +70,8 @@ class Server:
         studio: bool = True,
         examples: Sequence[Example] = (),
     ) -> None:
+        if not isinstance(agent, Enforcer):
+            raise DefinitionError(f"A Server takes an agent or an Enforcer, not a {type(agent).__name__}.")
         if authenticate and (token or attrs):
             raise DefinitionError("With an authentication hook, tokens and attrs are the hook's business.")
         self.token: str | None = None
@@ -78,7 +83,9 @@ class Server:
         self._runner = Runner(agent, _backend(agent, deps, temporal), limits)
         service = Service(agent, self._runner, Records(agent), limits)
 
-        apis = RunsAPI(service).routes() | ChatCompletions(service).routes() | AGUI(service).routes()
+        apis = RunsAPI(service).routes()
+        if isinstance(agent, Agent):
+            apis |= ChatCompletions(service, agent).routes() | AGUI(service).routes()
         routes = [self._route(where, endpoint) for where, endpoint in apis.items()]
         if studio:
             for_operators = OperatorAPI(service, examples).routes()
@@ -88,6 +95,10 @@ class Server:
         allowed = [checked_origin(origin) for origin in names(origins)]
         cors = CORSMiddleware(app, allowed, ["GET", "POST"], ["*"], expose_headers=["X-Talentry-Run", "X-Should-Retry"])
         self._app = OriginGuard(cors, names(hosts), allowed)
+
+    @property
+    def has_chat(self) -> bool:
+        return self._runner.starts_runs
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await self._app(scope, receive, send)
@@ -133,7 +144,11 @@ class Server:
         return caller
 
 
-def _backend(agent: Agent, deps: Any, temporal: "Client | str | None") -> InProcess | OnWorkers:
+def _backend(agent: Enforcer, deps: Any, temporal: "Client | str | None") -> InProcess | OnWorkers | None:
+    if not isinstance(agent, Agent):
+        if deps is not None or temporal is not None:
+            raise DefinitionError("The server runs no tool of a plain Enforcer, so it takes neither deps nor temporal.")
+        return None
     if temporal is None:
         return InProcess(agent, deps)
     from talentry.distributed import Client

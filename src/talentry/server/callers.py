@@ -84,10 +84,11 @@ class Caller:
         return {"tenant": self.tenant} if self.may_approve and not self.is_operator else self.own_runs
 
     def owns(self, session: str, started: ev.RunStarted) -> bool:
-        # An operator's trial may carry another's attrs, and is then known by its session.
-        return (
-            owner_keys(started.attrs) in (self._keys, owner_keys(self.run_attrs)) or self.name_of(session) is not None
-        )
+        if owner_keys(started.attrs) in (self._keys, owner_keys(self.run_attrs)):
+            return True
+        # An operator's trial may carry another's attrs, and is then known by its session. A Conversation's name
+        # proves nothing, since it may come from any user of another program.
+        return started.request_id is None and self.name_of(session) is not None
 
     def may_read(self, session: str, run: RunState) -> bool:
         if self.is_operator or self.owns(session, run.started):

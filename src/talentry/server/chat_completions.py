@@ -10,6 +10,7 @@ from msgspec import Struct
 from starlette.requests import Request
 from starlette.responses import Response
 
+from talentry.agents.agent import Agent
 from talentry.enforcement.confirmations import is_plain_yes
 from talentry.messages import Message
 from talentry.server.callers import Caller
@@ -39,8 +40,8 @@ class Completion(Struct):
 
 
 class ChatCompletions:
-    def __init__(self, service: Service) -> None:
-        self._service = service
+    def __init__(self, service: Service, agent: Agent) -> None:
+        self._service, self._agent = service, agent
         self._model = {"id": service.agent.name, "object": "model", "created": int(time.time()), "owned_by": "talentry"}
 
     def routes(self) -> Routes:
@@ -102,7 +103,7 @@ class ChatCompletions:
             raise HTTPError(400, "An agent gives one answer, so n has to be 1.")
         if body.tool_choice not in (None, "auto", "none"):
             raise HTTPError(400, "An agent calls its own tools, and never the client's.")
-        if (body.response_format or {}).get("type", "text") != "text" and self._service.agent.output_type is str:
+        if (body.response_format or {}).get("type", "text") != "text" and self._agent.output_type is str:
             raise HTTPError(400, "This agent answers in text. Give it an output_type to have it answer in JSON.")
 
 

@@ -10,6 +10,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from talentry.agents.agent import Agent
+from talentry.enforcement.enforcer import Enforcer
 from talentry.procedures.catalog import Catalog, catalog_of
 from talentry.procedures.graph import graph_of
 from talentry.procedures.progress import progress
@@ -48,7 +49,7 @@ class TalentSwitch(Struct, forbid_unknown_fields=True):
 class OperatorAPI:
     def __init__(self, service: Service, examples: Sequence[Example]) -> None:
         self._service, self._examples = service, examples
-        self._catalogs: dict[tuple[Agent, str], Catalog] = {}
+        self._catalogs: dict[tuple[Enforcer, str], Catalog] = {}
         self._catalogs_expire = 0.0
 
     def routes(self) -> Routes:
@@ -120,7 +121,7 @@ class OperatorAPI:
         folded = {"system": prefix.system, "tools": prefix.tools, "messages": history.window.messages}
         return as_json({"fate": step.request, "tool_mode": step.reply.tool_mode, **folded})
 
-    async def _catalog(self, agent: Agent, attrs: dict[str, Any]) -> Catalog:
+    async def _catalog(self, agent: Enforcer, attrs: dict[str, Any]) -> Catalog:
         """Return the catalog, cached briefly: a live graph asks often, and a Talent may have to fetch its tools."""
         if time.monotonic() > self._catalogs_expire:
             self._catalogs, self._catalogs_expire = {}, time.monotonic() + _CATALOG_SECONDS
@@ -129,7 +130,7 @@ class OperatorAPI:
             catalogs[key] = await catalog_of(agent, attrs)
         return catalogs[key]
 
-    def _agents(self) -> Iterator[Agent]:
+    def _agents(self) -> Iterator[Enforcer]:
         found = [self._service.agent]
         for agent in found:
             yield agent
@@ -137,7 +138,7 @@ class OperatorAPI:
             found += (inner for inner in dict.fromkeys(called) if isinstance(inner, Agent) and inner not in found)
 
 
-def _graph_json(agent: Agent, catalog: Catalog, session: Session, run: RunState | None) -> dict[str, Any]:
+def _graph_json(agent: Enforcer, catalog: Catalog, session: Session, run: RunState | None) -> dict[str, Any]:
     boxes, arrows = graph_of(catalog)
     statuses, tools = progress(agent, catalog, session, run), {tool.name: tool for tool in catalog.tools}
     nodes = [

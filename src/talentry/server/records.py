@@ -10,14 +10,17 @@ from typing import Any, Unpack
 import msgspec
 
 from talentry._support import shortened
-from talentry.agents.agent import Agent
+from talentry.enforcement.enforcer import Enforcer
+from talentry.enforcement.stored_runs import by_session, rows_of, stored_names
 from talentry.errors import RunNotFound
+from talentry.messages import Message
 from talentry.server.callers import Caller
 from talentry.server.viewer import Viewer
 from talentry.server.wire import HTTPError
 from talentry.session.opening import catch_up
 from talentry.session.state import Session
 from talentry.stores import RunQuery
+from talentry.stores.store import owner_keys
 from talentry.trace import events as ev
 from talentry.trace.masking import Masker
 
@@ -43,8 +46,20 @@ class MaskedSession(Session):
 class RunRecord:
     def __init__(self, caller: Caller, session: MaskedSession, run_id: str) -> None:
         self.caller, self.session, self.run = caller, session, session.run(run_id)
-        self.viewer = Viewer(caller, session.name, run_id, session.masker, len(session.events))
+        self.viewer = Viewer(caller, session.name, run_id, session.masker, len(session.events), self._request())
         self.viewer.learn(self.run.events)
+
+    @property
+    def is_of_conversation(self) -> bool:
+        """Whether a Conversation has stored the run. Only the program that holds it can go on with it."""
+        return self.run.started.request_id is not None
+
+    @property
+    def names(self) -> dict[str, str | None]:
+        """The caller's own name for the run's session, or the name of its Conversation."""
+        if self.is_of_conversation:
+            return {"session": None, "conversation": self.session.name}
+        return {"session": self.caller.name_of(self.session.name), "conversation": None}
 
     @cached_property
     def events(self) -> list[ev.Event]:
@@ -59,10 +74,11 @@ class RunRecord:
         return {
             "id": run.id,
             "agent": started.agent,
-            "session": self.caller.name_of(self.session.name),
+            **self.names,
             "user": run.started.attrs.get("user"),
             "is_own": self.viewer.is_owner,
             "prompt": shortened(said[-1] if said else "", _PREVIEW_CHARS),
+            "tool": call.name if (call := run.direct_call) else None,
             "status": run.status,
             "reason": ending.reason if ending else None,
             "output": ending.output if ending else None,
@@ -85,20 +101,32 @@ class RunRecord:
             return tool is None or any(isinstance(e, ev.CallEvent) and e.tool == tool for e in self.run.events)
         return any(isinstance(e, ev.CallRefused) and e.rule == rule and tool in (None, e.tool) for e in self.run.events)
 
+    def _request(self) -> tuple[Message, ...]:
+        """Return the user's words that led to a Conversation's call or answer, which are stored in another run."""
+        request = self.session.runs.get(self.run.started.request_id or "")
+        # After a switch of identity, they are somebody else's.
+        if request is None or owner_keys(request.started.attrs) != owner_keys(self.run.started.attrs):
+            return ()
+        return tuple(message for message in request.started.messages if message.role == "user")
+
 
 class Records:
-    def __init__(self, agent: Agent) -> None:
+    def __init__(self, agent: Enforcer) -> None:
         self._agent = agent
         self._cache: OrderedDict[str, MaskedSession] = agent.store.live_runs.new_session_cache()
 
     async def get(self, caller: Caller, run_id: str) -> RunRecord:
         """Load a run. One that the caller may not read gives the same 404 as one that does not exist."""
         try:
-            session = await self._load(await self._agent.store.session_of(checked_run_id(run_id)))
+            session = await self.load(await self._agent.store.session_of(checked_run_id(run_id)))
             run = session.run(run_id)
         except RunNotFound:
             raise _not_found(run_id) from None
-        if run.parent or run.started.agent != self._agent.name or not caller.may_read(session.name, run):
+        if (
+            run.parent
+            or run.started.agent not in stored_names(self._agent.name)
+            or not caller.may_read(session.name, run)
+        ):
             raise _not_found(run_id)
         return RunRecord(caller, session, run_id)
 
@@ -110,15 +138,21 @@ class Records:
         @lru_cache(_MAX_CACHED_SESSIONS)
         def opened(name: str) -> asyncio.Task[MaskedSession]:
             # A task, so that it can be awaited again, and so that a long scan lets other requests through.
-            return asyncio.create_task(self._load(name))
+            return asyncio.create_task(self.load(name))
 
-        query["agent"] = self._agent.name
-        for row in reversed(await self._agent.store.runs(**query)):
-            session = await opened(row.session)
-            readable = row.id in session.runs and caller.may_read(session.name, session.runs[row.id])
-            yield row.id, RunRecord(caller, session, row.id) if readable else None
+        for row in reversed(await rows_of(self._agent.store, self._agent.name, **query)):
+            yield row.id, _if_readable(caller, await opened(row.session), row.id)
 
-    async def _load(self, name: str) -> MaskedSession:
+    async def read_all(self, caller: Caller, **query: Unpack[RunQuery]) -> AsyncGenerator[RunRecord, None]:
+        """Yield all the matching runs that the caller may read. They come session by session, so each is read once."""
+        for name, run_ids in by_session(await rows_of(self._agent.store, self._agent.name, **query)).items():
+            session = await self.load(name)
+            for run_id in run_ids:
+                if record := _if_readable(caller, session, run_id):
+                    yield record
+            await asyncio.sleep(0)  # lets other requests through
+
+    async def load(self, name: str) -> MaskedSession:
         """Load a session. Long ones are cached, so that a request reads only the new events."""
         store, session = self._agent.store, self._cache.get(name)
         if session is None or not await catch_up(store, session):
@@ -129,6 +163,11 @@ class Records:
         if len(self._cache) > _MAX_CACHED_SESSIONS:
             self._cache.popitem(last=False)
         return session
+
+
+def _if_readable(caller: Caller, session: MaskedSession, run_id: str) -> RunRecord | None:
+    run = session.runs.get(run_id)
+    return RunRecord(caller, session, run_id) if run and caller.may_read(session.name, run) else None
 
 
 def checked_run_id(run_id: str) -> str:

@@ -7,7 +7,8 @@ from collections import Counter
 from collections.abc import AsyncGenerator, Coroutine, Mapping, Sequence
 from typing import Any
 
-from talentry.agents.agent import Agent
+from talentry.enforcement.enforcer import Enforcer
+from talentry.enforcement.stored_runs import rows_of
 from talentry.server.backends import Events, InProcess, OnWorkers
 from talentry.server.callers import Caller
 from talentry.server.feed import START, Feed, FeedEntry, Position
@@ -27,8 +28,8 @@ logger = logging.getLogger("talentry")
 
 
 class Runner:
-    def __init__(self, agent: Agent, backend: InProcess | OnWorkers, limits: Limits) -> None:
-        self.on_workers = isinstance(backend, OnWorkers)
+    def __init__(self, agent: Enforcer, backend: InProcess | OnWorkers | None, limits: Limits) -> None:
+        self.on_workers, self.starts_runs = isinstance(backend, OnWorkers), backend is not None
         self._is_closing = False
         self._agent, self._backend, self._limits = agent, backend, limits
         self._feeds: dict[str, Feed] = {}
@@ -55,7 +56,7 @@ class Runner:
 
     async def start(self, caller: Caller, prompt: PromptInput, session: str | None, attrs: Mapping[str, Any]) -> Feed:
         """Start a run, and return its feed once the request is stored."""
-        return await self._launch(caller, self._backend.start(prompt, session=session, attrs=attrs))
+        return await self._launch(caller, self._needed_backend().start(prompt, session=session, attrs=attrs))
 
     async def resume(
         self,
@@ -66,7 +67,7 @@ class Runner:
         attrs: Mapping[str, Any] | None,
     ) -> Feed:
         """Resume a run, and return its feed once the decisions are stored. It is empty if the run was done already."""
-        events = self._backend.resume(run_id, decisions=decisions, by=by, attrs=attrs)
+        events = self._needed_backend().resume(run_id, decisions=decisions, by=by, attrs=attrs)
         feed = await self._launch(caller, events)
         undecided, position = {call_id_in(decision.id) for decision in decisions}, START
         # A decision that another request has just made is not recorded again, and the turn then begins without it.
@@ -83,7 +84,7 @@ class Runner:
             await feed.after(feed.entries[-1].position, KEEP_ALIVE_SECONDS)
 
     async def cancel(self, run_id: str) -> None:
-        await self._backend.cancel(run_id)
+        await (self._backend or self._agent).cancel(run_id)
 
     def abandon(self, feed: Feed) -> None:
         """Cancel the run between writes, because its client has left and the protocol has no way to reconnect."""
@@ -101,7 +102,7 @@ class Runner:
         """Accept runs, and close the calls that a dead process left open, so that unknown outcomes reach the inbox."""
 
         async def recover() -> None:
-            for row in await self._agent.store.runs(agent=self._agent.name, status="running"):
+            for row in await rows_of(self._agent.store, self._agent.name, status="running"):
                 # With nothing to decide, it only closes the calls that were cut off.
                 self._in_background(self._agent.decide(row.id))
 
@@ -160,6 +161,11 @@ class Runner:
                 await asyncio.sleep(_POLL_SECONDS)
                 await self._agent.store.session_of(run_id)  # raises if the session has been deleted
                 has_crashed = not self.on_workers and await self.is_unattended(record.session.name, run_id)
+
+    def _needed_backend(self) -> InProcess | OnWorkers:
+        if self._backend is None:
+            raise HTTPError(409, f"{self._agent.name} is an Enforcer with no model, so this server runs nothing.")
+        return self._backend
 
     async def _launch(self, caller: Caller, events: Events) -> Feed:
         self._admit(caller)

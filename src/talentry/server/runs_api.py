@@ -3,8 +3,11 @@
 import asyncio
 import contextlib
 import itertools
+import re
 from collections import Counter
 from collections.abc import AsyncGenerator, Callable
+from dataclasses import asdict
+from datetime import datetime
 from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
@@ -12,6 +15,9 @@ from msgspec import Meta, Struct
 from starlette.requests import Request
 from starlette.responses import Response
 
+from talentry.enforcement.stored_runs import rows_of
+from talentry.enforcement.would_refuse import ObjectionCollector
+from talentry.errors import RunNotFound, SessionError
 from talentry.server.callers import Caller
 from talentry.server.feed import START, Position
 from talentry.server.records import RunRecord, checked_run_id
@@ -25,6 +31,7 @@ P = TypeVar("P", bound="Page")
 
 MAX_SCANNED = 500
 """How many runs one request looks through."""
+_OBJECTION_ID = re.compile(r"([0-9]{1,15}\.[0-9]{1,30})_([0-9]{1,15})_([\w-]{1,100})", re.ASCII)
 _ACTION_BY_FIELD = {"arguments": "approve", "reason": "reject", "result": "happened", "text": "answer"}
 
 
@@ -78,12 +85,29 @@ class Page(Struct, forbid_unknown_fields=True):
     before: str | None = None
 
 
-class Search(Page):
+class Filters(Page):
+    session: str | None = None
+    conversation: str | None = None
+    rule: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.session and self.conversation:
+            raise ValueError("give `session` or `conversation`, not both")
+        if self.conversation and not self.conversation.isprintable():
+            raise ValueError("a conversation's name is printable")
+
+    def runs_of(self, caller: Caller) -> RunQuery:
+        return RunQuery(owner=caller.own_runs, session=self.conversation or caller.session(self.session))
+
+
+class Search(Filters):
     q: Annotated[str, Meta(max_length=500)] = ""
     status: ev.Status | None = None
-    session: str | None = None
-    rule: str | None = None
     tool: str | None = None
+
+
+class ObjectionSearch(Filters):
+    since: Annotated[datetime, Meta(tz=True)] | None = None
 
 
 class RunsAPI:
@@ -103,12 +127,14 @@ class RunsAPI:
             "POST /api/runs/{run}/cancel": self.cancel,
             "GET /api/inbox": self.inbox,
             "GET /api/refusals": self.refusals,
+            "GET /api/would-refuse": self.would_refuse,
         }
 
     async def me(self, request: Request, caller: Caller) -> Response:
         agent = self._service.agent
         rights = {"may_approve": caller.may_approve, "roles": caller.approver.roles, "is_operator": caller.is_operator}
-        served = {"name": agent.name, "description": agent.description}
+        description, has_chat = getattr(agent, "description", ""), self._service.runner.starts_runs
+        served = {"name": agent.name, "description": description, "has_chat": has_chat}
         return as_json({"user": caller.user, "tenant": caller.tenant, **rights, "agent": served})
 
     async def start(self, request: Request, caller: Caller) -> Response:
@@ -150,16 +176,16 @@ class RunsAPI:
         def matches(record: RunRecord) -> bool:
             return record.involves(search.rule, search.tool) and (not words or record.mentions(words))
 
-        query = RunQuery(owner=caller.own_runs, status=search.status, session=caller.session(search.session))
+        query = search.runs_of(caller) | RunQuery(status=search.status)
         return as_json(await self._page(caller, search, query, matches))
 
     async def inbox(self, request: Request, caller: Caller) -> Response:
         def matches(record: RunRecord) -> bool:
-            return record.viewer.is_owner or any(not call.is_for_the_user for call in record.run.pending)
+            return any(record.viewer.is_owner or not call.is_for_the_user for call in record.run.pending)
 
         page, query = _query(request, Page), RunQuery(owner=caller.runs_to_decide, status="waiting")
-        waiting = await self._page(caller, page, query, matches)
-        return as_json(waiting | {"crashed": [] if page.before else await self._crashed(caller, page.limit)})
+        crashed = [] if page.before else await self._crashed(caller, page.limit)  # first, as it may add to the others
+        return as_json(await self._page(caller, page, query, matches) | {"crashed": crashed})
 
     async def refusals(self, request: Request, caller: Caller) -> Response:
         counts, runs = Counter[tuple[str, str]](), 0
@@ -169,6 +195,19 @@ class RunsAPI:
                 counts.update((e.rule, e.tool) for e in record.run.events if isinstance(e, ev.CallRefused))
         rules = [{"rule": rule, "tool": tool, "count": count} for (rule, tool), count in counts.most_common()]
         return as_json({"runs": runs, "rules": rules})
+
+    async def would_refuse(self, request: Request, caller: Caller) -> Response:
+        search = _query(request, ObjectionSearch)
+        before = _position_in(search.before) if search.before else None
+        collector, names = ObjectionCollector(search.rule, search.since), {}
+        async for record in self._service.records.read_all(caller, **search.runs_of(caller)):
+            collector.add(record.session, record.run, record.viewer.event)
+            names[record.run.id] = record.names
+        found = collector.result()
+        older = [each for each in reversed(found.objections) if before is None or each.position < before]
+        page = [asdict(each) | names[each.run] for each in older[: search.limit]]
+        following = "{!r}_{}_{}".format(*older[search.limit - 1].position) if len(older) > search.limit else None
+        return as_json({"objections": page, "next": following, **found.counts_as_json()})
 
     async def _page(
         self, caller: Caller, page: Page, query: RunQuery, matches: Callable[[RunRecord], bool]
@@ -188,14 +227,27 @@ class RunsAPI:
         return {"runs": runs, "next": last if has_more or scanned == MAX_SCANNED else None}
 
     async def _crashed(self, caller: Caller, limit: int) -> list[dict[str, Any]]:
-        """Return the newest crashed runs that the caller may resume. There are none on workers, which retry theirs."""
+        """Return the newest crashed runs that the caller controls. There are none on workers, which retry theirs.
+
+        Nobody resumes a Conversation's run, so its write that was cut off is put to a person here.
+        """
         runner, agent = self._service.runner, self._service.agent
         if runner.on_workers:
             return []
-        rows = await agent.store.runs(agent=agent.name, owner=caller.own_runs, status="running", last=MAX_SCANNED)
+        rows = await rows_of(agent.store, agent.name, owner=caller.runs_to_decide, status="running", last=MAX_SCANNED)
         unattended = await asyncio.gather(*(runner.is_unattended(row.session, row.id) for row in rows))
-        newest = list(itertools.compress(rows, unattended))[::-1][:limit]
-        return [await self._service.current_summary(caller, row.id) for row in newest]
+        crashed: list[dict[str, Any]] = []
+        for row in reversed(list(itertools.compress(rows, unattended))):
+            with contextlib.suppress(RunNotFound, SessionError):  # it has been deleted or erased
+                session = await self._service.records.load(row.session)
+                run = session.run(row.id)
+                was_cut_off = run.started.request_id and any(inner.id in session.in_flight for inner in run.tree())
+                status = (await agent.decide(row.id)).status if was_cut_off else run.status
+                if status == "running" and (caller.is_operator or caller.owns(row.session, run.started)):
+                    crashed.append(await self._service.current_summary(caller, row.id))
+            if len(crashed) == limit:
+                break
+        return crashed
 
     async def _stream(self, record: RunRecord, after: Position) -> AsyncGenerator[bytes, None]:
         caller, limit = record.caller, self._service.limits.streams_per_caller
@@ -212,6 +264,12 @@ class RunsAPI:
             self._streams[caller.namespace] -= 1
             if not self._streams[caller.namespace]:
                 del self._streams[caller.namespace]
+
+
+def _position_in(before: str) -> tuple[float, int, str]:
+    if not (found := _OBJECTION_ID.fullmatch(before)):
+        raise HTTPError(400, "`before` takes the `next` of an earlier page.")
+    return float(found[1]), int(found[2]), found[3]
 
 
 def _query(request: Request, shape: type[P]) -> P:

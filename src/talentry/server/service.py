@@ -7,8 +7,8 @@ from typing import Any, TypeAlias, TypeVar
 from starlette.requests import Request
 from starlette.responses import Response
 
-from talentry.agents.agent import Agent
 from talentry.enforcement.decisions import fresh_decisions, is_for_the_user
+from talentry.enforcement.enforcer import Enforcer
 from talentry.server.callers import Caller
 from talentry.server.feed import Feed
 from talentry.server.limits import Limits
@@ -26,7 +26,7 @@ Routes: TypeAlias = dict[str, Handler]
 
 @dataclass(frozen=True)
 class Service:
-    agent: Agent
+    agent: Enforcer
     runner: Runner
     records: Records
     limits: Limits
@@ -47,7 +47,10 @@ class Service:
         return await self.summary(await self.records.get(caller, run_id))
 
     async def decide(self, record: RunRecord, decisions: Sequence[Decision]) -> Feed | None:
-        """Record decisions and resume the run. Return None if all were made before: a repeat must not restart it."""
+        """Record decisions and resume the run.
+
+        Return None if it is not resumed: it is another program's, or all were made before, and this is a repeat.
+        """
         caller, is_owner = record.caller, record.viewer.is_owner
         for_user = [is_for_the_user(record.run, decision) for decision in decisions]
         if not is_owner and any(for_user):
@@ -58,16 +61,21 @@ class Service:
         by = Approver(str(record.run.started.attrs.get("user") or "")) if all(for_user) else caller.approver
         if not fresh_decisions(decisions, record.run, by):
             return None
+        if record.is_of_conversation or not self.runner.starts_runs:
+            await self.agent.decide(record.run.id, decisions=decisions, by=by)
+            return None
         return await self._continue_run(record, decisions, by)
 
     async def resume(self, record: RunRecord) -> None:
         self._check_control(record)
+        if record.is_of_conversation:
+            raise HTTPError(409, "This run belongs to a Conversation. Only its own program can make the call again.")
         if record.run.status != "done" and not await self.runner.is_in_progress(record):
             await self._continue_run(record, (), record.caller.approver)
 
     async def cancel(self, record: RunRecord) -> None:
         self._check_control(record)
-        await self.runner.cancel(record.run.id)
+        await (self.agent if record.is_of_conversation else self.runner).cancel(record.run.id)
 
     async def _continue_run(self, record: RunRecord, decisions: Sequence[Decision], by: Approver) -> Feed:
         # The owner's role may have changed since. Anyone else's attrs are not the run's.

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from talentry.agents.agent import Agent
+from talentry.enforcement.enforcer import Enforcer
+from talentry.enforcement.stored_runs import stored_names
 from talentry.gateways import ToolGateway
 from talentry.procedures.catalog import Catalog
 from talentry.procedures.explain import tokens_left_out
@@ -16,7 +17,7 @@ _TOOLS_NAMED = 12
 class TalentStats:
     """One agent's statistics. Count runs newest first. `catalog` has loaded the gateways, or knows which failed."""
 
-    def __init__(self, agent: Agent, catalog: Catalog) -> None:
+    def __init__(self, agent: Enforcer, catalog: Catalog) -> None:
         self._agent, self._catalog = agent.name, catalog
         self._talents = {talent.name: talent for talent in agent.policy().talents}
         self._left_out: dict[tuple[str, tuple[str, ...] | None], int] = {}
@@ -25,7 +26,7 @@ class TalentStats:
     def count(self, run: RunState) -> None:
         """Add a run and its nested runs to the statistics."""
         for inner in run.tree():
-            if inner.started.agent == self._agent:
+            if inner.started.agent in stored_names(self._agent):
                 self._count_own(inner)
 
     def _count_own(self, run: RunState) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from talentry.enforcement.interceptors import INTERCEPTOR
+from talentry.messages import Message
 from talentry.server.callers import Caller
 from talentry.server.feed import DELTAS, FeedEntry, Position
 from talentry.trace import events as ev
@@ -21,12 +22,14 @@ class Viewer:
     How the agent is instructed, and what it hides, is for operators alone.
     """
 
-    def __init__(self, caller: Caller, session: str, run_id: str, masker: Masker, learned: int) -> None:
-        # `learned` is how many of the session's events the masker knows already.
+    def __init__(
+        self, caller: Caller, session: str, run_id: str, masker: Masker, learned: int, said: tuple[Message, ...] = ()
+    ) -> None:
+        # `learned` is how many of the session's events the masker knows already. `said` is shown as the run's request.
         self.is_running = True
         self.is_owner = False
         self._caller, self._session, self._run_id = caller, session, run_id
-        self._masker, self._learned = masker, learned
+        self._masker, self._learned, self._said = masker, learned, said
         self._failures: set[str] = set()
         self._steps = StepFilter()
         self._tree = {run_id}
@@ -55,6 +58,8 @@ class Viewer:
         return [FeedEntry(position, seen) for position, event in fresh if (seen := self.event(event))]
 
     def event(self, event: ev.Event) -> ev.Event | None:
+        if self._said and isinstance(event, ev.RunStarted) and event.run_id == self._run_id:
+            event = replace(event, messages=self._said)
         masked = self._masker.mask(event if self._caller.is_operator else self._without_error_messages(event))
         if isinstance(event, DELTAS):
             # Whether it is the answer shows only when the reply is whole.

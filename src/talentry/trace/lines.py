@@ -22,7 +22,12 @@ class Line(NamedTuple):
 def call_text(tool: str, arguments: dict[str, Any]) -> str:
     """Format a call in full, on one line that is safe to print."""
     listed = ", ".join(f"{name}={value!r}" for name, value in arguments.items())
-    return printable(f"{tool}({listed})").replace("\n", "\\n")
+    return one_line(f"{tool}({listed})")
+
+
+def one_line(text: str) -> str:
+    """Escape line breaks, and all that could steer a terminal."""
+    return printable(text).replace("\n", "\\n")
 
 
 def lines_of(event: ev.Event) -> list[Line]:
@@ -38,7 +43,9 @@ def _lines(event: ev.Event) -> Iterator[Line]:
         case ev.RunStarted() if event.parent_id:
             yield Line("agent", f"{event.agent}: {event.messages[-1].text}")
         case ev.RunStarted():
-            yield from (Line(message.role, message.text) for message in event.messages)
+            # A Conversation's call or answer begins with a note of the runtime's, which nobody has said.
+            said = (message for message in event.messages if not (event.request_id and message.from_runtime))
+            yield from (Line(message.role, message.text) for message in said)
         case ev.RunResumed():
             yield Line("resumed", f"by {event.by}" if event.by else "", "quiet")
         case ev.TalentsChecked():
@@ -85,6 +92,8 @@ def _lines(event: ev.Event) -> Iterator[Line]:
             yield Line("result", event.text, "quiet")
         case ev.CallFinished():
             yield Line("error", f"{event.tool}: {event.text}", "bad")
+        case ev.RunEnded(status="done", output=None):
+            yield Line("done", "", "good")
         case ev.RunEnded(status="done"):
             yield Line("answer", ev.as_text(event.output), "good")
         case ev.RunEnded():

@@ -42,10 +42,10 @@ export async function inboxView({ signal }) {
 }
 
 function inboxItem(run, call) {
-  const facts = [run.user, ago(run.started)].filter(Boolean).join(" · ");
+  const facts = [run.user, run.conversation, ago(run.started)].filter(Boolean).join(" · ");
   return h(
     "li",
-    h("header", h("a.line", { href: `#/runs/${run.id}` }, run.prompt || run.id), h("small.muted", facts)),
+    h("header", h("a.line", { href: `#/runs/${run.id}` }, run.prompt || run.tool || run.id), h("small.muted", facts)),
     call ? pendingCard(run, call) : crashedCard(run),
   );
 }

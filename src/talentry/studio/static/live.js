@@ -10,6 +10,10 @@ import { Timeline } from "./timeline.js";
 
 const PAUSE = 3000;
 
+/** A Conversation's call that has been decided, or whose tool has paused. */
+const waitsForItsProgram = ({ conversation, status, reason, pending }) =>
+  Boolean(conversation) && !pending.length && (status === "waiting" || Boolean(reason?.startsWith("decided")));
+
 export class LiveRun {
   #lastId = null;
   #isCutOff = false;
@@ -20,7 +24,8 @@ export class LiveRun {
   /** `onChange` is called after each batch of stored events. */
   constructor(run, { me, signal, onChange, withLink = false }) {
     Object.assign(this, { run, me, signal, onChange, withLink });
-    this.timeline = new Timeline({ showRequest: me.is_operator && ((seq) => showRequest(run.id, seq)) });
+    const hasRequests = me.is_operator && !run.conversation;
+    this.timeline = new Timeline({ showRequest: hasRequests && ((seq) => showRequest(run.id, seq)) });
     const footer = h("footer");
     this.showFooter = redrawing(footer, (shown) => this.#footer(shown));
     this.element = h("article.run", this.timeline.element, footer, this.#alert);
@@ -41,7 +46,8 @@ export class LiveRun {
         if (!this.#isCutOff) return;
       }
       // Someone else may decide a run that waits. One that has stopped goes on only if it is resumed.
-      if (this.#isCutOff || ["waiting", "running"].includes(this.run.status)) setTimeout(poked.resolve, PAUSE);
+      const mayGoOn = ["waiting", "running"].includes(this.run.status) || waitsForItsProgram(this.run);
+      if (this.#isCutOff || mayGoOn) setTimeout(poked.resolve, PAUSE);
       await poked.promise;
     }
   }
@@ -69,7 +75,7 @@ export class LiveRun {
     }
     const begins = event.run_id === this.run.id && ["RunStarted", "RunResumed"].includes(event.type);
     if (begins && this.run.status !== "running") {
-      this.run = { ...this.run, status: "running", at_work: true, pending: [] };
+      this.run = { ...this.run, status: "running", reason: null, at_work: true, pending: [] };
     } else if (event.seq > this.run.last_event && !this.run.at_work) {
       this.run = { ...this.run, at_work: true };
     }
@@ -100,11 +106,13 @@ export class LiveRun {
         { role: "status" },
         badge(state),
         state === "unattended" && h("span", "No process is at work on it."),
+        waitsForItsProgram(run) &&
+          h("span", status === "waiting" && "Its tool has paused. ", "It goes on when its own program does."),
         status !== "running" && h("span", facts.filter(Boolean).join(" · ")),
         this.withLink && h("a", { href: `#/runs/${run.id}` }, "Open run"),
         h("span.spacer"),
-        ["stopped", "failed", "unattended"].includes(state) && action("Resume", "resume"),
-        ["running", "waiting"].includes(status) && action("Cancel run", "cancel"),
+        ["stopped", "failed", "unattended"].includes(state) && !run.conversation && action("Resume", "resume"),
+        (["running", "waiting"].includes(status) || waitsForItsProgram(run)) && action("Cancel run", "cancel"),
       ),
     ];
   }

@@ -37,7 +37,8 @@ function failure(error, retry) {
 
 function enter(me) {
   const signedIn = beginVisit();
-  const views = Object.fromEntries(Object.entries(VIEWS).filter(([, view]) => me.is_operator || !view.forOperators));
+  const isOffered = ([name, view]) => (me.is_operator || !view.forOperators) && (me.agent.has_chat || name !== "chat");
+  const views = Object.fromEntries(Object.entries(VIEWS).filter(isOffered));
   const main = h("main", { tabIndex: -1 });
   let showing = new AbortController();
 
@@ -46,7 +47,7 @@ function enter(me) {
     showing = new AbortController();
     const signal = AbortSignal.any([signedIn, showing.signal]);
     const [, asked, id, search] = /^#\/(\w+)(?:\/([\w-]+))?(?:\?(.*))?$/.exec(location.hash) ?? [];
-    const name = Object.hasOwn(views, asked) ? asked : "chat";
+    const name = Object.hasOwn(views, asked) ? asked : me.agent.has_chat ? "chat" : "inbox";
     for (const link of document.querySelectorAll("nav a"))
       link.ariaCurrent = link.dataset.view === name ? "page" : null;
     document.title = `${views[name].title} · ${me.agent.name} · Talentry`;
@@ -74,7 +75,7 @@ function takeToken() {
   const given = /^#token=([\w.~-]+)$/.exec(location.hash)?.[1];
   if (!given) return false;
   token.set(given);
-  history.replaceState(null, "", "#/chat");
+  history.replaceState(null, "", "#/");
   return true;
 }
 

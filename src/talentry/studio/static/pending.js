@@ -9,6 +9,12 @@ const TITLES = { approval: "Approval needed", unknown: "Did this happen?", quest
 
 const OUTCOMES = { approve: "Approved.", reject: "Rejected.", answer: "Answered.", run_again: "Sent again." };
 
+/** The server only stores a decision on a Conversation's call. */
+const STORED = {
+  approve: "Approved. The call runs when its own program goes on, if the rules still allow it.",
+  run_again: "Recorded. The call runs again when its own program goes on, if the rules still allow it.",
+};
+
 /** The card keeps its size, so that no other call's buttons slide under the pointer. */
 export function settle(card, outcome) {
   if (card.classList.contains("settled")) return;
@@ -28,6 +34,7 @@ export function pendingCard(run, call, onDecided = () => {}) {
     h("h3", icon("waiting"), TITLES[call.kind], call.kind !== "question" && h("code", call.name)),
     h("p.words", call.reason, call.agent !== run.agent && ` (from ${call.agent})`),
     call.terms && h("p.muted", call.terms),
+    run.conversation && h("p.muted", "Another program made this call. It acts on the decision when it goes on."),
     form,
     alert,
   );
@@ -35,10 +42,12 @@ export function pendingCard(run, call, onDecided = () => {}) {
   /** `details` is read only now, so that a mistake in a field is shown like any other error. */
   const decide = (action, details = () => ({})) =>
     attempt(form, alert, async () => {
-      await post(`runs/${run.id}/decisions`, { decisions: [{ id: call.id, action, ...details() }] });
+      const after = await post(`runs/${run.id}/decisions`, { decisions: [{ id: call.id, action, ...details() }] });
       card.classList.remove("settled");
       const isOneOfSeveral = action === "approve" && (call.needs?.length > 1 || call.needs?.[0]?.count > 1);
-      settle(card, isOneOfSeveral ? "Your approval is recorded." : (OUTCOMES[action] ?? "Recorded."));
+      const outcome = (run.conversation && STORED[action]) || (OUTCOMES[action] ?? "Recorded.");
+      const isLast = run.conversation && !after.pending.length;
+      settle(card, isOneOfSeveral && !isLast ? "Your approval is recorded." : outcome);
       dispatchEvent(new Event("inbox-changed"));
       onDecided();
     });
@@ -103,12 +112,13 @@ export function pendingCard(run, call, onDecided = () => {}) {
 }
 
 export function crashedCard(run) {
+  const way = run.conversation ? "Only its own program can make the call again." : "It can go on where it stood.";
   const [form, alert] = [h("form"), alertBox()];
   const card = h(
     "section.pending",
     { "aria-label": "Crashed run" },
     h("h3", icon("waiting"), "Crashed run"),
-    h("p.words", "Its process ended before the run did. It can go on where it stood."),
+    h("p.words", `Its process ended before the run did. ${way}`),
     form,
     alert,
   );
@@ -120,7 +130,7 @@ export function crashedCard(run) {
     });
   const resume = h("button.primary", { type: "button", onclick: act("resume", "Resumed.") }, "Resume");
   const cancel = h("button.danger", { type: "button", onclick: act("cancel", "Cancelled.") }, "Cancel run");
-  fill(form, h(".buttons", resume, cancel));
+  fill(form, h(".buttons", !run.conversation && resume, cancel));
   return card;
 }
 

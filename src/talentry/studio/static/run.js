@@ -10,6 +10,7 @@ export async function runView({ me, signal, id }) {
   const inspector = me.is_operator && new Inspector(signal);
   const onChange = () => inspector && inspector.refresh(run.id);
   const title = [h("a", { href: "#/runs" }, "Runs"), h("span.muted", "/"), h("code", run.id)];
-  const facts = [run.agent, run.user !== null && `for ${run.user}`, moment(run.started)].filter(Boolean).join(" · ");
+  const whose = [run.user !== null && `for ${run.user}`, run.conversation && `in ${run.conversation}`];
+  const facts = [run.agent, ...whose, moment(run.started)].filter(Boolean).join(" · ");
   return h(".split", page(title, facts, new LiveRun(run, { me, signal, onChange }).element), inspector.element);
 }

@@ -3,11 +3,12 @@ import { fill, h } from "./dom.js";
 import { ago, counted, duration, number, stateOf, textOf, tokensIn } from "./format.js";
 import { badge, icon } from "./icons.js";
 import { alertBox, attempt, empty, page } from "./parts.js";
+import { showWouldRefuse } from "./would-refuse.js";
 
 const STATUSES = ["done", "waiting", "running", "stopped", "failed"];
 const TYPING_PAUSE = 200;
 
-export async function runsView({ signal, query }) {
+export async function runsView({ me, signal, query }) {
   const [list, ending, alert] = [h("ul.list"), h(".ending"), alertBox()];
   let search = new AbortController();
 
@@ -19,7 +20,7 @@ export async function runsView({ signal, query }) {
     if (!before) fill(list);
     list.append(...runs.map(runItem));
     const more = h("button", { onclick: () => attempt(more, alert, () => load(next)) }, "Look further back");
-    fill(ending, !list.children.length && nothing(query), next && more);
+    fill(ending, !list.children.length && nothing(query, me), next && more);
   }
 
   function filter(name, value) {
@@ -56,7 +57,10 @@ export async function runsView({ signal, query }) {
     ),
   );
   const [refusals] = await Promise.all([get("refusals", signal), load()]);
-  const content = h(".columns", h("section", filters, alert, list, ending), byRule(refusals, query));
+  // Only on request, since it reads every run.
+  const onclick = () => attempt(shadowed, alert, () => showWouldRefuse(signal));
+  const shadowed = h("button.small", { onclick }, "What would have been refused");
+  const content = h(".columns", h("section", filters, alert, list, ending), byRule(refusals, query, shadowed));
   return page("Runs", "Search what was asked, called, refused and answered.", content);
 }
 
@@ -72,7 +76,7 @@ function runItem(run) {
     h(
       "a",
       { href: `#/runs/${run.id}` },
-      h("b.line", run.prompt || "(no text)"),
+      h("b.line", [run.tool, run.prompt].filter(Boolean).join(" · ") || "(no text)"),
       h("span.marks", run.refusals > 0 && badge("refused", counted(run.refusals, "refusal")), badge(stateOf(run))),
       h("span.line.muted", run.output === null ? run.reason : textOf(run.output).slice(0, 300)),
       h("small.muted", [!run.is_own && run.user, ...facts].filter(Boolean).join(" · ")),
@@ -80,18 +84,16 @@ function runItem(run) {
   );
 }
 
-function nothing(query) {
+function nothing(query, me) {
+  const first = me.agent.has_chat
+    ? [h("a", { href: "#/chat" }, "Start a chat"), ", or call the API. Every run is kept here."]
+    : "The calls of programs that use this Enforcer and its store show up here.";
   return query.size
     ? empty("search", "No run matches", "Try fewer words, or ", h("a", { href: "#/runs" }, "clear the filters"), ".")
-    : empty(
-        "runs",
-        "No runs yet",
-        h("a", { href: "#/chat" }, "Start a chat"),
-        ", or call the API. Every run is kept here.",
-      );
+    : empty("runs", "No runs yet", first);
 }
 
-function byRule({ runs, rules }, query) {
+function byRule({ runs, rules }, query, last) {
   const item = ({ rule, tool, count }) => {
     const isChosen = query.get("rule") === rule && query.get("tool") === tool;
     const href = isChosen ? "#/runs" : `#/runs?${new URLSearchParams({ rule, tool })}`;
@@ -111,5 +113,6 @@ function byRule({ runs, rules }, query) {
     h("h2", "Refusals by rule"),
     h("p.muted", rules.length ? `In the last ${counted(runs, "run")}` : "No call has been refused."),
     rules.map(item),
+    last,
   );
 }
