@@ -1,3 +1,4 @@
+import asyncio
 import contextlib
 import json
 import os
@@ -10,6 +11,7 @@ import urllib.request
 import pytest
 
 from benchmarks.serving import streams
+from tests.framework import Framework, policy
 from tests.support import ROOT
 
 APP = "from tests.server.desk import authenticate, make_agent\nagent = make_agent()\n"
@@ -65,3 +67,13 @@ def test_a_given_token_is_not_printed_and_a_taken_port_is_named(talentry):
 def test_the_benchmark_loses_nothing_on_a_small_crowd(monkeypatch):
     monkeypatch.chdir(ROOT)
     assert streams.main(25) == 0
+
+
+def test_an_enforcer_is_served_without_the_chat_protocols(talentry, tmp_path):
+    (tmp_path / "rules.py").write_text("from tests.framework import policy\nenforcer = policy(store='sqlite:///r.db')")
+    asyncio.run(Framework(policy(store=f"sqlite:///{tmp_path / 'r.db'}")).ask_for_refund())
+    server = talentry("serve", "rules:enforcer", "--port", "0", token="chosen-one")
+    welcome = [server.stderr.readline().split() for _ in range(3)]
+    assert [line[0] for line in welcome] == ["Serving", "Studio", "Token"]
+    with opened(f"{welcome[0][-1]}/api/inbox", "chosen-one") as response:
+        assert [run["tool"] for run in json.load(response)["runs"]] == ["refund"]

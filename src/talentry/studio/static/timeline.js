@@ -19,7 +19,7 @@ const VERDICTS = {
   rejected: "Rejected",
   happened: "Confirmed as done",
   did_not_happen: "Confirmed as not done",
-  run_again: "Sent again",
+  run_again: "Allowed to run again",
   answered: "Answered",
   expired: "Expired",
   withdrawn: "Withdrawn",
@@ -57,7 +57,8 @@ class Lane {
     Object.assign(this, { list, calls, options });
   }
 
-  RunStarted({ messages, parent_id }) {
+  RunStarted({ messages, parent_id, request_id }) {
+    if (request_id && messages.at(-1).from_runtime) return; // a Conversation's call that no user's message led to
     this.#add(parent_id ? thoughtRow("Task", wordsOf(messages.at(-1))) : requestRow(messages));
   }
 

@@ -7,7 +7,7 @@ import { dialog } from "./parts.js";
 export async function showWouldRefuse(signal) {
   const found = await get("would-refuse", signal);
   const count = ({ rule, tool, refused, seen }) =>
-    h("p", h("code", rule), ` ${number(refused)} of ${tool ? `${counted(seen, "call")} of ${tool}` : counted(seen, "answer")}`);
+    h("p", h("code", rule), ` ${number(refused)} of ${counted(seen, tool ? "call" : "answer")}`, tool && ` of ${tool}`);
   const item = ({ time, run, tool, arguments: given, rule, reason }) =>
     h(
       "li",
@@ -15,7 +15,7 @@ export async function showWouldRefuse(signal) {
         "a",
         { href: `#/runs/${run}` },
         h("b.line", tool ? revealed(clipped(`${tool} ${textOf(given)}`, 300)) : "The answer"),
-        h("code", rule),
+        h("span.marks", h("code", rule)),
         h("span.line.muted", revealed(reason)),
         h("small.muted", ago(time)),
       ),
@@ -27,7 +27,7 @@ export async function showWouldRefuse(signal) {
       `Rules in log-only or shadow mode objected to ${number(found.refused_calls)} of ${counted(found.calls, "call")}`,
       ` and ${number(found.refused_answers)} of ${counted(found.answers, "answer")}.`,
     ),
-    found.rules.map(count),
+    h(".rule-counts", found.rules.map(count)),
     found.objections.length > 0 && h("ul.list", found.objections.map(item)),
     found.next && h("p.muted", "These are the newest. ", h("code", "talentry runs would-refuse"), " lists them all."),
   );
