@@ -308,3 +308,14 @@ async def test_a_store_that_fails_stops_a_call_unless_it_is_only_logged(failing,
         assert (await app.call("pay"), len(app.ran)) == ({"total": 50}, 1)
         assert (await app.chat().check_answer("Done.")).status == "ok"
     assert "The disk is full" in caplog.text
+
+
+async def test_a_yes_counts_only_for_the_request_that_was_shown():
+    app = Framework({"pay": [approval(why="Sales."), approval(why="Finance.")]})
+    call = ExternalCall("pay", {"order": "A"}, "1", "r")
+    shown = [(await app.call(*call)).pending[0].id]
+    for _ in range(2):
+        await app.chat().decide(call, True, shown=shown)
+        assert (second := await app.call(*call)).status == "waiting"
+    await app.chat().decide(call, True, shown=[second.pending[0].id])
+    assert await app.call(*call) == {"total": 50}

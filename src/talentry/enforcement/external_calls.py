@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from copy import copy
 from dataclasses import dataclass
@@ -149,10 +149,12 @@ class ExternalConversation(Conversation):
         by: str | ev.Approver | None = None,
         reason: str = "",
         arguments: Mapping[str, Any] | None = None,
+        shown: Collection[str] | None = None,
     ) -> Outcome | None:
         """Record a yes or no that was given in the framework, if the call waits for one. It may raise DecisionError.
 
         A no also withdraws a call that was approved elsewhere and has not run. It returns the call's outcome.
+        A yes counts only for the pending ids in `shown`, if they are given.
         """
 
         async def record() -> Outcome | None:
@@ -162,6 +164,7 @@ class ExternalConversation(Conversation):
                     return None
                 async with journal.working:
                     ids = [each.id for each in journal.run.pending if each.kind in ("approval", "confirmation")]
+                    ids = [i for i in ids if not approve or shown is None or i in shown]
                     decisions: list[Decision] = [Approve(i, changes) if approve else Reject(i, reason) for i in ids]
                     await self._enforcer.decide_in(
                         journal, {"decisions": decisions, "by": by}, self._policy(), self._deps
