@@ -319,3 +319,10 @@ async def test_a_yes_counts_only_for_the_request_that_was_shown():
         assert (second := await app.call(*call)).status == "waiting"
     await app.chat().decide(call, True, shown=[second.pending[0].id])
     assert await app.call(*call) == {"total": 50}
+
+
+async def test_no_tool_is_missing_where_only_some_are_known():
+    app = Framework({"pay": [grounded("order")]}, tools=[])
+    assert "pay" in await ExternalConversation(app.rules, [], "s", is_partial=True).instructions()
+    with pytest.raises(DefinitionError, match="name pay"):
+        app.chat()

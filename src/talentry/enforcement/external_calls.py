@@ -89,6 +89,8 @@ class ExternalConversation(Conversation):
         session: str,
         attrs: Mapping[str, Any] | None = None,
         deps: Any = None,
+        *,
+        is_partial: bool = False,
         **options: Any,
     ) -> None:
         self.is_nested = (outer := enclosing_call()) is not None
@@ -96,7 +98,7 @@ class ExternalConversation(Conversation):
             session, attrs, deps = above.session, above._attrs, above._deps if deps is None else deps
         super().__init__(rules.enforcer, session, attrs or {}, deps, **options)
         listed = list(tools)
-        self._external_policy, self._names = rules.policy(listed), {tool.name for tool in listed}
+        self._external_policy, self._names = rules.policy(listed, is_partial), {tool.name for tool in listed}
         self._attempt: _Attempt[Any] | None = None
 
     async def heard(self, messages: Iterable[tuple[str, str]]) -> None:

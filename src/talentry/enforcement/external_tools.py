@@ -51,8 +51,11 @@ class ExternalTools:
         self._named: dict[str, Tool] = {}
         self._seen: dict[str, tuple[ExternalTool, Tool]] = {}
 
-    def policy(self, external: Iterable[ExternalTool]) -> Policy:
-        """Return the policy with these tools. Where the Enforcer declares one too, its types and options hold."""
+    def policy(self, external: Iterable[ExternalTool], is_partial: bool = False) -> Policy:
+        """Return the policy with these tools. Where the Enforcer declares one too, its types and options hold.
+
+        With `is_partial`, the framework may have more tools than these, so none counts as missing.
+        """
         policy = self.enforcer.policy()
         if self._version != (version := self.enforcer.policy_version):
             self._named, self._seen, self._version = _named_in(policy), {}, version
@@ -65,7 +68,7 @@ class ExternalTools:
             # It may belong to another agent, or be hidden for now.
             if name in self._seen:
                 tools[name] = self._seen[name][1]
-            elif self._allow_missing or (name in declared and declared[name].read_only):
+            elif self._allow_missing or is_partial or (name in declared and declared[name].read_only):
                 tools[name] = self._named[name]
             else:
                 listed = shortened(", ".join(sorted(self._seen)), 500) or "there are none"
