@@ -326,3 +326,9 @@ async def test_no_tool_is_missing_where_only_some_are_known():
     assert "pay" in await ExternalConversation(app.rules, [], "s", is_partial=True).instructions()
     with pytest.raises(DefinitionError, match="name pay"):
         app.chat()
+
+
+@pytest.mark.parametrize("log_only", [False, True])
+async def test_text_beside_calls_is_judged_by_the_rules_on_speech(log_only):
+    chat = Framework(talents=[SPEECH], log_only=log_only).chat()
+    assert (await chat.may_say("One moment."), await chat.may_say("It is secret.")) == (True, log_only)

@@ -190,6 +190,15 @@ class ExternalConversation(Conversation):
                 return await _to_its_end(super().check_answer(text))
         return Outcome("ok", text)
 
+    async def may_say(self, text: str) -> bool:
+        """Whether the rules on speech let the user read a text that is no answer, such as one beside calls."""
+
+        async def judge() -> bool:
+            async with self._open() as journal:
+                return (await self._begin_turn(self._for_request(journal))).answers.objection(text) is None
+
+        return self.is_nested or self._enforcer.log_only or await _to_its_end(judge())
+
     def _hold(self, run_id: str) -> contextlib.AbstractAsyncContextManager[Journal]:
         return share_session(self._enforcer.store, self.session, run_id, self._enforcer.clock)
 
