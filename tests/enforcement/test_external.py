@@ -332,3 +332,12 @@ async def test_no_tool_is_missing_where_only_some_are_known():
 async def test_text_beside_calls_is_judged_by_the_rules_on_speech(log_only):
     chat = Framework(talents=[SPEECH], log_only=log_only).chat()
     assert (await chat.may_say("One moment."), await chat.may_say("It is secret.")) == (True, log_only)
+
+
+async def test_the_model_is_told_of_an_amendment():
+    app = Framework({"pay": [approval()]})
+    call = ExternalCall("pay", {"order": "A", "amount": 9}, "1", "r")
+    await app.call(*call)
+    await app.chat().decide(call, True, arguments={"order": "A", "amount": 5})
+    note, result = await app.call(*call, preface=lambda note, result: (note, result))
+    assert "A person changed" in note and "5" in note and "order" not in note and result == {"total": 50}

@@ -20,6 +20,7 @@ from talentry.enforcement.policy import Policy
 from talentry.errors import SessionError, StoreError
 from talentry.messages import Message, ToolCall, new_id
 from talentry.session.closing import stop_unless_waiting, withdraw_calls
+from talentry.session.history import amendment_note
 from talentry.session.journal import Journal
 from talentry.session.opening import share_session
 from talentry.tools.values import digest, fingerprint
@@ -58,6 +59,8 @@ class Runner(Generic[T]):
     """Gives the value for rules, from a tool's name and result. It raises for a result that reports an error."""
     translate: Callable[[Exception], Exception] = lambda error: error
     """Gives ToolError for an exception that means no effect, OutcomeUnknown, or Suspended for the framework's pause."""
+    preface: Callable[[str, T], T] = lambda note, result: result
+    """Puts a note for the model before a result, if a person has changed the arguments."""
 
 
 class Enclosing(NamedTuple):
@@ -141,6 +144,8 @@ class ExternalConversation(Conversation):
             return outcome
         if attempt.error:
             raise attempt.error
+        if attempt.results and attempt.note:
+            return runner.preface(attempt.note, attempt.results[-1])
         return attempt.results[-1] if attempt.results or outcome is None else outcome
 
     async def decide(
@@ -246,10 +251,13 @@ class _Attempt(Generic[T]):
         self._conversation, self._call, self._runner = conversation, call, runner
         self.results: list[T] = []
         self.error: Exception | None = None
+        self.note = ""
 
     def start(self, invocation: Invocation, arguments: dict[str, Any]) -> Awaitable[Any] | None:
         name = invocation.tool.name
         if not invocation.needed_for:
+            amended = invocation.slot.approvals.amended if invocation.slot.approvals else ()
+            self.note = amendment_note({key: value for key, value in arguments.items() if key in amended})
             return self._run(name, None if fingerprint(arguments) == fingerprint(self._call.arguments) else arguments)
         return self._look_up(name, arguments) if name in self._conversation._names else None
 

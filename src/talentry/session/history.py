@@ -128,8 +128,7 @@ class History:
 
     def _result_of(self, event: ev.CallFinished | ev.CallRefused) -> ToolResult:
         name = call.name if (call := self._calls.get(event.call_id)) else event.tool
-        amended = self._amended.pop(event.call_id, None)
-        preface = f"(A person changed the arguments: {ev.as_text(amended)})\n" if amended else ""
+        preface = amendment_note(self._amended.pop(event.call_id, None))
         if isinstance(event, ev.CallFinished):
             text, ok = observation(event), event.outcome == "ok"
             cause = "" if ok else preface + text.removeprefix(_ERROR)
@@ -170,3 +169,8 @@ def observation(event: ev.CallFinished) -> str:
     if event.outcome == "ok" or event.shown is not None:
         return text
     return _ERROR + (text if event.outcome == "error" else f"{text}\n{_MAY_HAVE_HAPPENED}")
+
+
+def amendment_note(amended: dict[str, object] | None) -> str:
+    """Return the line that tells a model, before a result, which arguments a person has changed."""
+    return f"(A person changed the arguments: {ev.as_text(amended)})\n" if amended else ""
