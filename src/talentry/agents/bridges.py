@@ -43,7 +43,7 @@ async def as_stream(work: Callable[[EventQueue], Coroutine[Any, Any, Run]]) -> A
 
 def run_blocking(work: Coroutine[Any, Any, T]) -> T:
     """Run a coroutine on a background loop, which works inside a running loop too, and keeps its connections."""
-    loop, thread = _background(os.getpid())
+    loop, thread = background_loop("talentry-loop", os.getpid())
     if thread is threading.current_thread():
         # An async tool of a blocking run has started another, and is itself blocking that loop.
         with concurrent.futures.ThreadPoolExecutor(1) as pool:
@@ -67,9 +67,10 @@ def run_blocking(work: Coroutine[Any, Any, T]) -> T:
 
 
 @functools.cache
-def _background(pid: int) -> tuple[asyncio.AbstractEventLoop, threading.Thread]:
+def background_loop(name: str, pid: int) -> tuple[asyncio.AbstractEventLoop, threading.Thread]:
+    """Return the running loop of this name. Each process has its own, since no thread survives a fork."""
     loop = asyncio.new_event_loop()
-    thread = threading.Thread(target=loop.run_forever, name="talentry-loop", daemon=True)
+    thread = threading.Thread(target=loop.run_forever, name=name, daemon=True)
     thread.start()
 
     @atexit.register
