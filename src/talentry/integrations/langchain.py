@@ -1,0 +1,677 @@
+"""Rules: an Enforcer's rules in a LangChain agent or a LangGraph graph. It needs the `langchain` extra."""
+
+# ruff: noqa: E402
+
+from talentry._support import import_extra
+
+import_extra("langchain", "langchain")
+
+import asyncio
+import contextlib
+import functools
+import json
+import logging
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
+from dataclasses import replace
+from typing import Annotated, Any, NotRequired, Self
+
+from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ModelResponse, hook_config
+from langchain.agents.middleware.types import PrivateStateAttr
+from langchain_core.messages import (
+    AIMessage,
+    AnyMessage,
+    BaseMessage,
+    HumanMessage,
+    SystemMessage,
+    ToolMessage,
+    add_notification_metadata,
+    convert_to_messages,
+    get_notification_metadata,
+)
+from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
+from langchain_core.tools import BaseTool, ToolException
+from langchain_core.utils.function_calling import convert_to_openai_function
+from langchain_core.utils.pydantic import get_fields
+from langgraph._internal import _constants as internal
+from langgraph.config import get_config
+from langgraph.errors import GraphBubbleUp, GraphInterrupt, ParentCommand, is_invalid_resume
+from langgraph.prebuilt.tool_node import ToolCallRequest, ToolNode
+from langgraph.runtime import Runtime, get_runtime
+from langgraph.types import Command, interrupt
+
+from talentry.enforcement.enforcer import Enforcer
+from talentry.enforcement.external_calls import ExternalCall, ExternalConversation, Runner, enclosing_call
+from talentry.enforcement.external_tools import ExternalTool, ExternalTools, named_arguments
+from talentry.enforcement.outcome import Outcome
+from talentry.errors import DecisionError, DefinitionError, OutcomeUnknown, SessionError, TalentryError, ToolError
+from talentry.integrations.blocking import CallingThread
+from talentry.messages import new_id
+from talentry.session.run_state import Suspended
+from talentry.tools.result_text import value_in
+from talentry.tools.results import jsonable
+from talentry.tools.values import digest
+from talentry.trace.events import Approver
+
+MAX_ANSWERS = 3
+"""How many answers in a row may be refused before the run fails."""
+
+_Handler = Callable[[ToolCallRequest], Awaitable[Any]]
+_Ask = Callable[[list[AnyMessage]], Awaitable[ModelResponse[Any]]]
+_MCP_MODULES = ("langchain.mcp", "langchain_mcp_adapters")
+
+logger = logging.getLogger("talentry")
+
+
+class AnswerRefused(TalentryError):
+    """The model has given no answer that the rules allow."""
+
+
+class _State(AgentState[Any]):
+    talentry_invocation: NotRequired[Annotated[str, PrivateStateAttr]]
+    talentry_sent_back: NotRequired[Annotated[list[str | None], PrivateStateAttr]]
+
+
+class Rules(AgentMiddleware[_State, Any, Any]):
+    """Middleware for `create_agent`, where it goes last. For a graph of your own it has `tool_node` and `model_node`.
+
+    Args:
+        attrs: Who the user is, or a function that gives it from LangGraph's `Runtime`.
+        allow_missing: The rules may name tools that the agent lacks.
+    """
+
+    state_schema = _State
+
+    def __init__(
+        self,
+        enforcer: Enforcer,
+        *,
+        attrs: Mapping[str, Any] | Callable[[Runtime[Any]], Mapping[str, Any]] | None = None,
+        allow_missing: bool = False,
+    ) -> None:
+        self._rules, self._enforcer, self._attrs = ExternalTools(enforcer, allow_missing), enforcer, attrs
+        self._described: dict[str, tuple[BaseTool, ExternalTool]] = {}
+
+    def tool_node(self, tools: Sequence[BaseTool | Callable[..., Any]], **options: Any) -> ToolNode:
+        """Return a ToolNode whose calls the rules check. It takes the options of ToolNode, except for wrappers."""
+        return _GuardedToolNode(self, tools, **options)
+
+    def model_node(self, model: Runnable[Any, AIMessage], *, messages_key: str = "messages") -> Runnable[Any, Any]:
+        """Return a node that gives the state's messages and the rules to a model, and checks its answers."""
+
+        async def reply(chat: ExternalConversation, state: Any, call: Callable[[Any], Awaitable[AIMessage]]) -> Any:
+            async def ask(feedback: list[AnyMessage]) -> ModelResponse[Any]:
+                return ModelResponse([await call([*([SystemMessage(text)] if text else []), *messages, *feedback])])
+
+            await _hear(chat, messages := _messages_in(state, messages_key))
+            text = await chat.instructions()
+            return {messages_key: (await _checked_reply(chat, ask)).result}
+
+        def node(state: Any) -> Any:
+            thread = CallingThread()
+            return thread.run(reply(self._chat(state), state, thread.awaitable(model.invoke)))
+
+        async def async_node(state: Any) -> Any:
+            return await reply(self._chat(state), state, model.ainvoke)
+
+        return RunnableLambda(node, async_node, name="model")
+
+    def before_agent(self, state: _State, runtime: Runtime[Any]) -> dict[str, Any]:
+        update = self._new_invocation(state)
+        CallingThread().run(self._hear_input(self._chat(update), state))
+        return update
+
+    async def abefore_agent(self, state: _State, runtime: Runtime[Any]) -> dict[str, Any]:
+        update = self._new_invocation(state)
+        await self._hear_input(self._chat(update), state)
+        return update
+
+    def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[..., Any]) -> ModelResponse[Any]:
+        thread = CallingThread()
+        return thread.run(self._ask_model(self._chat_for_model(request), request, thread.awaitable(handler)))
+
+    async def awrap_model_call(self, request: ModelRequest[Any], handler: Callable[..., Any]) -> ModelResponse[Any]:
+        return await self._ask_model(self._chat_for_model(request), request, handler)
+
+    def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[..., Any]) -> Any:
+        chat, thread = self._chat_for_tool(request, handler), CallingThread()
+        with _Pause.of_this_node() as pause:
+            return thread.run(self._call(chat, request, thread.awaitable(handler), pause))
+
+    async def awrap_tool_call(self, request: ToolCallRequest, handler: Callable[..., Any]) -> Any:
+        chat = self._chat_for_tool(request, handler)
+        async with _Pause.of_this_node() as pause:
+            return await self._call(chat, request, handler, pause)
+
+    @hook_config(can_jump_to=["model"])
+    def after_agent(self, state: _State, runtime: Runtime[Any]) -> dict[str, Any] | None:
+        return CallingThread().run(_check_direct_result(self._chat(state), state)) if _ends_on_a_tool(state) else None
+
+    @hook_config(can_jump_to=["model"])
+    async def aafter_agent(self, state: _State, runtime: Runtime[Any]) -> dict[str, Any] | None:
+        return await _check_direct_result(self._chat(state), state) if _ends_on_a_tool(state) else None
+
+    def _chat(self, state: Any, tools: Sequence[BaseTool] = (), is_partial: bool = True) -> ExternalConversation:
+        runtime: Runtime[Any] = get_runtime()
+        attrs = dict((self._attrs(runtime) if callable(self._attrs) else self._attrs) or {})
+        options: dict[str, Any] = {}
+        if (session := _thread_id()) is None:
+            session = state.get("talentry_invocation") if isinstance(state, Mapping) else None
+            if session is None:
+                self._demand_thread("A graph of your own")
+                session = new_id("langchain")
+            # So that a later invocation finds a write that was cut off, and a known user's approval.
+            is_known = attrs.get("user") is not None
+            options = {"is_connection": True} if is_known else {"caller": digest(self._enforcer.name, jsonable(attrs))}
+        described = map(self._describe, tools)
+        return ExternalConversation(
+            self._rules, described, session, attrs, runtime.context, is_partial=is_partial, **options
+        )
+
+    def _chat_for_model(self, request: ModelRequest[Any]) -> ExternalConversation:
+        hosted = {name for tool in request.tools if isinstance(tool, dict) for name in _names_of(tool)}
+        if hosted and (ruled := hosted & named_arguments(self._enforcer.policy()).keys()):
+            raise DefinitionError(f"The rules name {min(ruled)}, which is given as a dict and so runs out of reach.")
+        # Other middleware may be hiding some tools from the model.
+        return self._chat(request.state, [tool for tool in request.tools if isinstance(tool, BaseTool)])
+
+    def _chat_for_tool(self, request: ToolCallRequest, handler: object) -> ExternalConversation:
+        if getattr(handler, "__module__", None) != ToolNode.__module__:
+            raise DefinitionError("Put Rules last in `middleware`. What follows it could change a call once checked.")
+        return self._chat(request.state, [*request.runtime.tools, *filter(None, [request.tool])], is_partial=False)
+
+    def _describe(self, tool: BaseTool) -> ExternalTool:
+        if (known := self._described.get(tool.name)) is None or known[0] is not tool:
+            parameters = convert_to_openai_function(tool).get("parameters", {})
+            known = self._described[tool.name] = tool, ExternalTool(tool.name, parameters, _validator_of(tool))
+        return known[1]
+
+    def _demand_thread(self, who: str) -> None:
+        if enclosing_call() is None:
+            problem = (
+                f"{who} needs a thread, or the rules would forget the earlier calls. "
+                'Pass config={"configurable": {"thread_id": ...}}, which works without a checkpointer too.'
+            )
+            if not self._enforcer.log_only:
+                raise SessionError(problem)
+            logger.warning(problem)
+
+    def _new_invocation(self, state: _State) -> dict[str, Any]:
+        if _thread_id() is None and any(isinstance(message, AIMessage) for message in state["messages"]):
+            self._demand_thread("A conversation with earlier turns")
+        return {"talentry_invocation": new_id("langchain"), "talentry_sent_back": []}
+
+    async def _hear_input(self, chat: ExternalConversation, state: _State) -> None:
+        messages = state["messages"]
+        end = len(messages)
+        while end and isinstance(messages[end - 1], HumanMessage):
+            end -= 1
+        # In a thread that we have followed, an earlier message that is unheard was added during a run.
+        await _hear(chat, messages, start=end if "talentry_invocation" in state else 0, ends_with_input=True)
+
+    async def _ask_model(
+        self, chat: ExternalConversation, request: ModelRequest[Any], handler: Callable[..., Awaitable[Any]]
+    ) -> ModelResponse[Any]:
+        if text := await chat.instructions():
+            system = request.system_message
+            request = request.override(
+                system_message=_joined(system, end=f"\n\n{text}") if system else SystemMessage(text)
+            )
+        return await _checked_reply(chat, lambda more: handler(request.override(messages=[*request.messages, *more])))
+
+    async def _call(
+        self, chat: ExternalConversation, request: ToolCallRequest, handler: _Handler, pause: "_Pause"
+    ) -> Any:
+        if request.tool is None:
+            return await handler(request)  # it only reports that there is no such tool
+        given, (reply_id, position) = request.tool_call, _place_of(request, pause.messages_key)
+        call = ExternalCall(request.tool.name, given["args"], given["id"] or "", reply_id)
+        problem, result = "", None
+        try:
+            result = await pause.record_decision(chat, call)
+        except SessionError as error:
+            problem = str(error)
+        try:
+            result = result or await chat.run(
+                call, _ToolRun(request, handler, self._describe, pause.messages_key).runner
+            )
+        except ToolError as error:
+            if self._enforcer.log_only:
+                raise
+            result = Outcome("error", f"Error: {error}")
+        if not isinstance(result, Outcome):
+            return result
+        if result.status == "waiting":
+            pause.ask(call, position, result, problem)
+        return ToolMessage(
+            result.text,
+            tool_call_id=call.id,
+            name=call.name,
+            status="success" if result.status == "ok" else "error",
+            artifact={"talentry": {"status": result.status, "rule": result.rule, "run_id": result.run_id}},
+        )
+
+
+class _GuardedToolNode(ToolNode):
+    """Its calls share one task, so they pause together once all the others have ended."""
+
+    def __init__(self, rules: Rules, tools: Sequence[Any], messages_key: str = "messages", **options: Any) -> None:
+        wrappers: dict[str, Any] = {"wrap_tool_call": rules.wrap_tool_call, "awrap_tool_call": rules.awrap_tool_call}
+        super().__init__(tools, messages_key=messages_key, **wrappers, **options)
+        self._rules, self._key = rules, messages_key
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        CallingThread().run(_hear(self._chat(input), _messages_in(input, self._key)))
+        with _Pause(self._key):
+            return super().invoke(input, config, **kwargs)
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        await _hear(self._chat(input), _messages_in(input, self._key))
+        async with _Pause(self._key):
+            return await super().ainvoke(input, config, **kwargs)
+
+    def _chat(self, state: Any) -> ExternalConversation:
+        return self._rules._chat(state, list(self.tools_by_name.values()), is_partial=False)
+
+
+# Tools
+
+
+class _ToolRun:
+    """Runs a call and its look-ups, and watches for the values and exceptions that LangChain turns into text."""
+
+    def __init__(
+        self, request: ToolCallRequest, handler: _Handler, describe: Callable[[BaseTool], ExternalTool], key: str
+    ) -> None:
+        self._request, self._handler, self._describe, self._key = request, handler, describe, key
+        self._latest = request
+        self._seen: dict[str, Any] = {}
+        self.runner: Runner[Any] = Runner(self._proceed, self._look_up, self._read, self._translate, self._preface)
+
+    async def _proceed(self, changed: dict[str, Any] | None) -> Any:
+        request = self._request
+        if changed is not None:
+            request = request.override(tool_call={**request.tool_call, "args": changed})
+        return await self._run(request)
+
+    async def _look_up(self, name: str, arguments: dict[str, Any]) -> Any:
+        runtime = replace(self._request.runtime, tool_call_id=new_id("call"))
+        tool = next(tool for tool in runtime.tools if tool.name == name)
+        call: Any = {"type": "tool_call", "name": name, "args": arguments, "id": runtime.tool_call_id}
+        try:
+            return await self._run(ToolCallRequest(call, tool, self._request.state, runtime))
+        except ToolException as error:
+            raise self._translate(error) from error
+
+    async def _run(self, request: ToolCallRequest) -> Any:
+        assert request.tool
+        self._latest, self._seen = request, {}
+        return await self._handler(request.override(tool=_watched(request.tool, self._seen)))
+
+    def _read(self, name: str, result: Any) -> Any:
+        tool, message = self._latest.tool, self._message_in(result)
+        assert tool
+        if "error" in self._seen:
+            raise self._translate(self._seen["error"])
+        if message and message.status == "error":
+            if not self._seen and (validate := self._describe(tool).validate):
+                try:
+                    validate(self._latest.tool_call["args"])
+                except ValueError:
+                    raise ToolError(message.text) from None
+            raise RuntimeError(message.text)
+        if message and _is_mcp(tool):
+            data = message.artifact.get("structured_content") if isinstance(message.artifact, dict) else None
+            if data is not None:  # servers wrap a value that is no object
+                return data["result"] if isinstance(data, dict) and data.keys() == {"result"} else data
+        elif "value" in self._seen and isinstance(result, ToolMessage):
+            value = self._seen["value"][0] if tool.response_format == "content_and_artifact" else self._seen["value"]
+            if not isinstance(value, ToolMessage):
+                return value
+        return value_in(message.text) if message else None
+
+    def _translate(self, error: Exception) -> Exception:
+        if (isinstance(error, GraphBubbleUp) and not isinstance(error, ParentCommand)) or is_invalid_resume(error):
+            return Suspended()
+        if not isinstance(error, ToolException) or self._latest.tool is None:
+            return error
+        if _is_mcp(self._latest.tool):  # one with a cause got no answer from the server
+            return OutcomeUnknown(str(error)) if error.__cause__ else error
+        return ToolError(str(error))
+
+    def _preface(self, note: str, result: Any) -> Any:
+        if message := self._message_in(result):
+            message.content = _joined(message, start=note).content
+        return result
+
+    def _message_in(self, result: Any) -> ToolMessage | None:
+        """Find what the model will read in a tool's result: a message, a Command, or a list of those."""
+        if isinstance(result, Command):
+            result = result.update if isinstance(result.update, list) else _field(result.update, self._key)
+            result = [
+                each if isinstance(each, BaseMessage) else convert_to_messages([each])[0] for each in result or ()
+            ]
+        if isinstance(result, list):
+            return next(filter(None, map(self._message_in, result)), None)
+        is_ours = isinstance(result, ToolMessage) and result.tool_call_id == self._latest.tool_call["id"]
+        return result if is_ours else None
+
+
+def _watched(tool: BaseTool, seen: dict[str, Any]) -> BaseTool:
+    """Return a copy that runs the tool's own methods, and notes their `value` or `error` in `seen`."""
+
+    @contextlib.contextmanager
+    def noting_errors() -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            seen["error"] = error
+            raise
+
+    @functools.wraps(tool._run)
+    def run(*args: Any, **kwargs: Any) -> Any:
+        with noting_errors():
+            return seen.setdefault("value", tool._run(*args, **kwargs))
+
+    @functools.wraps(tool._arun)
+    async def arun(*args: Any, **kwargs: Any) -> Any:
+        with noting_errors():
+            return seen.setdefault("value", await tool._arun(*args, **kwargs))
+
+    copy = tool.model_copy()
+    vars(copy).update(_run=run, _arun=arun)
+    return copy
+
+
+def _validator_of(tool: BaseTool) -> Callable[[dict[str, Any]], dict[str, Any]] | None:
+    if not isinstance(schema := tool.args_schema, type):
+        return None  # LangChain hands such a tool the arguments as they are
+    # The schema that the model sees lacks the validators, and the full one demands the injected arguments.
+    shown: Mapping[str, Any] = get_fields(tool.tool_call_schema)  # type: ignore[arg-type]
+    hidden = set(get_fields(schema)) - shown.keys()
+    aliases = {name: field.alias for name, field in shown.items() if field.alias in tool.args}
+    members = {"__annotations__": dict.fromkeys(hidden, Any), "__module__": __name__, **dict.fromkeys(hidden)}
+    model = type(schema.__name__, (schema,), members) if hidden else schema
+
+    def validate(arguments: dict[str, Any]) -> dict[str, Any]:
+        values = model(**{name: value for name, value in arguments.items() if name not in hidden})
+        return {aliases.get(name, name): value for name, value in values if name not in hidden}
+
+    return validate
+
+
+def _is_mcp(tool: BaseTool) -> bool:
+    module = getattr(getattr(tool, "coroutine", None), "__module__", None) or ""
+    return "mcp" in (tool.metadata or {}) or module.startswith(_MCP_MODULES)
+
+
+def _names_of(tool: dict[str, Any]) -> list[str]:
+    """Return what a provider's own tool may be called."""
+    allowed = tool.get("allowed_tools")
+    names = [tool.get("name"), tool.get("type"), _field(tool.get("function"), "name")]
+    names += allowed if isinstance(allowed, list) else ()
+    return [name for name in names if isinstance(name, str)] or list(tool)
+
+
+# Messages
+
+
+def _field(holder: Any, name: str) -> Any:
+    return holder.get(name) if isinstance(holder, Mapping) else getattr(holder, name, None)
+
+
+def _thread_id() -> str | None:
+    thread = get_config().get("configurable", {}).get("thread_id")
+    return None if thread is None else str(thread)
+
+
+def _checkpointer() -> Any:
+    return get_config().get("configurable", {}).get(internal.CONFIG_KEY_CHECKPOINTER)
+
+
+def _messages_in(state: Any, key: str) -> list[BaseMessage]:
+    if _field(state, "__type") == "tool_call_with_context":
+        state = state["state"]
+    listed = state if isinstance(state, list) else _field(state, key) or ()
+    return convert_to_messages(each for each in listed if _field(each, "type") != "tool_call")
+
+
+def _place_of(request: ToolCallRequest, key: str) -> tuple[str, int]:
+    """Return the id of the reply that holds the call, and the call's position in it."""
+    replies = (message for message in reversed(_messages_in(request.state, key)) if isinstance(message, AIMessage))
+    reply, info = next(replies, None), request.runtime.execution_info
+    ids = [call["id"] for call in reply.tool_calls] if reply else []
+    if reply and reply.id and request.tool_call["id"] in ids:
+        return reply.id, ids.index(request.tool_call["id"])
+    return info.checkpoint_id if info else "", 0
+
+
+def _joined(message: Any, start: str = "", end: str = "") -> Any:
+    """Return a copy of the message with more text."""
+    if isinstance(message.content, str):
+        return message.model_copy(update={"content": start + message.content + end})
+    first, last = ([{"type": "text", "text": text}] if text else [] for text in (start, end))
+    return message.model_copy(update={"content": [*first, *message.content, *last]})
+
+
+async def _hear(
+    chat: ExternalConversation, messages: Sequence[BaseMessage], start: int = 0, ends_with_input: bool = False
+) -> None:
+    """Record the user's own messages. Summaries, other agents and tools write HumanMessages too."""
+    if "lc_tool_call_id" in get_config().get("metadata", {}):
+        return  # inside a tool, even one with no rules, a model has written the prompt
+    said: list[tuple[str, str]] = []
+    counts: Counter[str] = Counter()
+    is_mid_turn, has_stored_ids = False, bool(_checkpointer())
+    for index, message in enumerate(messages):
+        if isinstance(message, AIMessage | ToolMessage):
+            is_mid_turn = isinstance(message, ToolMessage) or bool(message.tool_calls)
+        elif isinstance(message, HumanMessage):
+            counts[text := str(message.text)] += 1
+            is_marked = get_notification_metadata(message) or "lc_source" in message.additional_kwargs
+            is_others = is_marked or message.name not in (None, "user", chat._attrs.get("user"))
+            is_input = not is_mid_turn or (ends_with_input and index == len(messages) - 1)
+            if index >= start and is_input and not is_others:
+                said.append((message.id if has_stored_ids and message.id else f"#{counts[text]}", text))
+    # A history that has been cut short may end in words that the user has said once before.
+    await chat.heard(said if has_stored_ids else [*said, *(("", text) for _, text in said[-1:])])
+
+
+# Answers
+
+
+async def _checked_reply(chat: ExternalConversation, ask: _Ask) -> ModelResponse[Any]:
+    """Ask the model until it makes calls or gives an allowed answer. What is refused never reaches the state."""
+    feedback: list[AnyMessage] = []
+    for _ in range(MAX_ANSWERS):
+        response = await ask(feedback)
+        reply = next(message for message in response.result if isinstance(message, AIMessage))
+        text = str(reply.text)
+        if reply.tool_calls and text and not await chat.may_say(text):
+            blocks = [] if isinstance(reply.content, str) else reply.content
+            reply.content = [each for each in blocks if _field(each, "type") not in (None, "text")] or ""
+        if response.structured_response is not None:
+            text = json.dumps(jsonable(response.structured_response), ensure_ascii=False)
+        elif reply.tool_calls:
+            return response
+        if (verdict := await chat.check_answer(text)).status == "ok":
+            return response
+        feedback = [*feedback, *([AIMessage(text)] if text else []), _feedback_on(verdict)]
+    raise AnswerRefused(f"{MAX_ANSWERS} answers have been refused, the last by {verdict.rule}.")
+
+
+def _ends_on_a_tool(state: _State) -> bool:
+    is_structured = state.get("structured_response") is not None
+    return not is_structured and any(isinstance(last, ToolMessage) for last in state["messages"][-1:])
+
+
+async def _check_direct_result(chat: ExternalConversation, state: _State) -> dict[str, Any] | None:
+    """Go back to the model if `return_direct` would end the run on a refused call, or on a refused answer."""
+    results: list[ToolMessage] = []
+    for message in reversed(state["messages"]):
+        if not isinstance(message, ToolMessage):
+            break
+        results.append(message)
+    sent_back = state.get("talentry_sent_back", [])
+    if any(result.status == "error" and _field(result.artifact, "talentry") for result in results):
+        if results[0].id in sent_back:
+            return None  # other middleware keeps the model from being asked
+        return {"jump_to": "model", "talentry_sent_back": [*sent_back, results[0].id]}
+    verdict = await chat.check_answer("\n".join(result.text for result in reversed(results)))
+    if verdict.status == "ok":
+        return None
+    if sent_back.count(None) + 1 >= MAX_ANSWERS:
+        raise AnswerRefused(f"{MAX_ANSWERS} answers have been refused, the last by {verdict.rule}.")
+    return {"jump_to": "model", "messages": [_feedback_on(verdict)], "talentry_sent_back": [*sent_back, None]}
+
+
+def _feedback_on(verdict: Outcome) -> HumanMessage:
+    text = f"Your answer was refused ({verdict.rule}), and the user has not seen it. {verdict.text}"
+    return add_notification_metadata(HumanMessage(text), source="talentry")
+
+
+# Pauses
+
+_MARK = "talentry_shown"
+_STORE_POLLS, _STORE_POLL_SECONDS = 50, 0.02
+_node_pause: ContextVar["_Pause | None"] = ContextVar("talentry_pause", default=None)
+
+
+class _Pause:
+    """The decisions that one run of a node has been resumed with, and the calls that it has to pause for.
+
+    LangGraph keeps a task's resume values in a list, and replays them by position without saying which is new or what
+    it answered. So a pause adds to that list a mark of what it has shown, and only the value after the last mark is
+    an answer. The next run takes both out again, so that a tool's own `interrupt` never gets them.
+    """
+
+    def __init__(self, messages_key: str = "messages") -> None:
+        self.messages_key, self._config = messages_key, get_config().get("configurable", {})
+        self._scratchpad = self._config.get(internal.CONFIG_KEY_SCRATCHPAD)
+        self._waiting: dict[str, tuple[int, Outcome, str]] = {}
+        self._decisions: dict[str, tuple[list[str], Any]] = {}
+        self._taken = 0
+
+    @classmethod
+    def of_this_node(cls) -> Any:
+        shared = _node_pause.get()
+        scratchpad = get_config().get("configurable", {}).get(internal.CONFIG_KEY_SCRATCHPAD)
+        return contextlib.nullcontext(shared) if shared and shared._scratchpad is scratchpad else cls()
+
+    def __enter__(self) -> Self:
+        values = self._scratchpad.resume if self._scratchpad else []
+        marks = [index for index, value in enumerate(values) if isinstance(value, dict) and _MARK in value]
+        if marks:
+            self._take_answer(values[marks[-1]], values[marks[-1] + 1 :])
+            self._taken = len(values) - marks[0]
+            del values[marks[0] :]
+            self._config[internal.CONFIG_KEY_SEND]([(internal.RESUME, [*values])])
+        self._token = _node_pause.set(self)
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        _node_pause.reset(self._token)
+        self._end(error)
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        _node_pause.reset(self._token)
+        if self._waiting or self._taken:
+            await asyncio.to_thread(self._end, error)
+
+    def ask(self, call: ExternalCall, position: int, outcome: Outcome, problem: str) -> None:
+        if _checkpointer():  # without one nothing could be resumed, so the model is told that the call waits
+            self._waiting[_key_of(call)] = position, outcome, problem
+
+    async def record_decision(self, chat: ExternalConversation, call: ExternalCall) -> Outcome | None:
+        """Record the decision that has come for this call, if any. A no gives the call's outcome."""
+        shown, decision = self._decisions.pop(_key_of(call), ([], None))
+        if decision is None:
+            return None
+        if isinstance(decision, DecisionError):
+            raise decision
+        kind, edited, by = (_field(decision, name) for name in ("type", "edited_action", "by"))
+        if kind not in ("approve", "edit", "reject"):
+            raise DecisionError(f"A decision's type is approve, edit or reject, not {kind!r}.")
+        arguments = _field(edited, "args") if kind == "edit" else None
+        if kind == "edit" and not (_field(edited, "name") == call.name and isinstance(arguments, Mapping)):
+            raise DecisionError(f"An edit needs an edited_action with the name {call.name} and its args.")
+        try:
+            by = by if isinstance(by, str | None) else Approver(_field(by, "name"), _field(by, "roles") or ())
+        except TypeError:
+            raise DecisionError("A decision's `by` is a name, or a mapping with a name and roles.") from None
+        reason = str(_field(decision, "message") or "")
+        return await chat.decide(call, kind != "reject", by=by, reason=reason, arguments=arguments, shown=shown)
+
+    def _take_answer(self, mark: dict[str, Any], by_id: list[Any]) -> None:
+        answer, shown = by_id[0] if by_id else self._scratchpad.get_null_resume(True), mark[_MARK]  # type: ignore[union-attr]
+        if not (decisions := _field(answer, "decisions")):
+            return
+        if not by_id and digest(jsonable(answer)) == mark["left_over"]:
+            decisions = [DecisionError("This may be an earlier decision. Give it by the interrupt's id.")] * len(shown)
+        elif not isinstance(decisions, list) or len(decisions) != len(shown):
+            decisions = [DecisionError(f"Give a list of {len(shown)} decisions, one for each request.")] * len(shown)
+        self._decisions = {key: (ids, each) for (key, ids), each in zip(shown, decisions, strict=True)}
+
+    def _end(self, error: BaseException | None) -> None:
+        if isinstance(error, GraphInterrupt) and self._taken:
+            self._erase_last_resume()
+        if error is not None or not self._waiting:
+            return
+        assert self._scratchpad
+        waiting = sorted(self._waiting.items(), key=lambda item: item[1][0])
+        shown = [[key, [pending.id for pending in outcome.pending]] for key, (_, outcome, _) in waiting]
+        mark = {_MARK: shown, "left_over": self._erase_last_resume()}
+        # The list's length makes the interrupt's id, which has to be new so that a double click settles nothing more.
+        self._scratchpad.resume.extend([mark] * (self._taken + 1))
+        self._scratchpad.get_null_resume(True)
+        self._config[internal.CONFIG_KEY_SEND]([(internal.RESUME, [*self._scratchpad.resume])])
+        request = _request_for([each[1:] for _, each in waiting])
+        while True:
+            interrupt(request)  # it raises once it has replayed the list
+
+    def _erase_last_resume(self) -> str:
+        """Erase the stored resume value, which `invoke(None)` would give again. Return its digest if it stays."""
+        assert self._scratchpad
+        if (value := self._scratchpad.get_null_resume(False)) is None:
+            return ""
+        saver, left_over = self._config[internal.CONFIG_KEY_CHECKPOINTER], digest(jsonable(value))
+        root = {"thread_id": self._config["thread_id"], "checkpoint_ns": ""}
+        config = {"configurable": {**root, "checkpoint_id": self._config["checkpoint_map"].get("")}}
+        is_stored = self._config.get(internal.CONFIG_KEY_DURABILITY) != "exit"
+        with contextlib.suppress(NotImplementedError):  # a checkpointer may be async only
+            for _ in range(_STORE_POLLS if is_stored else 0):  # LangGraph writes it in the background
+                writes = _field(saver.get_tuple(config), "pending_writes") or ()
+                stored = (each[2] for each in writes if tuple(each[:2]) == (internal.NULL_TASK_ID, internal.RESUME))
+                if digest(jsonable(next(stored, None))) == left_over:
+                    saver.put_writes(config, [(internal.RESUME, None)], internal.NULL_TASK_ID)
+                    return ""
+                time.sleep(_STORE_POLL_SECONDS)
+        return left_over
+
+
+def _key_of(call: ExternalCall) -> str:
+    return digest(call.key, call.name, jsonable(call.arguments))
+
+
+def _request_for(waiting: list[tuple[Outcome, str]]) -> dict[str, Any]:
+    """Return an interrupt's value, in the form of HumanInTheLoopMiddleware."""
+    actions, reviews = [], []
+    for outcome, problem in waiting:
+        pending = outcome.pending[0]
+        ours = {"run_id": outcome.run_id, "id": pending.id, "kind": pending.kind, "reason": pending.reason}
+        actions.append(
+            {
+                "name": pending.name,
+                "args": pending.arguments,
+                "description": f"{problem} {pending.reason}".strip(),
+                "talentry": {**ours, "error": problem or None},
+            }
+        )
+        allowed = ["approve", "reject"] if pending.kind == "confirmation" else ["approve", "edit", "reject"]
+        reviews.append({"action_name": pending.name, "allowed_decisions": allowed})
+    return {"action_requests": actions, "review_configs": reviews}
