@@ -342,3 +342,9 @@ async def test_the_model_is_told_of_an_amendment():
     await app.chat().decide(call, True, arguments={"order": "A", "amount": 5})
     note, result = await app.call(*call, preface=lambda note, result: (note, result))
     assert "A person changed" in note and "5" in note and "order" not in note and result == {"total": 50}
+
+
+async def test_an_alias_cannot_fill_an_argument_behind_the_rules():
+    aliased = ExternalTool("pay", SCHEMA, lambda given: {"order": given.get("order", given.get("ref"))})
+    app = Framework({"pay": [grounded("order")]}, tools=[aliased])
+    assert (await app.call("pay", {"ref": "made up"})).rule == "arguments" and app.ran == []

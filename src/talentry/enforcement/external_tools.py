@@ -152,9 +152,13 @@ class _Checked(SchemaSignature):
     def validate(self, arguments: dict[str, Any]) -> dict[str, Any]:
         if self._typed:
             try:
-                return dict(self._typed(deepcopy(arguments)))
+                typed = dict(self._typed(deepcopy(arguments)))
             except ValidationError as error:
                 raise InvalidArguments(explained(error)) from None
+            # An alias may have filled an argument that the rules would take to have been left out.
+            if unknown := arguments.keys() - self.parameters["properties"].keys() - typed.keys():
+                raise InvalidArguments(f"{min(unknown)}: there is no such argument")
+            return typed
         # A server may take `Amount` for `amount`, which the rules would then not have seen.
         schema = self.parameters
         is_open = schema.get("additionalProperties") or any(word in schema for word in _OPEN_TO_MORE)
