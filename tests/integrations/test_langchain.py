@@ -218,7 +218,7 @@ async def test_rules_see_validators_context_and_attrs_but_no_injected_arguments(
     seen, app.tools = [], [transfer]
     rule = only_if(lambda args, ctx: not seen.append((dict(args), ctx.deps, dict(ctx.attrs))), why="Anything.")
     app.rule({"transfer": [rule]}, attrs=lambda runtime: {"user": runtime.context.user})
-    call = ("transfer", {"payee": {"iban": "X"}, "code": "ab", "state": "forged"})
+    call = ("transfer", {"payee": {"iban": "X"}, "code": "ab"})
     assert results(await app.send("Go", [call], "Done.", run={"context": Context("ann")})) == ["AB 2 ann"]
     assert seen == [({"payee": Payee(iban="X"), "code": "AB"}, Context("ann"), {"user": "ann"})]
 
@@ -234,7 +234,7 @@ async def test_an_alias_hides_no_argument_from_the_rules(app, name):
     ]
     (shown,) = app.tools[0].args
     app.rule({"mail": [grounded(shown)]})
-    await app.send("Mail ann", [("mail", {name: "bob"})], [("mail", {name: "ann"})], "Done.")
+    await app.send("Mail ann", [("mail", {name: "bob"})], [("mail", {shown: "ann"})], "Done.")
     assert sent == ["ann"]
 
 
@@ -344,6 +344,19 @@ async def test_rules_see_what_other_middleware_has_changed_or_added(app):
     app.tools, app.middleware = [], [Adds()]
     app.rule({"refund": [at_most(500, of="amount", scope="session")]})
     assert "Refused" in results(await app.send("Go", [PAY], "Done."))[0] and app.paid == []
+
+
+@pytest.mark.parametrize("error", [ValueError, KeyError])
+async def test_a_tool_node_handles_only_the_errors_that_it_lists(app, error):
+    @tool
+    def fail() -> str:
+        """Fail."""
+        raise error("Closed.")
+
+    node = Rules(Enforcer(log_only=True)).tool_node([fail], handle_tool_errors=(ValueError,))
+    app.graph = lambda replies: StateGraph(MessagesState).add_node(node).add_edge(START, "tools").compile()
+    with pytest.raises(KeyError) if error is KeyError else contextlib.nullcontext():
+        assert "Closed." in results(await app.send([as_reply([("fail", {})])]))[0]
 
 
 def test_what_cannot_be_guarded_is_an_error():

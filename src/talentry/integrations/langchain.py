@@ -137,13 +137,14 @@ class Rules(AgentMiddleware[_State, Any, Any]):
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[..., Any]) -> Any:
         chat, thread = self._chat_for_tool(request, handler), CallingThread()
-        with _Pause.of_this_node() as pause:
+        with _Pause.of_this_node() as pause, pause.noting_errors():
             return thread.run(self._call(chat, request, thread.awaitable(handler), pause))
 
     async def awrap_tool_call(self, request: ToolCallRequest, handler: Callable[..., Any]) -> Any:
         chat = self._chat_for_tool(request, handler)
         async with _Pause.of_this_node() as pause:
-            return await self._call(chat, request, handler, pause)
+            with pause.noting_errors():
+                return await self._call(chat, request, handler, pause)
 
     @hook_config(can_jump_to=["model"])
     def after_agent(self, state: _State, runtime: Runtime[Any]) -> dict[str, Any] | None:
@@ -553,6 +554,7 @@ class _Pause:
         self._waiting: dict[str, tuple[int, Outcome, str]] = {}
         self._decisions: dict[str, tuple[list[str], Any]] = {}
         self._taken = 0
+        self._errors: list[Exception] = []
 
     @classmethod
     def of_this_node(cls) -> Any:
@@ -580,8 +582,17 @@ class _Pause:
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         _node_pause.reset(self._token)
-        if self._waiting or self._taken:
+        if self._waiting or self._taken or self._errors:
             await asyncio.to_thread(self._end, error)
+
+    @contextlib.contextmanager
+    def noting_errors(self) -> Iterator[None]:
+        """ToolNode turns whatever a wrapper raises into text, even what `handle_tool_errors` does not list."""
+        try:
+            yield
+        except Exception as error:
+            self._errors.append(error)
+            raise
 
     def ask(self, call: ExternalCall, position: int, outcome: Outcome, problem: str) -> None:
         if _checkpointer():  # without one nothing could be resumed, so the model is told that the call waits
@@ -620,6 +631,8 @@ class _Pause:
     def _end(self, error: BaseException | None) -> None:
         if isinstance(error, GraphInterrupt) and self._taken:
             self._erase_last_resume()
+        if error is None and self._errors:
+            raise self._errors[0]
         if error is not None or not self._waiting:
             return
         assert self._scratchpad
