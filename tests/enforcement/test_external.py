@@ -308,3 +308,43 @@ async def test_a_store_that_fails_stops_a_call_unless_it_is_only_logged(failing,
         assert (await app.call("pay"), len(app.ran)) == ({"total": 50}, 1)
         assert (await app.chat().check_answer("Done.")).status == "ok"
     assert "The disk is full" in caplog.text
+
+
+async def test_a_yes_counts_only_for_the_request_that_was_shown():
+    app = Framework({"pay": [approval(why="Sales."), approval(why="Finance.")]})
+    call = ExternalCall("pay", {"order": "A"}, "1", "r")
+    shown = [(await app.call(*call)).pending[0].id]
+    for _ in range(2):
+        await app.chat().decide(call, True, shown=shown)
+        second = await app.call(*call)
+        assert second.status == "waiting"
+    await app.chat().decide(call, True, shown=[second.pending[0].id])
+    assert await app.call(*call) == {"total": 50}
+
+
+async def test_no_tool_is_missing_where_only_some_are_known():
+    app = Framework({"pay": [grounded("order")]}, tools=[])
+    assert "pay" in await ExternalConversation(app.rules, [], "s", is_partial=True).instructions()
+    with pytest.raises(DefinitionError, match="name pay"):
+        app.chat()
+
+
+@pytest.mark.parametrize("log_only", [False, True])
+async def test_text_beside_calls_is_judged_by_the_rules_on_speech(log_only):
+    chat = Framework(talents=[SPEECH], log_only=log_only).chat()
+    assert (await chat.may_say("One moment."), await chat.may_say("It is secret.")) == (True, log_only)
+
+
+async def test_the_model_is_told_of_an_amendment():
+    app = Framework({"pay": [approval()]})
+    call = ExternalCall("pay", {"order": "A", "amount": 9}, "1", "r")
+    await app.call(*call)
+    await app.chat().decide(call, True, arguments={"order": "A", "amount": 5})
+    note, result = await app.call(*call, preface=lambda note, result: (note, result))
+    assert "A person changed" in note and "5" in note and "order" not in note and result == {"total": 50}
+
+
+async def test_an_alias_cannot_fill_an_argument_behind_the_rules():
+    aliased = ExternalTool("pay", SCHEMA, lambda given: {"order": given.get("order", given.get("ref"))})
+    app = Framework({"pay": [grounded("order")]}, tools=[aliased])
+    assert (await app.call("pay", {"ref": "made up"})).rule == "arguments" and app.ran == []

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from copy import copy
 from dataclasses import dataclass
@@ -20,6 +20,7 @@ from talentry.enforcement.policy import Policy
 from talentry.errors import SessionError, StoreError
 from talentry.messages import Message, ToolCall, new_id
 from talentry.session.closing import stop_unless_waiting, withdraw_calls
+from talentry.session.history import amendment_note
 from talentry.session.journal import Journal
 from talentry.session.opening import share_session
 from talentry.tools.values import digest, fingerprint
@@ -58,6 +59,8 @@ class Runner(Generic[T]):
     """Gives the value for rules, from a tool's name and result. It raises for a result that reports an error."""
     translate: Callable[[Exception], Exception] = lambda error: error
     """Gives ToolError for an exception that means no effect, OutcomeUnknown, or Suspended for the framework's pause."""
+    preface: Callable[[str, T], T] = lambda note, result: result
+    """Puts a note for the model before a result, if a person has changed the arguments."""
 
 
 class Enclosing(NamedTuple):
@@ -89,6 +92,8 @@ class ExternalConversation(Conversation):
         session: str,
         attrs: Mapping[str, Any] | None = None,
         deps: Any = None,
+        *,
+        is_partial: bool = False,
         **options: Any,
     ) -> None:
         self.is_nested = (outer := enclosing_call()) is not None
@@ -96,7 +101,7 @@ class ExternalConversation(Conversation):
             session, attrs, deps = above.session, above._attrs, above._deps if deps is None else deps
         super().__init__(rules.enforcer, session, attrs or {}, deps, **options)
         listed = list(tools)
-        self._external_policy, self._names = rules.policy(listed), {tool.name for tool in listed}
+        self._external_policy, self._names = rules.policy(listed, is_partial), {tool.name for tool in listed}
         self._attempt: _Attempt[Any] | None = None
 
     async def heard(self, messages: Iterable[tuple[str, str]]) -> None:
@@ -139,6 +144,8 @@ class ExternalConversation(Conversation):
             return outcome
         if attempt.error:
             raise attempt.error
+        if attempt.results and attempt.note:
+            return runner.preface(attempt.note, attempt.results[-1])
         return attempt.results[-1] if attempt.results or outcome is None else outcome
 
     async def decide(
@@ -149,10 +156,12 @@ class ExternalConversation(Conversation):
         by: str | ev.Approver | None = None,
         reason: str = "",
         arguments: Mapping[str, Any] | None = None,
+        shown: Collection[str] | None = None,
     ) -> Outcome | None:
         """Record a yes or no that was given in the framework, if the call waits for one. It may raise DecisionError.
 
         A no also withdraws a call that was approved elsewhere and has not run. It returns the call's outcome.
+        A yes counts only for the pending ids in `shown`, if they are given.
         """
 
         async def record() -> Outcome | None:
@@ -162,6 +171,7 @@ class ExternalConversation(Conversation):
                     return None
                 async with journal.working:
                     ids = [each.id for each in journal.run.pending if each.kind in ("approval", "confirmation")]
+                    ids = [i for i in ids if not approve or shown is None or i in shown]
                     decisions: list[Decision] = [Approve(i, changes) if approve else Reject(i, reason) for i in ids]
                     await self._enforcer.decide_in(
                         journal, {"decisions": decisions, "by": by}, self._policy(), self._deps
@@ -184,6 +194,15 @@ class ExternalConversation(Conversation):
             with self._unless_log_only():
                 return await _to_its_end(super().check_answer(text))
         return Outcome("ok", text)
+
+    async def may_say(self, text: str) -> bool:
+        """Whether the rules on speech let the user read a text that is no answer, such as one beside calls."""
+
+        async def judge() -> bool:
+            async with self._open() as journal:
+                return (await self._begin_turn(self._for_request(journal))).answers.objection(text) is None
+
+        return self.is_nested or self._enforcer.log_only or await _to_its_end(judge())
 
     def _hold(self, run_id: str) -> contextlib.AbstractAsyncContextManager[Journal]:
         return share_session(self._enforcer.store, self.session, run_id, self._enforcer.clock)
@@ -232,10 +251,13 @@ class _Attempt(Generic[T]):
         self._conversation, self._call, self._runner = conversation, call, runner
         self.results: list[T] = []
         self.error: Exception | None = None
+        self.note = ""
 
     def start(self, invocation: Invocation, arguments: dict[str, Any]) -> Awaitable[Any] | None:
         name = invocation.tool.name
         if not invocation.needed_for:
+            amended = invocation.slot.approvals.amended if invocation.slot.approvals else ()
+            self.note = amendment_note({key: value for key, value in arguments.items() if key in amended})
             return self._run(name, None if fingerprint(arguments) == fingerprint(self._call.arguments) else arguments)
         return self._look_up(name, arguments) if name in self._conversation._names else None
 
