@@ -69,6 +69,32 @@ async def test_a_call_cannot_use_the_result_of_its_own_reply():
     assert await app.call("pay", {"order": "A"}, "2", "second") == {"total": 50}
 
 
+async def test_asking_makes_the_look_up_and_the_request_but_never_runs_the_call():
+    large = approval(when=lambda args: args["amount"] > 10)
+    app = Framework(
+        {"look": [read_only()], "pay": [after("look", same="order", auto=True), large, at_most(1, scope="session")]}
+    )
+
+    async def look_up(name, arguments):
+        return {"total": 50}
+
+    small, runner = {"order": "A", "amount": 5}, Runner(None, look_up)
+    assert await app.chat().ask(ExternalCall("pay", small, "1", "first"), runner) is None
+    assert await app.call("pay", small, "1", "first") == {"total": 50}
+    assert [name for name, _ in app.ran].count("pay") == 1
+    assert (await app.chat().ask(ExternalCall("pay", small, "2", "second"), runner)).status == "refused"
+    waiting = await app.chat("t").ask(ExternalCall("pay", {"order": "A", "amount": 20}, "1", "third"), runner)
+    assert [run.id for run in await app.enforcer.runs(status="waiting")] == [waiting.run_id]
+
+
+async def test_a_history_without_ids_counts_only_at_first():
+    app = Framework({"pay": [grounded("order")]})
+    await app.chat().heard([("1", "Pay it")], history=["It is A-17"])
+    await app.chat().heard([("2", "Go on")], history=["A summary that names B-18"])
+    assert await app.call("pay", {"order": "A-17"}) == {"total": 50}
+    assert (await app.call("pay", {"order": "B-18"})).rule == "grounded(order)"
+
+
 async def test_calls_run_at_the_same_time_and_cannot_pass_a_limit_together(tmp_path):
     app = Framework({"pay": [at_most(3, scope="run")]}, store=f"sqlite:///{tmp_path}/r.db")
     together = asyncio.Barrier(3)

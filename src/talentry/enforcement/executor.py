@@ -70,6 +70,8 @@ class CallExecutor:
         self.depth_left: int = min(policy.max_depth, parent.depth_left - 1) if parent else policy.max_depth
         self.max_refusals: float = min(policy.max_refusals or math.inf, parent.max_refusals if parent else math.inf)
         self.external: ExternalRunner | None = None
+        self.only_asks = False
+        """Calls get their look-ups and requests for approval, and are then left open."""
         self._name, self._deps, self._context_type = name, deps, context_type
 
     def is_handed_over(self, tool: str | None = None) -> bool:
@@ -145,7 +147,8 @@ class CallExecutor:
         try:
             async with self.journal.admitting:
                 clearance = await self._check(tool, slot, call, ctx)
-                if await self._request_approval(invocation, call, clearance) or invocation.is_queued:
+                stays_open = invocation.is_queued or (self.only_asks and not invocation.needed_for)
+                if await self._request_approval(invocation, call, clearance) or stays_open:
                     return Attempt(error=Waiting())
                 ctx = await self._record_intent(tool, call, clearance, ctx)
         except Refusal as refusal:

@@ -103,30 +103,54 @@ class ExternalConversation(Conversation):
         listed = list(tools)
         self._external_policy, self._names = rules.policy(listed, is_partial), {tool.name for tool in listed}
         self._attempt: _Attempt[Any] | None = None
+        self._only_asks = False
 
-    async def heard(self, messages: Iterable[tuple[str, str]]) -> None:
+    async def heard(self, messages: Iterable[tuple[str, str]], history: Iterable[str] = ()) -> None:
         """Record the user's messages, as pairs of an id and a text, unless they are on record already.
 
-        One with no id is on record if it is the latest.
+        One with no id is on record if it is the latest. `history` holds earlier messages that have no stable ids,
+        which count only if none is on record yet.
         """
 
         async def record() -> None:
             async with self._open() as journal, journal.admitting:
                 session = journal.session
-                for key, text in said:
+                for key, text in said if session.ledger.said else [*earlier, *said]:
                     latest = session.runs.get(session.request_id or "")
                     if key not in session.keyed and (key or not latest or latest.started.messages[-1].text != text):
                         own = journal.for_run(new_id("run"))
                         await self._begin_request(own, (Message.user(text),), self._enforcer.clock(), key)
 
         said = [(given and digest(given, text), text) for given, text in messages if text.strip()]
-        if said and not self.is_nested:
+        earlier = [("", text) for text in history if text.strip()]
+        if (said or earlier) and not self.is_nested:
             with self._unless_log_only():
                 await _to_its_end(record())
 
     async def instructions(self) -> str:
         """Return what to add to the model's instructions. In log-only mode, that is nothing."""
         return "" if self._enforcer.log_only else await _to_its_end(super().instructions())
+
+    async def ask(self, call: ExternalCall, runner: Runner[Any]) -> Outcome | None:
+        """Request the approval that a call needs, for a framework that can pause only before it starts a tool.
+
+        Look-ups are made, but the call's own tool never runs. If there is no Outcome yet, go on with `run`.
+        """
+        own, made = copy(self), as_call(call.name, call.arguments)
+        own._attempt, own._only_asks = _Attempt(own, made, runner), True
+
+        async def request() -> Outcome | None:
+            if (status := (await self.check(call.name, call.arguments)).status) == "ok":
+                return None
+            if status == "refused":  # perhaps only for want of a look-up
+                async with self._open() as journal:
+                    tool = (await self._begin_turn(self._for_request(journal))).activation.find_tool(call.name)
+                if not (tool and any(rule.may_ask for rule in tool.rules)):
+                    return None
+            outcome = await own._call(made, call.key, call.reply_id and digest(call.reply_id))
+            return outcome if outcome.pending or isinstance(outcome.event, ev.CallFinished | ev.CallRefused) else None
+
+        return None if self._enforcer.log_only else await _to_its_end(request())
 
     async def run(self, call: ExternalCall, runner: Runner[T]) -> T | Outcome:
         """Run a call if the rules allow it, and return or raise what its tool did.
@@ -213,6 +237,7 @@ class ExternalConversation(Conversation):
     async def _begin_turn(self, journal: Journal, meter: BudgetMeter | None = None) -> CallExecutor:
         executor = await super()._begin_turn(journal, meter)
         executor.external = self._attempt.start if self._attempt else None
+        executor.only_asks = self._only_asks
         return executor
 
     async def _earlier(self, journal: Journal, call: ToolCall, key: str) -> Journal | None:
