@@ -342,7 +342,8 @@ async def test_a_yes_counts_only_for_the_request_that_was_shown():
     shown = [(await app.call(*call)).pending[0].id]
     for _ in range(2):
         await app.chat().decide(call, True, shown=shown)
-        assert (second := await app.call(*call)).status == "waiting"
+        second = await app.call(*call)
+        assert second.status == "waiting"
     await app.chat().decide(call, True, shown=[second.pending[0].id])
     assert await app.call(*call) == {"total": 50}
 
