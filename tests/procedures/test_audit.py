@@ -196,7 +196,7 @@ async def test_an_answer_that_skips_a_duty_is_reported(audited):
         ({"hello": 1}, "no list of `messages`"),
         ([user(), {"content": "x"}], "message 1 .* lacks 'role'"),
         ([user(), result()], "no call before it"),
-        ([{"role": "assistant", "content": [{"type": "tool_use"}]}], "tool_use block"),
+        ([{"role": "assistant", "content": [{"type": "tool_use"}]}], "message 0 .* lacks 'name'"),
         ([user(), {"role": None}], "message 1 .* its role is null, not text"),
         ([user(), "hello"], "message 1 .* 'hello' is not an object"),
         ([user(), {"role": "assistant", "tool_calls": "[]"}], "not a list of objects"),

@@ -7,27 +7,32 @@ import json
 import sys
 
 from talentry._support import printable
-from talentry.cli.arguments import add_agent_arguments, attrs_in
-from talentry.cli.loading import load_agent
+from talentry.cli.arguments import UsageError, add_agent_arguments, attrs_in
+from talentry.cli.loading import load_value
+from talentry.enforcement.enforcer import Enforcer
 from talentry.procedures import Audit, Refused, audit, read_logs
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_agent_arguments(parser)
-    parser.add_argument("files", metavar="FILE", nargs="+", help="traces or message lists, as JSON or JSONL")
+    parser.add_argument("files", metavar="FILE", nargs="+", help="traces, message lists or spans, as JSON or JSONL")
     parser.add_argument("--json", action="store_true", help="print a list of {run, call, tool, rule, reason}")
-    parser.add_argument("--strict", action="store_true", help="exit with 1 if anything would have been refused")
+    parser.add_argument(
+        "--strict", action="store_true", help="exit with 1 if anything would have been refused, or if there is no call"
+    )
 
 
 def execute(options: argparse.Namespace) -> int:
     with contextlib.redirect_stdout(sys.stderr):
-        report = asyncio.run(audit(load_agent(options.agent), read_logs(options.files), attrs_in(options.attr)))
+        if not isinstance(enforcer := load_value(options.agent), Enforcer):
+            raise UsageError(f"{options.agent} is neither an agent nor an Enforcer.")
+        report = asyncio.run(audit(enforcer, read_logs(options.files), attrs_in(options.attr)))
     if options.json:
         print(json.dumps([refused._asdict() for refused in report.refused], indent=2))
     elif report.refused:
         print(_table(report.refused), end="\n\n")
     print(printable(_summary(report)), file=sys.stderr if options.json else sys.stdout)
-    return 1 if options.strict and (report.refused or report.unmet_duties) else 0
+    return 1 if options.strict and (report.refused or report.unmet_duties or not report.calls) else 0
 
 
 def _table(refused: list[Refused]) -> str:
@@ -41,6 +46,11 @@ def _summary(report: Audit) -> str:
     lines += (
         f"Not checked, {n} times: {what}, which needs {missing}." for (what, missing), n in report.not_checked.items()
     )
+    if report.never_called:
+        lines.append(f"The rules name tools that no log has a call of: {', '.join(report.never_called)}.")
+    if not report.calls:
+        lines.append(f"No call was checked: the {report.conversations} conversations have no call of a tool.")
+        return "\n".join(lines)
     lines.append(
         f"{len(report.refused)} of {report.calls} calls in {report.conversations} conversations would have been "
         f"refused, and {report.approvals} would have needed approval."

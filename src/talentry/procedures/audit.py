@@ -2,7 +2,6 @@
 
 import heapq
 import itertools
-import json
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,12 +11,16 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from talentry.agents import planning
+from talentry.agents.agent import Agent
 from talentry.enforcement.builtin_tools import OPEN_TALENT
 from talentry.enforcement.checks import UNKNOWN_TOOL, Clearance, Refusal
 from talentry.enforcement.enforcer import Enforcer
 from talentry.enforcement.executor import CallExecutor
+from talentry.enforcement.policy import Policy
 from talentry.enforcement.scheduler import reply_event
+from talentry.errors import DefinitionError
 from talentry.messages import ToolCall, new_id
+from talentry.procedures.logged_tools import LoggedSignature, LoggedTools
 from talentry.procedures.logs import Log, LogError
 from talentry.procedures.recorded import ReplayEnforcer, UnknownAttrs
 from talentry.session.closing import close_call
@@ -28,6 +31,8 @@ from talentry.stores import Reservation
 from talentry.talents.prompt import Prompt
 from talentry.tools.constants import constants_in
 from talentry.tools.evidence import NotRecorded
+from talentry.tools.result_text import value_in
+from talentry.tools.results import exact_leaves, jsonable
 from talentry.trace import events as ev
 from talentry.trace.masking import MASK, Masker
 
@@ -52,6 +57,8 @@ class Audit:
     """Each answer that would have been sent back, as (run, rule)."""
     not_checked: Counter[tuple[str, str]] = field(default_factory=Counter)
     """How often a rule or gate needed something that was not recorded, by (which, what it needed)."""
+    never_called: list[str] = field(default_factory=list)
+    """The tools that a plain Enforcer's rules name, and that no log has a call of."""
     conversations: int = 0
     calls: int = 0
     approvals: int = 0
@@ -65,9 +72,15 @@ async def audit(agent: Enforcer, logs: Iterable[Log], attrs: Mapping[str, Any] |
 
     Rules in shadow mode are checked like the others. Store-wide rules look across all the logs: those that
     have times are replayed together in the order of time, after those that have none.
+
+    An agent has all its tools, so a call of any other is refused. A plain Enforcer takes the others from the logs.
     """
-    report = Audit()
-    enforcer = ReplayEnforcer(report.not_checked)
+    report, logged = Audit(), None
+    # Where a Talent chooses its tools, one that is not there may be one that it hides.
+    if not isinstance(agent, Agent) and agent.declared_tools()[1]:
+        logged = LoggedTools(agent.policy(), logs := list(logs))
+        report.never_called = logged.never_called
+    enforcer = ReplayEnforcer(report.not_checked, has_all_tools=logged is None)
     timed: list[Log] = []
 
     async def replay(together: Sequence[Log]) -> None:
@@ -75,14 +88,16 @@ async def audit(agent: Enforcer, logs: Iterable[Log], attrs: Mapping[str, Any] |
         steps = (zip(itertools.repeat(number), itertools.count(), log.events) for number, log in enumerate(together))
         for number, position, event in heapq.merge(*steps, key=lambda step: step[2].time):
             if position == 0:
-                under_way[number] = _Replay(enforcer, agent, together[number], attrs, report)
+                policy = logged.policy_for(together[number]) if logged else None
+                under_way[number] = _Replay(enforcer, agent, policy, together[number], attrs, report)
             await under_way[number].take(event, position)
             if position == len(together[number].events) - 1:
                 await enforcer.store.delete(under_way.pop(number).session)
 
     for log in logs:
         report.conversations += 1
-        if log.events and log.events[0].time:
+        report.not_checked.update((what, "a log of the whole conversation") for what in log.missing)
+        if any(event.time for event in log.events):
             timed.append(log)
         else:
             await replay([log])
@@ -92,9 +107,16 @@ async def audit(agent: Enforcer, logs: Iterable[Log], attrs: Mapping[str, Any] |
 
 class _Replay:
     def __init__(
-        self, enforcer: ReplayEnforcer, agent: Enforcer, log: Log, attrs: Mapping[str, Any] | None, report: Audit
+        self,
+        enforcer: ReplayEnforcer,
+        agent: Enforcer,
+        policy: Policy | None,
+        log: Log,
+        attrs: Mapping[str, Any] | None,
+        report: Audit,
     ) -> None:
         self._enforcer, self._agent, self._log, self._given_attrs, self._report = enforcer, agent, log, attrs, report
+        self._policy = policy
         self.session = new_id(log.name)  # two logs may have one name
         self._journal = Journal(enforcer.store, Session(self.session), "", system_clock, None)
         self._executors: dict[str, CallExecutor] = {}
@@ -149,7 +171,8 @@ class _Replay:
                     await self._judge(slot.call)
                 await close_call(self._journal, event)
             case ev.CallFinished():
-                event.result = event.result if self._log.is_trace else self._parsed(event)
+                if not self._log.is_trace:
+                    self._read_result(event)
                 if MASK in event.text:
                     self._gap = _MASKED
                 await close_call(self._journal, event)
@@ -190,7 +213,8 @@ class _Replay:
         if agent is None:
             self._runs_of_unknown_agents.add(run.id)
             self._report.not_checked[f"the calls of {run.started.agent}", "an agent that is made at run time"] += 1
-        policy, parent = (agent or self._agent).policy(), self._executors[run.parent.id] if run.parent else None
+        parent = self._executors[run.parent.id] if run.parent else None
+        policy = (None if parent else self._policy) or (agent or self._agent).policy()
         executor = await self._enforcer.begin_turn(self._journal, policy, prompt, parent=parent, ask_user="always")
         self._executors[run.id], checked = executor, executor.activation.event()
         await self._record(replace(checked, duties=_enforced(checked.duties)))
@@ -232,17 +256,48 @@ class _Replay:
             call.name in given and call.name not in self._executor.activation.listed
         ):
             return clearance
-        try:
-            clearance = await self._executor.check(replace(run.open[call.id], call=call))
-        except Refusal as refusal:
-            self._refuse(call, refusal)
+        clearance = await self._check(call)
         for objection in clearance.shadowed:
-            self._refuse(call, objection)
+            if missing := await self._unknown_of_tools(call, objection):
+                self._report.not_checked[f"{objection.rule} on {call.name}", missing] += 1
+            else:
+                self._refuse(call, objection)
         if clearance.approvals and call.id not in self._refused and call.id not in self._asked:
             self._asked.add(call.id)
             self._report.approvals += any(need.accepts is None for need in clearance.approvals)
             self._report.read_backs += any(need.accepts is not None for need in clearance.approvals)
         return clearance
+
+    async def _check(self, call: ToolCall) -> Clearance:
+        """Return the call's clearance, with every objection among its `shadowed`."""
+        try:
+            return await self._executor.check(replace(self._journal.run.open[call.id], call=call))
+        except Refusal as refusal:
+            return Clearance(call.arguments, call.arguments, call.arguments, shadowed=[refusal])
+
+    async def _unknown_of_tools(self, call: ToolCall, objection: Refusal) -> str | None:
+        """Return what a rule has lacked, if it objects only because a tool is known from nothing but the logs."""
+        error, find = objection.raised, self._executor.activation.find_tool
+        if self._policy is None or (tool := find(call.name)) is None:
+            return None
+        rules = [rule for rule in tool.rules if rule.name == objection.rule]
+        involved = [tool, *(find(link.tool) for rule in rules for link in rule.links())]
+        if (
+            rules
+            and _may_come_from_types(error)
+            and any(t and isinstance(t.signature, LoggedSignature) for t in involved)
+        ):
+            return "the tools' types (declare them in the Enforcer)"
+        needed = error.args[:1] if isinstance(error, KeyError) else [getattr(rule, "of", None) for rule in rules]
+        if not isinstance(signature := tool.signature, LoggedSignature):
+            return None
+        for name in needed:
+            if isinstance(name, str) and signature.may_have_default(name, call.arguments):
+                # The key may as well be one that a result lacks. Then it makes no difference to give the argument.
+                again = await self._check(replace(call, arguments={**call.arguments, name: 0}))
+                if all((other.rule, other.reason) != (objection.rule, objection.reason) for other in again.shadowed):
+                    return f"the default of `{name}` (declare the tool in the Enforcer)"
+        return None
 
     def _check_speech(self, text: str, is_answer: bool) -> None:
         if MASK in text:
@@ -270,13 +325,22 @@ class _Replay:
             reason = getattr(self._masker.mask(refused), "reason", MASK)
             self._report.refused.append(Refused(self._name, self._positions[call.id], call.name, refusal.rule, reason))
 
-    def _parsed(self, event: ev.CallFinished) -> Any:
-        """Read a result from a chat log, which holds it as text: JSON, unless the tool returns a string."""
+    def _read_result(self, event: ev.CallFinished) -> None:
+        """Record the value in a result that a log holds as text, unless the tool returns a string."""
         tool = self._executor.activation.find_tool(event.tool)
-        try:
-            return event.result if tool and tool.signature.returns_text else json.loads(event.result)
-        except (ValueError, RecursionError):
-            return event.result
+        if event.outcome == "ok" and isinstance(event.result, str) and not (tool and tool.signature.returns_text):
+            value = value_in(event.result)
+            event.result = jsonable(value)
+            event.exact = (tool.signature.lost_in_json if tool else exact_leaves)(value, event.result)
+
+
+def _may_come_from_types(error: BaseException | None) -> bool:
+    """Whether a predicate may have raised this for getting JSON in the place of a decimal, a date or an object.
+
+    None, and a message in the place of a record, would have been the same when the tool ran.
+    """
+    is_certain = any(words in str(error) for words in ("NoneType", "string indices", "no attribute 'get'"))
+    return isinstance(error, TypeError | AttributeError | DefinitionError) and not is_certain
 
 
 def _enforced(duties: Iterable[ev.Duty]) -> tuple[ev.Duty, ...]:

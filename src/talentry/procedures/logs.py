@@ -3,16 +3,22 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from talentry.errors import FormatError, TalentryError
 from talentry.procedures.chat_logs import events_of
+from talentry.procedures.log_formats.histories import conversations_in
+from talentry.procedures.log_formats.messages import is_message, steps_in
+from talentry.procedures.log_formats.pairing import paired
+from talentry.procedures.log_formats.spans import Span, spans_in
+from talentry.procedures.log_formats.steps import Missing, Offered, Step
 from talentry.trace import codec
 from talentry.trace import events as ev
 
 MAX_FILE_BYTES = 2**30
+_ID_FIELDS = ("id", "conversation_id", "thread_id", "session_id")
 _SPACE = re.compile(r"\s*")
 _decode = json.JSONDecoder().raw_decode
 
@@ -30,24 +36,58 @@ class Log:
     is_trace: bool = False
     """Whether it is Talentry's own trace: results are JSON values, attrs are known, and each run has its id."""
     attrs: dict[str, Any] | None = None
+    schemas: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """The JSON Schemas of the tools that the model was given, as far as they were recorded."""
+    missing: tuple[str, ...] = ()
+    """The parts of the conversation that it is known to lack."""
 
 
 def read_logs(paths: Iterable[str | Path]) -> Iterator[Log]:
-    """Yield the conversations in the files. Traces come last, since one session's runs may lie in several files."""
+    """Yield the conversations in the files. Traces and spans come last, since one's parts may lie in several files."""
     sessions: dict[str, dict[int, ev.Event]] = {}
+    spans: dict[Path, list[Span]] = {}
     for path in map(Path, paths):
+        is_understood = False
         for where, record in _records(path):
             try:
                 trace = record.get("trace", record)
-                if isinstance(trace, dict) and "events" in trace:
+                if isinstance(trace, dict) and "events" in trace and "context" not in trace:
                     events = sessions.setdefault(trace.get("session", where), {})
                     events |= {event.seq: event for event in _trace_events(trace)}
+                    is_understood |= bool(events)
+                elif (found := spans_in(record, where)) is not None:
+                    spans.setdefault(path, []).extend(found)
+                    is_understood = True
                 else:
-                    yield _chat_log(where, record)
+                    steps = steps_in(record)
+                    is_understood |= bool(steps)
+                    yield _log_of(_name_in(record) or where, paired(steps), record.get("attrs"))
             except (ValueError, TypeError, FormatError, RecursionError) as error:
                 raise LogError(f"{where}: {error}") from None
+        if not is_understood:
+            raise LogError(f"{path} holds no message of a user, a model or a tool.")
     for name, events in sessions.items():
-        yield Log(name, [events[seq] for seq in sorted(events)], is_trace=True)
+        ordered = [events[seq] for seq in sorted(events)]
+        specs = (spec for event in ordered if isinstance(event, ev.PrefixSet) for spec in event.tools)
+        yield Log(name, ordered, is_trace=True, schemas={spec.name: dict(spec.parameters) for spec in specs})
+    if spans:
+        yield from _span_logs(spans)
+
+
+def _span_logs(spans: dict[Path, list[Span]]) -> list[Log]:
+    try:
+        found = conversations_in(span for listed in spans.values() for span in listed)
+        logs = [_log_of(name, steps) for name, steps in found]
+    except ValueError as error:
+        raise LogError(str(error)) from None
+    except RecursionError:
+        raise LogError(f"{next(iter(spans))}: the spans are nested too deeply.") from None
+    if not logs:
+        raise LogError(
+            f"{next(iter(spans))}: no span records a model's request or a tool's call as OpenTelemetry's GenAI "
+            "conventions do, with the attribute gen_ai.operation.name."
+        )
+    return logs
 
 
 def _trace_events(trace: dict[str, Any]) -> list[ev.Event]:
@@ -61,30 +101,28 @@ def _trace_events(trace: dict[str, Any]) -> list[ev.Event]:
     return events
 
 
-def _chat_log(where: str, record: dict[str, Any]) -> Log:
-    if not isinstance(record.get("messages"), list):
-        raise ValueError("this is neither a trace nor a conversation: it has no list of `messages`")
-    name = where if record.get("id") is None else str(record["id"])
-    attrs = record.get("attrs")
-    return Log(name, events_of(record["messages"], name), attrs=attrs if isinstance(attrs, dict) else None)
+def _log_of(name: str, steps: list[Step], attrs: Any = None) -> Log:
+    schemas = {tool: schema for step in steps if isinstance(step, Offered) for tool, schema in step.schemas.items()}
+    missing = tuple(dict.fromkeys(step.what for step in steps if isinstance(step, Missing)))
+    return Log(name, events_of(steps, name), False, attrs if isinstance(attrs, dict) else None, schemas, missing)
+
+
+def _name_in(record: dict[str, Any]) -> str:
+    return next((str(record[key]) for key in _ID_FIELDS if record.get(key) is not None), "")
 
 
 def _records(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Yield each conversation and its location. A file has one, a JSON list, one to a line, or a message to a line."""
+    """Yield each record and its location. A file has one, a JSON list, one to a line, or a message to a line."""
     values = list(json_values(path))
     if not values:
         raise LogError(f"{path} is empty.")
-    if all(_is_message(value) for _, value in values):
+    if any(is_message(value) for _, value in values):
         values = [(1, [value for _, value in values])]
     for line, value in values:
         where = str(path) if len(values) == 1 else f"{path}:{line}"
-        many = isinstance(value, list) and not any(map(_is_message, value))
+        many = isinstance(value, list) and not any(map(is_message, value))
         for number, item in enumerate(value if many else [value]):
             yield f"{where}[{number}]" if many else where, item if isinstance(item, dict) else {"messages": item}
-
-
-def _is_message(value: Any) -> bool:
-    return isinstance(value, dict) and "role" in value and "messages" not in value
 
 
 def json_values(path: Path) -> Iterator[tuple[int, Any]]:

@@ -41,21 +41,27 @@ class RecordedContext(Context[Any]):
 class ReplayEnforcer(Enforcer):
     _context_type = RecordedContext
 
-    def __init__(self, not_checked: Counter[tuple[str, str]]) -> None:
+    def __init__(self, not_checked: Counter[tuple[str, str]], has_all_tools: bool) -> None:
+        """Without `has_all_tools`, another framework may have tools that neither the policy nor a log shows."""
         super().__init__()
-        self._not_checked = not_checked
+        self._not_checked, self._has_all_tools = not_checked, has_all_tools
 
     def _new_activation(self, policy: Policy, prompt: Prompt) -> Activation:
         # With nothing held back, every rule is asked: a recorded call counts, and opens duties, even if one objects.
-        return RecordedActivation(replace(policy, mode="log_only"), prompt, self._not_checked)
+        return RecordedActivation(replace(policy, mode="log_only"), prompt, self._not_checked, self._has_all_tools)
 
 
 class RecordedActivation(Activation):
     """A Talent whose gate cannot be judged counts as awake, so that its rules are still checked."""
 
-    def __init__(self, policy: Policy, prompt: Prompt, not_checked: Counter[tuple[str, str]]) -> None:
+    def __init__(
+        self, policy: Policy, prompt: Prompt, not_checked: Counter[tuple[str, str]], has_all_tools: bool
+    ) -> None:
         super().__init__(policy, prompt)
-        self._not_checked = not_checked
+        self._not_checked, self._has_all_tools = not_checked, has_all_tools
+
+    def knows_every_tool(self) -> bool:
+        return self._has_all_tools and super().knows_every_tool()
 
     async def gate(self, talent: Talent) -> Finding:
         try:
