@@ -124,6 +124,8 @@ class _Replay:
         self._counts: Counter[str] = Counter()
         self._refused: set[str] = set()
         self._asked: set[str] = set()
+        self._unreadable: set[str] = set()
+        """The calls with arguments that are invalid, or that a rule could not work with."""
         self._unmet: set[tuple[str, str]] = set()
         self._masker = Masker()
         self._runs_of_unknown_agents: set[str] = set()
@@ -258,7 +260,10 @@ class _Replay:
             return clearance
         clearance = await self._check(call)
         for objection in clearance.shadowed:
-            if missing := await self._unknown_of_tools(call, objection):
+            missing = await self._unknown_of_tools(call, objection)
+            if missing or objection.rule == "arguments":
+                self._unreadable.add(call.id)
+            if missing:
                 self._report.not_checked[f"{objection.rule} on {call.name}", missing] += 1
             else:
                 self._refuse(call, objection)
@@ -328,6 +333,8 @@ class _Replay:
     def _read_result(self, event: ev.CallFinished) -> None:
         """Record the value in a result that a log holds as text, unless the tool returns a string."""
         tool = self._executor.activation.find_tool(event.tool)
+        if event.outcome == "failed" and event.call_id in self._unreadable:
+            event.outcome = "error"  # openai-agents reports invalid arguments and an exception in the same words
         if event.outcome == "ok" and isinstance(event.result, str) and not (tool and tool.signature.returns_text):
             value = value_in(event.result)
             event.result = jsonable(value)

@@ -110,6 +110,9 @@ def _steps_of(agent: _Agent) -> list[Step]:
         history.add(span)
     steps = paired(history.steps, may_be_cut=True)
     tools = sorted((span for span in agent.spans if span.call), key=lambda span: span.start)
+    denied = {call_id for span in agent.spans for call_id in span.denied}
+    for call in (call for step in steps if isinstance(step, Reply) for call in step.calls if call.id in denied):
+        call.result = Result(call.id, "", "not_run")  # unless a span shows that it ran: ids may repeat
     inside: dict[int, list[Step]] = {}
     for span, call in _apply_tool_spans(steps, tools):
         if inner := agent.inner.get(span):
@@ -210,10 +213,8 @@ def _apply_tool_spans(steps: list[Step], tools: list[Span]) -> list[tuple[Span, 
         if (at := _position_of(ran, span, unmatched[ran.name])) is not None:
             call = unmatched[ran.name].pop(at)[1]
             if result.value is None and call.result:
-                result.value, result.status = (
-                    call.result.value,
-                    result.status if span.has_failed else call.result.status,
-                )
+                result.value = call.result.value
+                result.status = result.status if span.has_failed else call.result.status
             if span.has_content and not call.is_answer and not read_call(ran.name, ran.arguments).problem:
                 call.arguments = ran.arguments  # an approver may have changed them
             call.result = result

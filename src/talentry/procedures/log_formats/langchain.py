@@ -36,6 +36,9 @@ def read(message: dict[str, Any]) -> list[Step]:
     for step in steps:
         if isinstance(step, Result):
             _apply_review(step, extra)
+            match fields.get("artifact"):  # of an MCP server, which wraps a value that is no object
+                case {"structured_content": dict(data)} if step.status == "ok":
+                    step.value = data["result"] if data.keys() == {"result"} else data
     return steps
 
 

@@ -66,7 +66,7 @@ def _message_lists(record: dict[str, Any]) -> list[list[Any]]:
     lists = [(key, record[key]) for key in _LISTS if isinstance(record.get(key), list)]
     if isinstance(record.get("messages"), list):
         lists = lists[:1]  # a graph's state may use the other names for anything
-    elif isinstance(record.get("input"), str) and lists:
+    elif isinstance(record.get("input"), str) and (lists or "model" in record):
         lists.insert(0, ("input", [{"role": "user", "content": record["input"]}]))
     match record:
         case {"choices": [{"message": reply}, *_]} | {"output": {"message": dict(reply)}}:

@@ -22,7 +22,7 @@ from talentry.procedures.log_formats.steps import (
 
 NO_CONTENT = (
     "was recorded without content. Turn that on: include_content=True in pydantic-ai's InstrumentationSettings, "
-    "content=True in Talentry's telemetry, or for others OTEL_SEMCONV_STABILITY_OPT_IN=gen_ai_latest_experimental "
+    "or for others OTEL_SEMCONV_STABILITY_OPT_IN=gen_ai_latest_experimental "
     "and OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=SPAN_ONLY"
 )
 _MEDIA = {"blob", "file", "uri", "binary", "image-url", "audio-url", "video-url", "document-url"}

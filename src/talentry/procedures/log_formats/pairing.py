@@ -52,7 +52,8 @@ def _match_results(steps: list[Step], may_be_cut: bool) -> dict[int, Call]:
     left: list[tuple[Result, list[Call]]] = []
     for step in steps:
         if isinstance(step, Reply):
-            step.calls = [call for call in step.calls if not (call.may_repeat and waiting.get(call.id))]
+            listed = {call.id for call in step.calls if not call.may_repeat}
+            step.calls = [c for c in step.calls if not (c.may_repeat and (c.id in listed or waiting.get(c.id)))]
             by_id = defaultdict(list)
             for call in reversed(latest := step.calls[:]):
                 by_id[call.id].append(call)

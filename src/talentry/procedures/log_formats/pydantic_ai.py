@@ -24,7 +24,7 @@ from talentry.procedures.log_formats.steps import (
 
 OUTPUT_TOOL = "final_result"
 _OUTCOMES: dict[str, Status] = {
-    "success": "ok", "failed": "error", "retried": "error", "denied": "not_run", "skipped": "not_run",
+    "success": "ok", "failed": "failed", "retried": "error", "denied": "not_run", "skipped": "not_run",
     "interrupted": "unknown",
 }  # fmt: skip
 _NO_STEPS = {

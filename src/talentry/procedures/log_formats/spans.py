@@ -3,6 +3,7 @@
 import base64
 import json
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -42,6 +43,8 @@ class Span:
     conversation: str = ""
     has_failed: bool = False
     has_content: bool = True
+    denied: list[str] = field(default_factory=list)
+    """The ids of the calls that a person has denied while it was open."""
     input: list[Step] = field(default_factory=list)
     output: list[Step] = field(default_factory=list)
     call: Call | None = None
@@ -67,9 +70,11 @@ def _otlp_span(given: dict[str, Any], where: str) -> Span:
     ids = (_hex(given["traceId"]), _hex(given["spanId"]), _hex(given.get("parentSpanId")))
     span = Span(where, *ids, time_in(given, "startTimeUnixNano"), time_in(given, "endTimeUnixNano"))
     span.has_failed = (given.get("status") or {}).get("code") in (2, "STATUS_CODE_ERROR")
-    details = (event for event in given.get("events", ()) if event.get("name") == _DETAILS_EVENT)
-    pairs = (pair for holder in (*details, given) for pair in holder.get("attributes", ()))
-    return _with_content(span, given, {pair["key"]: _otlp_value(pair.get("value") or {}) for pair in pairs})
+    return _with_content(span, given, lambda holder: _otlp_pairs(holder.get("attributes")))
+
+
+def _otlp_pairs(pairs: Any) -> dict[str, Any]:
+    return {pair["key"]: _otlp_value(pair.get("value") or {}) for pair in pairs or ()}
 
 
 def _otlp_value(value: dict[str, Any]) -> Any:
@@ -77,7 +82,7 @@ def _otlp_value(value: dict[str, Any]) -> Any:
         case {"arrayValue": array}:
             return [_otlp_value(item) for item in array.get("values", ())]
         case {"kvlistValue": pairs}:
-            return {pair["key"]: _otlp_value(pair.get("value") or {}) for pair in pairs.get("values", ())}
+            return _otlp_pairs(pairs.get("values"))
         case {"intValue": number}:
             return int(number)
     return next(iter(value.values()), None)
@@ -87,9 +92,7 @@ def _console_span(given: dict[str, Any], where: str) -> Span:
     ids = (_hex(given["context"]["trace_id"]), _hex(given["context"]["span_id"]), _hex(given.get("parent_id")))
     span = Span(where, *ids, time_in(given, "start_time"), time_in(given, "end_time"))
     span.has_failed = (given.get("status") or {}).get("status_code") == "ERROR"
-    details = (event for event in given.get("events") or () if event.get("name") == _DETAILS_EVENT)
-    pairs = (pair for holder in (*details, given) for pair in (holder.get("attributes") or {}).items())
-    return _with_content(span, given, dict(pairs))
+    return _with_content(span, given, lambda holder: holder.get("attributes") or {})
 
 
 def _hex(given: str | None) -> str:
@@ -99,12 +102,22 @@ def _hex(given: str | None) -> str:
     return base64.b64decode(given).hex() if given and given.endswith("=") else given or ""
 
 
-def _with_content(span: Span, given: dict[str, Any], attributes: dict[str, Any]) -> Span:
+def _with_content(span: Span, given: dict[str, Any], attributes_of: Callable[[Any], dict[str, Any]]) -> Span:
+    attributes = attributes_of(given)
+    for event in given.get("events") or ():
+        if event.get("name") == _DETAILS_EVENT:
+            attributes = attributes_of(event) | attributes
+        elif attributes_of(event).get("pydantic_ai.approval.approved") is False:
+            span.denied.append(id_in(attributes_of(event)["gen_ai.tool.call.id"]))
     span.where += f": the span {shown(given.get('name'))}"
     span.conversation = id_in(attributes.get("gen_ai.conversation.id"))
     span.has_failed |= bool(attributes.get("error.type"))
     operation = attributes.get("gen_ai.operation.name")
     try:
+        if "talentry.run.id" in attributes:
+            raise ValueError(
+                "Talentry's own spans leave out much that rules need. Audit what `talentry sessions export` writes"
+            )
         if operation == "execute_tool" or (operation is None and "gen_ai.tool.name" in attributes):
             _read_tool(span, attributes)
         elif operation in ("invoke_agent", "invoke_workflow") or "pydantic_ai.all_messages" in attributes:
@@ -123,12 +136,9 @@ def _read_messages(span: Span, attributes: dict[str, Any]) -> None:
     span.has_content = history in attributes
     span.input = steps_of(_list_in(attributes, history))
     # Further output messages are choices that the application did not take.
-    span.output = steps_of(_list_in(attributes, _OUTPUT)[: 1 if _has_choices(attributes) else None])
-    span.output = [*offered(_list_in(attributes, "gen_ai.tool.definitions")), *joined(span.output)]
-
-
-def _has_choices(attributes: dict[str, Any]) -> bool:
-    return bool(attributes.get("gen_ai.request.choice.count", 1) != 1)
+    taken = None if attributes.get("gen_ai.request.choice.count", 1) == 1 else 1
+    output = joined(steps_of(_list_in(attributes, _OUTPUT)[:taken]))
+    span.output = [*offered(_list_in(attributes, "gen_ai.tool.definitions")), *output]
 
 
 def _list_in(attributes: dict[str, Any], name: str) -> list[dict[str, Any]]:
@@ -146,9 +156,8 @@ def _read_tool(span: Span, attributes: dict[str, Any]) -> None:
     value = attributes.get("gen_ai.tool.call.result", attributes.get("tool_response"))
     status: Status = "ok"
     if span.has_failed:
-        # With a result, the tool has reported an error to the model. Without one, it has raised an exception.
-        cause = attributes.get("pydantic_ai.tool.retry.cause", "model_retry")
-        status = "not_run" if cause != "model_retry" else "failed" if value is None else "error"
+        cause = attributes.get("pydantic_ai.tool.retry.cause")
+        status = "failed" if cause is None else "error" if cause == "model_retry" else "not_run"
     call_id, name = id_in(attributes.get("gen_ai.tool.call.id")), text_in(attributes.get("gen_ai.tool.name"), "tool")
     result = Result(call_id, None if value is None else result_value(value), status, span.end)
     span.kind, span.has_content = "tool", arguments is not None
@@ -166,10 +175,10 @@ def _invocation(record: dict[str, Any], where: str) -> Span:
             "the invocation's request or response is not in the record. Turn on text delivery, and put a large body "
             "from S3 in the place of its path, as inputBodyJson or outputBodyJson"
         )
-    if "embedding" in answered or "embeddings" in answered:
-        return span
     if not isinstance(answered, dict):
         raise ValueError("the invocation's response is a stream of chunks. Only whole responses are read")
+    if answered.keys() & {"embedding", "embeddings"}:
+        return span
     span.kind, span.input = "model", steps_in(asked)
     span.output = steps_of([answered]) if is_message(answered) else steps_in(answered)
     return span

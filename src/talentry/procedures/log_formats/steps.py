@@ -116,8 +116,9 @@ def offered(tools: Any) -> list[Step]:
         match tool:
             case {"function": dict(inner)} | {"toolSpec": dict(inner)} | dict(inner):
                 schema = inner.get("parameters") or inner.get("input_schema") or inner.get("inputSchema")
-                if isinstance(schema, dict) and isinstance(inner.get("name"), str):
-                    schemas[inner["name"]] = schema.get("json", schema)
+                match inner.get("name"), schema.get("json", schema) if isinstance(schema, dict) else None:
+                    case str(name), {"properties": dict()} as parameters:
+                        schemas[name] = dict(parameters)
     return [Offered(schemas)] if schemas else []
 
 
