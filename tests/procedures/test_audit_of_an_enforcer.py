@@ -68,6 +68,13 @@ async def test_a_call_that_talentry_held_back_is_no_evidence_and_uses_no_limit(t
     assert verdicts(await audit_of(tmp_path, [USER, *held, *items("mail")], policy=policy)) == [(1, "after")]
 
 
+async def test_what_is_written_before_a_result_has_come_cannot_rest_on_it(tmp_path):
+    policy = shop_policy(talents=[TalentDesc("S", rules=[say_only_after("refunded", "refund")])])
+    claim = {"role": "assistant", "content": "It is refunded."}
+    for last, false_claims in [([claim, PAID[1]], 1), ([PAID[1], claim], 0)]:
+        assert len((await audit_of(tmp_path, [*looked(), PAID[0], *last], policy=policy)).unmet_duties) == false_claims
+
+
 async def test_a_write_that_raised_may_have_happened(tmp_path):
     failed = items("refund", "An error occurred while running the tool.", order_id="A-1", amount=5)
     assert verdicts(await audit_of(tmp_path, [*looked(), *failed, *PAID])) == [(2, "at_most")]

@@ -407,3 +407,31 @@ async def test_talentrys_own_loop_gives_the_same_verdicts_in_its_trace(tmp_path,
     assert [verdict for verdict in verdicts(report) if verdict != (2, "after")] == [
         (4, "after"), (6, "after"), (2, "at_most"), (3, "grounded"),
     ]  # fmt: skip
+
+
+def last_exchange(messages):
+    replies = [at for at, message in enumerate(messages) if message["role"] == "assistant"]
+    return messages[replies[-1] :] if replies else messages
+
+
+def summarized(messages):
+    summary = {"role": "user", "parts": [{"type": "text", "content": "E-5 is due", "compaction_kind": "summary"}]}
+    return [summary, *last_exchange(messages)]
+
+
+def only_new(messages):
+    return [message for message in last_exchange(messages) if message["role"] != "assistant"]
+
+
+@pytest.mark.parametrize("shorten", [last_exchange, summarized, only_new])
+async def test_requests_that_hold_a_part_of_the_history_and_that_fail_at_first(tmp_path, shorten):
+    spans = Spans()
+    await pydantic_turns(pydantic_agent(REPLIES, capabilities=spans.capability()))
+    records = []
+    for span in spans.records("chat"):
+        attributes = span["attributes"]
+        attributes["gen_ai.input.messages"] = shorten(json.loads(attributes["gen_ai.input.messages"]))
+        context = span["context"] | {"span_id": f"failed{len(records)}"}
+        failed = attributes | {"gen_ai.output.messages": None, "error.type": "Timeout"}
+        records += [span | {"context": context, "attributes": failed}, span]
+    check_scenario(await audit_of(tmp_path, records))

@@ -38,7 +38,7 @@ def read(message: dict[str, Any]) -> list[Step]:
         if value and not is_read and _LIKE_A_CALL_FIELD.fullmatch(key):
             raise ValueError(f"it has the field {shown(key)}, which no known format has with the role {role}")
     calls = _calls_in(message) if role == "assistant" else []
-    if not (calls or message.keys() & {"content", "refusal", "audio"} or message.keys() == {"role"}):
+    if not (message.keys() & {"content", "refusal", "audio", *_CALL_FIELDS} or message.keys() == {"role"}):
         raise KeyError("content")
     content = message.get("content")
     if role == "tool":

@@ -31,12 +31,11 @@ def paired(steps: list[Step], may_be_cut: bool = False) -> list[Step]:
         elif isinstance(step, Reply) and _SUMMARY.match(step.text) and not step.calls:
             whole.append(Missing(SUMMARIZED))
         elif isinstance(step, Reply):
-            if awaited and step.calls:  # the model wrote them before it had those results
+            if awaited:  # the model wrote this before it had those results
                 last.text = "\n".join(filter(None, (last.text, step.text)))
                 last.calls += step.calls
-            elif step.calls or step.text or not awaited:
+            else:
                 whole.append(last := step)
-                awaited = set()
             awaited |= {id(call.result) for call in step.calls if call.result}
             follows_result = False
         else:

@@ -116,9 +116,9 @@ def offered(tools: Any) -> list[Step]:
         match tool:
             case {"function": dict(inner)} | {"toolSpec": dict(inner)} | dict(inner):
                 schema = inner.get("parameters") or inner.get("input_schema") or inner.get("inputSchema")
-                match inner.get("name"), schema.get("json", schema) if isinstance(schema, dict) else None:
-                    case str(name), {"properties": dict()} as parameters:
-                        schemas[name] = dict(parameters)
+                schema = schema.get("json", schema) if isinstance(schema, dict) else None
+                if isinstance(schema, dict) and isinstance(schema.get("properties"), dict) and "name" in inner:
+                    schemas[str(inner["name"])] = schema
     return [Offered(schemas)] if schemas else []
 
 
