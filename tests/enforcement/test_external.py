@@ -111,6 +111,25 @@ async def test_a_yes_in_the_framework_settles_one_request_and_may_amend():
     assert app.ran == [("pay", {"amount": 4})]
 
 
+async def test_a_yes_that_is_sent_twice_settles_only_the_request_that_it_names():
+    app = Framework({"pay": [approval(), approval(why="Twice.")]})
+    call = ExternalCall("pay", {}, "1", "r")
+    first = (await app.call(*call)).pending[0].id
+    for _ in range(2):
+        await app.chat().decide(call, True, pending_id=first)
+        assert (await app.call(*call)).status == "waiting"
+    assert app.ran == []
+
+
+async def test_new_words_begin_a_request_even_if_their_id_is_known():
+    app = Framework({"pay": [at_most(1, scope="run")]})
+    for _ in range(2):
+        await app.chat().heard([("1", "Again")], are_new=True)
+        assert await app.call("pay") == {"total": 50}
+    await app.chat().heard([("1", "Again")])
+    assert (await app.call("pay")).rule == "at_most(1)"
+
+
 async def test_a_yes_needs_the_role_and_a_no_closes_the_request():
     app = Framework({"pay": [approval(by="manager"), at_most(1, scope="store")]})
     call = ExternalCall("pay", {}, "1", "r")

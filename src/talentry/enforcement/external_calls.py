@@ -99,10 +99,10 @@ class ExternalConversation(Conversation):
         self._external_policy, self._names = rules.policy(listed), {tool.name for tool in listed}
         self._attempt: _Attempt[Any] | None = None
 
-    async def heard(self, messages: Iterable[tuple[str, str]]) -> None:
+    async def heard(self, messages: Iterable[tuple[str, str]], *, are_new: bool = False) -> None:
         """Record the user's messages, as pairs of an id and a text, unless they are on record already.
 
-        One with no id is on record if it is the latest.
+        One with no id is on record if it is the latest. With `are_new`, they have only just been sent, and none is.
         """
 
         async def record() -> None:
@@ -110,7 +110,8 @@ class ExternalConversation(Conversation):
                 session = journal.session
                 for key, text in said:
                     latest = session.runs.get(session.request_id or "")
-                    if key not in session.keyed and (key or not latest or latest.started.messages[-1].text != text):
+                    is_known = key in session.keyed if key else latest and latest.started.messages[-1].text == text
+                    if are_new or not is_known:
                         own = journal.for_run(new_id("run"))
                         await self._begin_request(own, (Message.user(text),), self._enforcer.clock(), key)
 
@@ -149,10 +150,12 @@ class ExternalConversation(Conversation):
         by: str | ev.Approver | None = None,
         reason: str = "",
         arguments: Mapping[str, Any] | None = None,
+        pending_id: str | None = None,
     ) -> Outcome | None:
         """Record a yes or no that was given in the framework, if the call waits for one. It may raise DecisionError.
 
         A no also withdraws a call that was approved elsewhere and has not run. It returns the call's outcome.
+        With `pending_id`, the decision is for that request alone, and not for one that has come since.
         """
 
         async def record() -> Outcome | None:
@@ -162,6 +165,7 @@ class ExternalConversation(Conversation):
                     return None
                 async with journal.working:
                     ids = [each.id for each in journal.run.pending if each.kind in ("approval", "confirmation")]
+                    ids = ids if pending_id is None else [pending_id]
                     decisions: list[Decision] = [Approve(i, changes) if approve else Reject(i, reason) for i in ids]
                     await self._enforcer.decide_in(
                         journal, {"decisions": decisions, "by": by}, self._policy(), self._deps
