@@ -121,6 +121,16 @@ async def test_a_yes_that_is_sent_twice_settles_only_the_request_that_it_names()
     assert app.ran == []
 
 
+async def test_an_edited_call_that_is_sent_again_in_another_spelling_does_not_run_again():
+    app = Framework({"pay": [approval(when=lambda args: args["amount"] > 100)]})
+    await app.call("pay", {"order": "A", "amount": 120}, "1", "r")
+    edited = ExternalCall("pay", {"amount": 90}, "1", "r")
+    await app.chat().decide(edited, True, arguments={"amount": 90})
+    for _ in range(2):
+        await app.call(*edited)
+    assert app.ran == [("pay", {"order": "A", "amount": 90})]
+
+
 async def test_new_words_begin_a_request_even_if_their_id_is_known():
     app = Framework({"pay": [at_most(1, scope="run")]})
     for _ in range(2):

@@ -209,7 +209,9 @@ class ExternalConversation(Conversation):
                 entry = journal.session.ledger.entries.get(first.id)
                 has_written = entry is not None and entry.finished is not None and not entry.read_only
                 known = [first.arguments, *([entry.opened.arguments] if entry else [])]
-                is_same = fingerprint(call.arguments) in map(fingerprint, known)
+                # An edit comes again in the approver's spelling, which need not be that of either.
+                is_amended = any(made.arguments for each in keyed.run.decisions.values() for made in each)
+                is_same = is_amended or fingerprint(call.arguments) in map(fingerprint, known)
                 if is_same and (has_written or keyed.run_id in journal.session.uncollected.by_run):
                     return keyed
         return await super()._earlier(journal, call, key)
