@@ -30,6 +30,7 @@ from pydantic_ai import (
     ToolReturn,
     ToolReturnPart,
     UnexpectedModelBehavior,
+    UserError,
     UserPromptPart,
     WebSearchTool,
     WrapperToolset,
@@ -140,6 +141,13 @@ async def test_a_call_cannot_use_the_result_of_its_own_reply(shop):
     tools = [Tool(shop.get_order, sequential=True), shop.refund]
     result = await guarded(IN_ORDER, tools, [LOOK, PAY], "No.").run("Refund")
     assert "after(get_order)" in results(result)[1] and shop.paid == []
+
+
+async def test_nor_can_a_call_in_the_reply_that_ends_a_stream(shop):
+    tools, reply = [Tool(shop.get_order, sequential=True), shop.refund], [("final_result", {"price": 1}), LOOK, PAY]
+    async with guarded(IN_ORDER, tools, reply, output_type=Item).run_stream("Refund") as result:
+        await result.get_output()
+    assert (shop.looked, shop.paid) == (["A-1"], [])
 
 
 async def test_a_limit_holds_across_conversations(shop):
@@ -312,7 +320,7 @@ async def test_tools_from_every_source_are_guarded(shop, kind):
         requests = []
         await Agent(scripted("Hi.", requests=requests), **options).run("Hi")
         gate = requests[0][1].function_tools[0].name
-    call = (gate, {"tool": name, "args_json": json.dumps(PAY[1])}) if kind == "lowered" else (name, PAY[1])
+    call = (gate, {"tool_name": name, "args_json": json.dumps(PAY[1])}) if kind == "lowered" else (name, PAY[1])
     rules, is_late = {name: ONCE["refund"]}, kind in ("added later", "on demand")
     agent = guarded(rules, [shop.get_order], *first, [call], [call], "Done.", allow_missing=is_late, **options)
     assert "at_most" in results(await agent.run("Refund", **for_run))[-1] and len(shop.paid) == 1
@@ -400,6 +408,18 @@ async def test_mistakes_in_the_set_up_are_named(shop):
         Rules(Enforcer(), id="rules", defer_loading=True)
 
 
+async def test_a_second_set_of_rules_is_an_error(shop):
+    with pytest.raises(UserError, match="ordering"):
+        await guarded(ONCE, shop.tools, "Hi.", capabilities=[Rules(Enforcer())]).run("Hi")
+
+
+async def test_an_override_of_other_things_keeps_the_rules(shop):
+    agent = guarded(ONCE, [], [PAY], [PAY], "Done.")
+    with agent.override(tools=shop.tools):
+        await agent.run("Refund")
+    assert len(shop.paid) == 1
+
+
 async def test_a_prohibition_lasts_for_the_conversation_and_evidence_stays_in_it(shop):
     agent = guarded({"refund": [never_after("get_order")]}, shop.tools, [LOOK], "Ok.", [PAY], "No.", [PAY], "Done.")
     first = await agent.run("Look")
@@ -474,6 +494,18 @@ async def test_an_agent_inside_a_tool_shares_the_conversation_and_its_prompt_is_
     await outer.run("Refund A-1", conversation_id="s")
     assert shop.paid == [("A-1", 20)] * outer_has_rules
     assert {run.session for run in await enforcer.runs()} == {"s"}
+
+
+async def test_an_agent_that_a_sync_tool_runs_on_its_own_loop_gets_an_error_and_does_not_hang(shop):
+    enforcer = Enforcer(rules=ONCE)
+    inner = guarded(enforcer, shop.tools, [PAY], [PAY], "Done.")
+
+    def delegate() -> str:
+        return asyncio.run(asyncio.wait_for(inner.run("Refund"), 5)).output
+
+    with pytest.raises(SessionError, match="cannot start another turn"):
+        await guarded(enforcer, [delegate], [("delegate", {})], "Done.", allow_missing=True).run("Refund")
+    assert shop.paid == []
 
 
 def speech():

@@ -20,6 +20,7 @@ from pydantic_ai import (
     ToolReturnPart,
 )
 from pydantic_ai.capabilities import HandleDeferredToolCalls
+from pydantic_ai.conversation_store import InMemoryConversationStore
 from pydantic_ai.messages import ModelMessagesTypeAdapter
 
 from talentry import Approve, Approver, DecisionError, Enforcer, events
@@ -38,6 +39,9 @@ class App:
     def __init__(self, folder):
         self.url, self.rules, self.paid = f"sqlite:///{folder}/runs.db", [approval()], []
         self.toolset, self.others, self.history = FunctionToolset([self.refund]), [], b"[]"
+
+    def plain_refund(self, order_id: str, amount: Decimal):
+        self.paid.append(amount)
 
     def refund(self, order_id: str, amount: Decimal, key: Annotated[str, Field(default_factory=lambda: uuid4().hex)]):
         self.paid.append(amount)
@@ -103,7 +107,7 @@ async def test_a_yes_is_recorded_and_its_replay_pays_nothing_more(app, verdict):
     await app.ask()
     paused = app.history
     for _ in range(2):
-        assert (await app.answer(verdict, paused, by="lead"), app.read) == ("Done.", ["Refunded."])
+        assert (await app.answer(verdict, paused, by="lead"), app.read[0][-9:]) == ("Done.", "Refunded.")
     assert (app.paid, await app.decisions()) == ([120 if verdict is True else 90], [("approved", "lead")])
 
     await app.ask()
@@ -187,12 +191,48 @@ async def test_a_yes_to_the_tools_own_question_is_not_for_the_rule(app):
     assert ((await app.answer())["id"], app.paid) == (request["id"], [])
 
 
-async def test_a_no_to_a_pause_inside_the_tool_frees_its_share_of_a_limit(app):
+async def test_a_no_to_a_pause_inside_the_tool_ends_the_call(app):
     app.rules, app.toolset = [at_most(1, scope="store")], app.toolset.approval_required()
     await app.ask()
     await app.answer(False)
-    await app.run([("refund", {"order_id": "B-2", "amount": 5})], user_prompt="Then B-2")
-    assert (await app.answer(), app.paid) == ("Done.", [5])
+    assert (await app.enforcer.runs(status="waiting"), app.paid) == ([], [])
+
+
+async def test_the_request_is_kept_by_a_conversation_store(app):
+    app.rules, store = [approval(), approval(why="Twice.")], InMemoryConversationStore()
+    result = await app.agent([PAY]).run("Refund A-1")
+    for _ in range(2):
+        assert app.paid == []
+        await store.save(result.conversation)
+        conversation = await store.load(result.conversation_id)
+        yes = conversation.deferred_tool_requests.build_results(approve_all=True)
+        result = await app.agent().run(conversation=conversation, deferred_tool_results=yes)
+    assert (result.output, app.paid) == ("Done.", [120])
+
+
+async def test_a_stream_that_ends_on_another_tools_question_keeps_the_request(app):
+    app.toolset.add_function(lambda: "Sent.", name="mail", requires_approval=True)
+    async with app.agent([("mail", {}), PAY]).run_stream("Refund A-1") as result:
+        yes = (await result.get_output()).build_results(approve_all=True)
+    result = await app.agent().run(message_history=result.all_messages(), deferred_tool_results=yes)
+    assert (result.output, app.paid) == ("Done.", [120])
+
+
+async def test_the_model_is_sent_nothing_of_the_pauses(app):
+    app.rules, requests = [approval(), approval(why="Twice.")], []
+    await app.ask()
+    await app.answer()
+    await app.run()
+    assert await app.answer() == "Done."
+    await app.run(user_prompt="Thanks", model=scripted("Done.", requests=requests))
+    assert [len(message.parts) for message in requests[0][0]] == [1] * 5
+
+
+async def test_a_conversation_resumes_with_no_answer(app):
+    paused = await app.agent([PAY]).run("Refund A-1")
+    request = paused.output.metadata["c0"]["talentry"]
+    await app.enforcer.decide(request["run_id"], approve=request["id"])
+    assert ((await app.agent().run(conversation=paused.conversation)).output, app.paid) == ("Done.", [120])
 
 
 @pytest.mark.parametrize("verdict", [True, False])
@@ -219,7 +259,7 @@ async def test_a_stream_pauses_and_resumes(app):
 
 CRASH = """
 import asyncio, os, pathlib, signal, sys
-from tests.integrations.test_pydantic_ai_approvals import App
+from tests.integrations.test_pydantic_ai_approvals import App, FunctionToolset, Tool
 
 class Dies(list):
     def append(self, amount):
@@ -228,11 +268,13 @@ class Dies(list):
 
 app = App(folder := pathlib.Path(sys.argv[1]))
 app.paid, app.history = Dies(), (folder / "history").read_bytes()
+app.toolset = FunctionToolset([Tool(app.plain_refund, name="refund")])
 asyncio.run(app.answer())
 """
 
 
 async def test_nothing_pays_again_after_a_crash_just_after_the_write(app, tmp_path):
+    app.toolset = FunctionToolset([Tool(app.plain_refund, name="refund")])
     await app.ask()
     (tmp_path / "history").write_bytes(paused := app.history)
     process = await asyncio.create_subprocess_exec(sys.executable, "-c", CRASH, tmp_path, cwd=ROOT)

@@ -29,11 +29,12 @@ import_extra("pydantic_ai", "pydantic-ai")
 
 import pydantic_ai as pai  # noqa: E402
 from pydantic_ai import RunContext, ToolsetTool  # noqa: E402
+from pydantic_ai._agent_graph import mark_deferred_pause  # noqa: E402
 from pydantic_ai._run_context import get_current_run_context  # noqa: E402
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering  # noqa: E402
 
 KEY = "talentry"
-"""Where a request for approval is in the metadata of a paused call, and of the reply that holds the call."""
+"""Where a request for approval is in the metadata of a paused call, and of the history's last message."""
 
 # Innermost of all, so that no hook or wrapper can change a call after the rules have seen it.
 _ORDERING = CapabilityOrdering(position="innermost", wrapped_by=[AbstractCapability])
@@ -117,6 +118,8 @@ class _Run:
     """By call id, the request that the application was shown. For a tool's own pause it has no `id`."""
     deferred: set[str] = field(default_factory=set)
     """The ids of the calls that the rules have allowed, and whose tools have then handed them to the application."""
+    received: pai.ModelResponse | None = None
+    """The latest reply. `run_stream` runs the calls of its last one before that is in the history."""
     unchecked_answer: bool = False
 
     async def conversation(self, ctx: RunContext[Any]) -> ExternalConversation:
@@ -130,9 +133,13 @@ class _Run:
         if found := self.ruled.intersection(names):
             raise DefinitionError(f"The rules name {min(found)}, which they cannot guard: {why}.")
 
-    def pause(self, ctx: RunContext[Any], request: dict[str, Any]) -> pai.ApprovalRequired:
-        self.paused[ctx.tool_call_id or ""] = request
-        _store_requests(ctx, self.paused)
+    def reply_id(self, ctx: RunContext[Any]) -> str:
+        if self.received and isinstance(ctx.messages[-1], pai.ModelRequest):
+            return f"{ctx.run_id} {self.received.timestamp.timestamp()}"
+        return f"{reply.run_id} {reply.timestamp.timestamp()}" if (reply := _last_reply(ctx)) else ""
+
+    def pause(self, call_id: str, request: dict[str, Any]) -> pai.ApprovalRequired:
+        self.paused[call_id] = request
         return pai.ApprovalRequired({KEY: deepcopy(request)})
 
 
@@ -168,8 +175,12 @@ class _Hooks(AbstractCapability[Any]):
             elif isinstance(result, pai.ModelRequestNode):
                 run.first_parts = list(result.request.parts)
         elif isinstance(node, pai.CallToolsNode):
-            await self._record_rejections(ctx, node, result.request if hasattr(result, "request") else ctx.messages[-1])
-            _store_requests(ctx, run.paused)
+            goes_on = isinstance(result, pai.ModelRequestNode)
+            await self._record_rejections(ctx, node, result.request if goes_on else ctx.messages[-1])
+            if not goes_on:
+                _store_requests(ctx, run.paused, in_last=ctx.messages[-1].run_id == ctx.run_id)
+        elif run.paused and pai.Agent.is_end_node(result):  # run_stream has ended the run
+            _store_requests(ctx, run.paused, in_last=False)
         return result
 
     async def _record_rejections(self, ctx: RunContext[Any], node: pai.CallToolsNode[Any, Any], message: Any) -> None:
@@ -180,7 +191,7 @@ class _Hooks(AbstractCapability[Any]):
                 request = self.run.paused.pop(call_id, None)
                 if request or (part.outcome == "denied" and call_id in (node.tool_call_results or ())):
                     made = ExternalCall(
-                        request["tool"] if request else call.tool_name, call.args, call_id, _reply_id(ctx)
+                        request["tool"] if request else call.tool_name, call.args, call_id, self.run.reply_id(ctx)
                     )
                     by = (node.tool_call_metadata or {}).get(call_id, {}).get("by", part.answered_by)
                     await (await self.run.conversation(ctx)).decide(made, False, by=by, reason=str(part.content))
@@ -199,6 +210,10 @@ class _Hooks(AbstractCapability[Any]):
             if message.run_id == ctx.run_id and any(part not in run.first_parts for part in _prompts_in(message)):
                 message.metadata = {**(message.metadata or {}), KEY: "not from the user"}
         return request_context
+
+    async def after_model_request(self, ctx: RunContext[Any], *, request_context: Any, response: Any) -> Any:
+        self.run.received = response
+        return response
 
     async def before_tool_validate(self, ctx: RunContext[Any], *, call: Any, tool_def: Any, args: Any) -> Any:
         self.run.refuse_unguarded({call.tool_name} - self.run.tools.keys(), "another capability adds or renames it")
@@ -279,7 +294,7 @@ class _Call:
         self._tools, self._args, call_id = {**toolset.run.tools, name: tool}, args, ctx.tool_call_id or ""
         written, validated = self._run.written.get(call_id), self._run.validated.get(call_id)
         self._json = arguments = _arguments(tool.tool_def.parameters_json_schema, written, validated, _json(tool, args))
-        self._call = ExternalCall(name, arguments, call_id, _reply_id(ctx))
+        self._call = ExternalCall(name, arguments, call_id, self._run.reply_id(ctx))
         self._validated = {fingerprint([name, arguments]): args}
 
     async def execute(self) -> Any:
@@ -295,7 +310,7 @@ class _Call:
             except SessionError as refused:
                 error = str(refused)
                 if is_edited:  # or the edit would be taken for a new call
-                    raise run.pause(ctx, request | {"error": error}) from None
+                    raise run.pause(call.id, request | {"error": error}) from None
             # This yes was for the rule, so the tool may still ask for its own.
             self._ctx = replace(ctx, tool_call_approved=self._tools[call.name].tool_def.kind == "unapproved")
         run.unchecked_answer = True
@@ -314,7 +329,7 @@ class _Call:
         if result.status != "waiting":
             raise pai.ToolFailed(result.text)
         pending = result.pending[0]
-        raise run.pause(ctx, {
+        raise run.pause(call.id, {
             "run_id": result.run_id, "id": pending.id, "kind": pending.kind, "reason": pending.reason,
             "tool": call.name, "arguments": pending.arguments, "written": shown.get("written", self._json),
             "error": error,
@@ -452,18 +467,21 @@ def _last_reply(ctx: RunContext[Any]) -> pai.ModelResponse | None:
     return next((message for message in reversed(ctx.messages) if isinstance(message, pai.ModelResponse)), None)
 
 
-def _reply_id(ctx: RunContext[Any]) -> str:
-    return f"{reply.run_id} {reply.timestamp.timestamp()}" if (reply := _last_reply(ctx)) else ""
-
-
 def _stored_requests(ctx: RunContext[Any]) -> dict[str, dict[str, Any]]:
-    return dict((reply.metadata or {}).get(KEY, {})) if (reply := _last_reply(ctx)) else {}
+    """Return the requests that were shown when this history paused."""
+    for message in reversed(ctx.messages):
+        stored = (message.metadata or {}).get(KEY)
+        if isinstance(stored, dict) or isinstance(message, pai.ModelResponse):
+            return dict(stored or {})
+    return {}
 
 
-def _store_requests(ctx: RunContext[Any], requests: dict[str, dict[str, Any]]) -> None:
+def _store_requests(ctx: RunContext[Any], paused: dict[str, dict[str, Any]], in_last: bool) -> None:
     """Keep the requests in the history, so that a yes which comes with that history is for these and no others."""
-    requests = {call_id: request for call_id, request in requests.items() if "id" in request}
-    if (reply := _last_reply(ctx)) and requests != _stored_requests(ctx):
-        metadata = {name: value for name, value in (reply.metadata or {}).items() if name != KEY}
-        index = max(index for index, message in enumerate(ctx.messages) if message is reply)
-        ctx.messages[index] = replace(reply, metadata=metadata | ({KEY: requests} if requests else {}) or None)
+    requests = {call_id: request for call_id, request in paused.items() if "id" in request}
+    if requests == _stored_requests(ctx):
+        return
+    if not in_last:  # a store saves only the messages that a run adds
+        ctx.messages.append(added := pai.ModelRequest([], run_id=ctx.run_id, conversation_id=ctx.conversation_id))
+        mark_deferred_pause(added)
+    ctx.messages[-1].metadata = {**(ctx.messages[-1].metadata or {}), KEY: requests}
