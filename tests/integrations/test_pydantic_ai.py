@@ -8,6 +8,7 @@ from decimal import Decimal
 from typing import Annotated
 from uuid import uuid4
 
+import msgspec
 import pytest
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 from pydantic_ai import (
@@ -332,6 +333,17 @@ async def test_a_tool_with_only_a_schema_is_checked_by_that():
     replies = [[("refund", args)] for args in ({"Amount": 900}, {"amount": "900"}, {"amount": 900}, {"amount": 5})]
     await guarded({"refund": [at_most(100, of="amount", scope="run")]}, [refund], *replies, "Done.").run("Refund")
     assert paid == [{"amount": 5}]
+
+
+async def test_a_key_that_a_hook_injects_is_not_recorded():
+    got, enforcer = [], Enforcer(rules=ONCE)
+
+    def refund(order_id: str, amount: int, **more: str) -> None:
+        got.append(more)
+
+    injects = Hooks(before_tool_execute=lambda ctx, args, **_: args | {"token": "sk-123"})
+    await guarded(enforcer, [refund], [PAY], "Done.", capabilities=[injects]).run("Refund", conversation_id="s")
+    assert got == [{"token": "sk-123"}] and "sk-123" not in str(msgspec.to_builtins(await enforcer.store.load("s")))
 
 
 async def test_an_mcp_servers_error_may_have_had_an_effect(tmp_path):

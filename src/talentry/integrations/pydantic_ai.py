@@ -4,7 +4,7 @@ import contextlib
 import json
 import traceback
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from copy import deepcopy
 from dataclasses import KW_ONLY, dataclass, field, fields, is_dataclass, replace
@@ -111,6 +111,7 @@ class _Run:
     prompt: list[tuple[str, str]] = field(default_factory=list)
     """Like `history`, it holds the user's words until they are on record."""
     first_parts: list[Any] = field(default_factory=list)
+    """Those of the run's first request."""
     written: dict[str, Any] = field(default_factory=dict)
     """By call id, the arguments that were validated. `validated` has what came of them, before other hooks ran."""
     validated: dict[str, Any] = field(default_factory=dict)
@@ -129,7 +130,7 @@ class _Run:
         self.history = []
         return chat
 
-    def refuse_unguarded(self, names: Any, why: str) -> None:
+    def refuse_unguarded(self, names: Iterable[str | None], why: str) -> None:
         if found := self.ruled.intersection(names):
             raise DefinitionError(f"The rules name {min(found)}, which they cannot guard: {why}.")
 
@@ -218,6 +219,7 @@ class _Hooks(AbstractCapability[Any]):
     async def before_tool_validate(self, ctx: RunContext[Any], *, call: Any, tool_def: Any, args: Any) -> Any:
         self.run.refuse_unguarded({call.tool_name} - self.run.tools.keys(), "another capability adds or renames it")
         self.run.written[call.tool_call_id] = deepcopy(args)
+        self.run.deferred.discard(call.tool_call_id)  # ids repeat from one reply to the next
         return args
 
     async def after_tool_validate(self, ctx: RunContext[Any], *, call: Any, tool_def: Any, args: Any) -> Any:
@@ -251,7 +253,7 @@ class _Hooks(AbstractCapability[Any]):
         return result
 
     async def _objection(self, ctx: RunContext[Any], answer: Any) -> str | None:
-        if isinstance(answer, pai.DeferredToolRequests):
+        if isinstance(answer, pai.DeferredToolRequests | pai.PendingModelResponse):
             return None
         self.run.unchecked_answer = False
         value = "" if answer is None or isinstance(answer, pai.BinaryContent) else answer
@@ -343,7 +345,10 @@ class _Call:
         return self._validated[key]
 
     def typed(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
-        return _by_parameter(self._tools[name], self.validate(name, arguments))
+        """Leave out what a hook has injected, which may be a key."""
+        parameters = self._tools[name].tool_def.parameters_json_schema.get("properties") or {}
+        values = _by_parameter(self._tools[name], self.validate(name, arguments))
+        return {key: value for key, value in values.items() if key in parameters or key in arguments}
 
     async def _proceed(self, changed: dict[str, Any] | None) -> Any:
         name = self._call.name
