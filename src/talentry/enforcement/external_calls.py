@@ -105,11 +105,11 @@ class ExternalConversation(Conversation):
         self._attempt: _Attempt[Any] | None = None
         self._only_asks = False
 
-    async def heard(self, messages: Iterable[tuple[str, str]], history: Iterable[str] = ()) -> None:
+    async def heard(self, messages: Iterable[tuple[str, str]], history: Iterable[str] = (), *, are_new: bool = False) -> None:
         """Record the user's messages, as pairs of an id and a text, unless they are on record already.
 
         One with no id is on record if it is the latest. `history` holds earlier messages that have no stable ids,
-        which count only if none is on record yet.
+        which count only if none is on record yet. With `are_new`, the messages have only just been sent.
         """
 
         async def record() -> None:
@@ -117,7 +117,8 @@ class ExternalConversation(Conversation):
                 session = journal.session
                 for key, text in said if session.ledger.said else [*earlier, *said]:
                     latest = session.runs.get(session.request_id or "")
-                    if key not in session.keyed and (key or not latest or latest.started.messages[-1].text != text):
+                    is_known = key in session.keyed if key else latest and latest.started.messages[-1].text == text
+                    if are_new or not is_known:
                         own = journal.for_run(new_id("run"))
                         await self._begin_request(own, (Message.user(text),), self._enforcer.clock(), key)
 
@@ -249,7 +250,9 @@ class ExternalConversation(Conversation):
                 entry = journal.session.ledger.entries.get(first.id)
                 has_written = entry is not None and entry.finished is not None and not entry.read_only
                 known = [first.arguments, *([entry.opened.arguments] if entry else [])]
-                is_same = fingerprint(call.arguments) in map(fingerprint, known)
+                # An edit comes again in the approver's spelling, which need not be that of either.
+                is_amended = any(made.arguments for each in keyed.run.decisions.values() for made in each)
+                is_same = is_amended or fingerprint(call.arguments) in map(fingerprint, known)
                 if is_same and (has_written or keyed.run_id in journal.session.uncollected.by_run):
                     return keyed
         return await super()._earlier(journal, call, key)
