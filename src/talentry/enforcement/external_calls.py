@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from copy import copy
 from dataclasses import dataclass
@@ -20,6 +20,7 @@ from talentry.enforcement.policy import Policy
 from talentry.errors import SessionError, StoreError
 from talentry.messages import Message, ToolCall, new_id
 from talentry.session.closing import stop_unless_waiting, withdraw_calls
+from talentry.session.history import amendment_note
 from talentry.session.journal import Journal
 from talentry.session.opening import share_session
 from talentry.tools.values import digest, fingerprint
@@ -58,6 +59,8 @@ class Runner(Generic[T]):
     """Gives the value for rules, from a tool's name and result. It raises for a result that reports an error."""
     translate: Callable[[Exception], Exception] = lambda error: error
     """Gives ToolError for an exception that means no effect, OutcomeUnknown, or Suspended for the framework's pause."""
+    preface: Callable[[str, T], T] = lambda note, result: result
+    """Puts a note for the model before a result, if a person has changed the arguments."""
 
 
 class Enclosing(NamedTuple):
@@ -89,6 +92,8 @@ class ExternalConversation(Conversation):
         session: str,
         attrs: Mapping[str, Any] | None = None,
         deps: Any = None,
+        *,
+        is_partial: bool = False,
         **options: Any,
     ) -> None:
         self.is_nested = (outer := enclosing_call()) is not None
@@ -96,32 +101,57 @@ class ExternalConversation(Conversation):
             session, attrs, deps = above.session, above._attrs, above._deps if deps is None else deps
         super().__init__(rules.enforcer, session, attrs or {}, deps, **options)
         listed = list(tools)
-        self._external_policy, self._names = rules.policy(listed), {tool.name for tool in listed}
+        self._external_policy, self._names = rules.policy(listed, is_partial), {tool.name for tool in listed}
         self._attempt: _Attempt[Any] | None = None
+        self._only_asks = False
 
-    async def heard(self, messages: Iterable[tuple[str, str]]) -> None:
+    async def heard(self, messages: Iterable[tuple[str, str]], history: Iterable[str] = (), *, are_new: bool = False) -> None:
         """Record the user's messages, as pairs of an id and a text, unless they are on record already.
 
-        One with no id is on record if it is the latest.
+        One with no id is on record if it is the latest. `history` holds earlier messages that have no stable ids,
+        which count only if none is on record yet. With `are_new`, the messages have only just been sent.
         """
 
         async def record() -> None:
             async with self._open() as journal, journal.admitting:
                 session = journal.session
-                for key, text in said:
+                for key, text in said if session.ledger.said else [*earlier, *said]:
                     latest = session.runs.get(session.request_id or "")
-                    if key not in session.keyed and (key or not latest or latest.started.messages[-1].text != text):
+                    is_known = key in session.keyed if key else latest and latest.started.messages[-1].text == text
+                    if are_new or not is_known:
                         own = journal.for_run(new_id("run"))
                         await self._begin_request(own, (Message.user(text),), self._enforcer.clock(), key)
 
         said = [(given and digest(given, text), text) for given, text in messages if text.strip()]
-        if said and not self.is_nested:
+        earlier = [("", text) for text in history if text.strip()]
+        if (said or earlier) and not self.is_nested:
             with self._unless_log_only():
                 await _to_its_end(record())
 
     async def instructions(self) -> str:
         """Return what to add to the model's instructions. In log-only mode, that is nothing."""
         return "" if self._enforcer.log_only else await _to_its_end(super().instructions())
+
+    async def ask(self, call: ExternalCall, runner: Runner[Any]) -> Outcome | None:
+        """Request the approval that a call needs, for a framework that can pause only before it starts a tool.
+
+        Look-ups are made, but the call's own tool never runs. If there is no Outcome yet, go on with `run`.
+        """
+        own, made = copy(self), as_call(call.name, call.arguments)
+        own._attempt, own._only_asks = _Attempt(own, made, runner), True
+
+        async def request() -> Outcome | None:
+            if (status := (await self.check(call.name, call.arguments)).status) == "ok":
+                return None
+            if status == "refused":  # perhaps only for want of a look-up
+                async with self._open() as journal:
+                    tool = (await self._begin_turn(self._for_request(journal))).activation.find_tool(call.name)
+                if not (tool and any(rule.may_ask for rule in tool.rules)):
+                    return None
+            outcome = await own._call(made, call.key, call.reply_id and digest(call.reply_id))
+            return outcome if outcome.pending or isinstance(outcome.event, ev.CallFinished | ev.CallRefused) else None
+
+        return None if self._enforcer.log_only else await _to_its_end(request())
 
     async def run(self, call: ExternalCall, runner: Runner[T]) -> T | Outcome:
         """Run a call if the rules allow it, and return or raise what its tool did.
@@ -139,6 +169,8 @@ class ExternalConversation(Conversation):
             return outcome
         if attempt.error:
             raise attempt.error
+        if attempt.results and attempt.note:
+            return runner.preface(attempt.note, attempt.results[-1])
         return attempt.results[-1] if attempt.results or outcome is None else outcome
 
     async def decide(
@@ -149,10 +181,12 @@ class ExternalConversation(Conversation):
         by: str | ev.Approver | None = None,
         reason: str = "",
         arguments: Mapping[str, Any] | None = None,
+        shown: Collection[str] | None = None,
     ) -> Outcome | None:
         """Record a yes or no that was given in the framework, if the call waits for one. It may raise DecisionError.
 
         A no also withdraws a call that was approved elsewhere and has not run. It returns the call's outcome.
+        A yes counts only for the pending ids in `shown`, if they are given.
         """
 
         async def record() -> Outcome | None:
@@ -162,6 +196,7 @@ class ExternalConversation(Conversation):
                     return None
                 async with journal.working:
                     ids = [each.id for each in journal.run.pending if each.kind in ("approval", "confirmation")]
+                    ids = [i for i in ids if not approve or shown is None or i in shown]
                     decisions: list[Decision] = [Approve(i, changes) if approve else Reject(i, reason) for i in ids]
                     await self._enforcer.decide_in(
                         journal, {"decisions": decisions, "by": by}, self._policy(), self._deps
@@ -185,6 +220,15 @@ class ExternalConversation(Conversation):
                 return await _to_its_end(super().check_answer(text))
         return Outcome("ok", text)
 
+    async def may_say(self, text: str) -> bool:
+        """Whether the rules on speech let the user read a text that is no answer, such as one beside calls."""
+
+        async def judge() -> bool:
+            async with self._open() as journal:
+                return (await self._begin_turn(self._for_request(journal))).answers.objection(text) is None
+
+        return self.is_nested or self._enforcer.log_only or await _to_its_end(judge())
+
     def _hold(self, run_id: str) -> contextlib.AbstractAsyncContextManager[Journal]:
         return share_session(self._enforcer.store, self.session, run_id, self._enforcer.clock)
 
@@ -194,6 +238,7 @@ class ExternalConversation(Conversation):
     async def _begin_turn(self, journal: Journal, meter: BudgetMeter | None = None) -> CallExecutor:
         executor = await super()._begin_turn(journal, meter)
         executor.external = self._attempt.start if self._attempt else None
+        executor.only_asks = self._only_asks
         return executor
 
     async def _earlier(self, journal: Journal, call: ToolCall, key: str) -> Journal | None:
@@ -205,7 +250,9 @@ class ExternalConversation(Conversation):
                 entry = journal.session.ledger.entries.get(first.id)
                 has_written = entry is not None and entry.finished is not None and not entry.read_only
                 known = [first.arguments, *([entry.opened.arguments] if entry else [])]
-                is_same = fingerprint(call.arguments) in map(fingerprint, known)
+                # An edit comes again in the approver's spelling, which need not be that of either.
+                is_amended = any(made.arguments for each in keyed.run.decisions.values() for made in each)
+                is_same = is_amended or fingerprint(call.arguments) in map(fingerprint, known)
                 if is_same and (has_written or keyed.run_id in journal.session.uncollected.by_run):
                     return keyed
         return await super()._earlier(journal, call, key)
@@ -232,10 +279,13 @@ class _Attempt(Generic[T]):
         self._conversation, self._call, self._runner = conversation, call, runner
         self.results: list[T] = []
         self.error: Exception | None = None
+        self.note = ""
 
     def start(self, invocation: Invocation, arguments: dict[str, Any]) -> Awaitable[Any] | None:
         name = invocation.tool.name
         if not invocation.needed_for:
+            amended = invocation.slot.approvals.amended if invocation.slot.approvals else ()
+            self.note = amendment_note({key: value for key, value in arguments.items() if key in amended})
             return self._run(name, None if fingerprint(arguments) == fingerprint(self._call.arguments) else arguments)
         return self._look_up(name, arguments) if name in self._conversation._names else None
 
