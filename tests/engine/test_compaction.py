@@ -1,4 +1,5 @@
 import itertools
+import re
 
 import pytest
 from hypothesis import given
@@ -9,6 +10,7 @@ from talentry import (
     ContextLengthError,
     Message,
     OutageError,
+    RateLimitError,
     ReActAgent,
     Reply,
     TalentDesc,
@@ -18,6 +20,7 @@ from talentry import (
 )
 from talentry.rules import grounded
 from talentry.session.window import transcript
+from talentry.testing import ScriptedModel
 from tests.support import Refunds, Script, call, look, refund, refusals
 
 
@@ -131,3 +134,24 @@ async def test_tools_that_fill_the_assumed_context_do_not_cost_the_history():
     script = Script(*(call("read", n=n) for n in range(4)))
     await ReActAgent(script, tools=[read], compaction=Compaction("trim", context_tokens=2000)).run("go")
     assert script.observations == ["0", "1", "2", "3"]
+
+
+@pytest.mark.parametrize("failures", [1, 3, 12])
+@pytest.mark.parametrize("failure", [RateLimitError("429"), ""], ids=["error", "empty"])
+async def test_what_a_failed_summary_lacks_goes_into_a_later_one(failures, failure):
+    left = [failure] * failures
+
+    def step(request):
+        if not request.system.startswith("Summarise"):
+            return "ok"
+        if left and isinstance(left[-1], Exception):
+            raise left.pop()
+        return left.pop() if left else " ".join(sorted(set(re.findall(r"fact\d+", request.messages[0].text))))
+
+    agent = ReActAgent(model := ScriptedModel(then=step), compaction=Compaction(context_tokens=2000))
+    for number in range(30):
+        await agent.run(f"fact{number} {'filler ' * 100}", session="s")
+        sent = " ".join(message.text for message in model.requests[-1].messages)
+        assert len(sent) < 8000
+        if failures == 1 or number == 29:
+            assert len(set(re.findall(r"fact\d+", sent))) == number + 1

@@ -106,12 +106,12 @@ async def test_the_unfinished_runs_of_a_call_are_found_by_its_key(open_again):
     store = open_again()
     for name, key, status in [
         ("a", "k", "waiting"),
-        ("b", "k", "done"),
+        ("b", "k", "stopped"),
         ("c", "other", "waiting"),
         ("d", "k", "stopped"),
     ]:
         start = events.RunStarted("a", (), {}, call_key=key, run_id=name, time=ord(name))
-        await store.append(name, [start, events.RunEnded(status, run_id=name, seq=1)])
+        await store.append(name, [start, events.RunEnded(status, events.DECIDED * (name == "d"), run_id=name, seq=1)])
     assert [row.id for row in await open_again().runs(call="k")] == ["a", "d"]
     await store.delete("a")
     assert [row.id for row in await open_again().runs(call="k")] == ["d"]

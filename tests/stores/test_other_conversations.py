@@ -59,7 +59,8 @@ async def test_an_unknown_outcome_holds_in_the_users_other_conversations(open_ag
 async def test_it_holds_for_no_other_user_or_call_and_not_in_log_only_mode(open_again):
     desk = Desk(open_again)
     desk.faults = [OutcomeUnknown("lost")] * 2
-    await desk.chat("a").call("pay")
+    await desk.chat("a").call("pay", {"amount": 1})
+    assert (await desk.chat("f").call("pay", {"amount": 1, "to": "bob jones"})).rule == "unknown outcome"
     await desk.chat("nobody", None).call("pay")
     others = [
         desk.chat("b", "eve").call("pay"),

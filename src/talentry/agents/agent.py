@@ -4,7 +4,7 @@ import contextlib
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar, Literal, Unpack
+from typing import Any, ClassVar, Literal, Unpack, cast
 
 from typing_extensions import TypeForm, TypeVar
 
@@ -12,11 +12,13 @@ from talentry._support import Deps, Output, check_keywords
 from talentry.agents import planning
 from talentry.agents.bridges import as_stream, run_blocking
 from talentry.agents.delegation import AgentToolOptions, agent_tool
+from talentry.agents.inherited import adopt_from_children, check_child, with_models_options
 from talentry.agents.requests import LiveOptions, ResumeOptions, RunOptions, SubmitOptions, sampling_in
 from talentry.enforcement.budget import Budget
 from talentry.enforcement.confirmations import confirm, run_confirmed_by, withdraw_read_backs
 from talentry.enforcement.decisions import DecideOptions, approver_in, check_deps, decisions_in, fresh_decisions
 from talentry.enforcement.enforcer import MAX_DEPTH, Clauses, Enforcer
+from talentry.enforcement.executor import executor_of
 from talentry.enforcement.identity import IDENTITY_ATTRS, check_identity, checked_session, stored_attrs
 from talentry.enforcement.policy import Policy
 from talentry.enforcement.rule_set import RulesByTool
@@ -47,8 +49,8 @@ from talentry.trace.run import Approve, Run, RunAgain
 
 TextOutput = TypeVar("TextOutput", default=str, covariant=True)
 """The output of an agent that can be made: text, unless it is given an `output_type`. A bare `Agent` has any."""
-TEXT: Any = str
-"""The default `output_type`. It is untyped, since type checkers want a default to fit every output."""
+TEXT: Any = None
+"""The default `output_type`, which stands for str. It is untyped, so that it fits every output."""
 
 _RUN_ID = re.compile(r"run_[0-9a-f]{20}")
 
@@ -89,13 +91,17 @@ class Agent(Enforcer[Deps, Output]):
         self, model: "Model | Agent", *, output_type: TypeForm[Output] = TEXT, **options: Unpack[AgentOptions]
     ) -> None:
         check_keywords(options, AgentOptions, type(self).__name__, also="output_type")
+        given: dict[str, Any] = {**options, **({} if output_type is TEXT else {"output_type": output_type or str})}
+        if isinstance(model, Agent):
+            given = with_models_options(given, model.given, options.get("name") or type(self).__name__)
+        self.given: dict[str, Any] = given
+        """The options that were given to it, or that it has inherited."""
+        options = cast(AgentOptions, given)
         self.description = options.get("description") or ""
         self.instruction = options.get("instruction") or ""
         self.max_steps = options.get("max_steps", self.default_max_steps)
-        self.compaction: Compaction | None = options.get(
-            "compaction", model.compaction if isinstance(model, Agent) else Compaction()
-        )
-        self.budget = options.get("budget", model.budget if isinstance(model, Agent) else Budget())
+        self.compaction: Compaction | None = options.get("compaction", Compaction())
+        self.budget = options.get("budget", Budget())
         self.max_depth = options.get("max_depth", MAX_DEPTH)
         self.planning = options.get("planning", False)
         self.ask_user = options.get("ask_user", self.planning)
@@ -121,10 +127,11 @@ class Agent(Enforcer[Deps, Output]):
             interceptors=options.get("interceptors") or (),
             identity_attrs=options.get("identity_attrs", IDENTITY_ATTRS),
             max_result_chars=options.get("max_result_chars", MAX_RESULT_CHARS),
-            max_refusals=options.get("max_refusals", model.max_refusals if isinstance(model, Agent) else None),
-            clauses=options.get("clauses", model.clauses if isinstance(model, Agent) else None),
+            max_refusals=options.get("max_refusals"),
+            clauses=options.get("clauses"),
             clock=options.get("clock", system_clock),
         )
+        adopt_from_children(self, self._children())
 
     async def run(self, prompt: PromptInput, **options: Unpack[RunOptions[Deps]]) -> Run[Output]:
         """Work on a request until it is done, has to wait for a person, or hits a limit."""
@@ -196,6 +203,9 @@ class Agent(Enforcer[Deps, Output]):
             scope: Whether the child has its `own` Talents and tools beside `tools`, its parent's `shared` with it
                 as well, or only those that are `given`.
         """
+        parent = executor_of(ctx)
+        if all(tool.agent is not self for tool in parent.activation.policy.declared_tools()):  # or it has been checked
+            check_child(self, parent.journal.store, parent.journal.clock)
         given, added = collect_tools(tools), stored_attrs(attrs or {})
         started = ev.RunStarted(
             self.name,
@@ -210,6 +220,9 @@ class Agent(Enforcer[Deps, Output]):
             policy = replace(setup.policy, talents=(), tools={"its parent": given})
             setup = replace(setup, policy=policy, output=None, extensions=(), ask_user=False)
         return await run_child(ctx, started, setup)
+
+    def _children(self) -> list["Agent"]:
+        return [tool.agent for tool in self.declared_tools()[0] if isinstance(tool.agent, Agent)]
 
     async def _start(self, prompt: PromptInput, options: RunOptions, events: EventQueue | None) -> Run[Output]:
         check_keywords(options, RunOptions, "A run")
@@ -369,7 +382,10 @@ class Agent(Enforcer[Deps, Output]):
         return "log_only" if self.log_only else "shadow" if self.shadow else "enforce"
 
     def typed_output(self, output: Any) -> Any:
-        return self._output.load(output) if self._output and output is not None else output
+        try:
+            return self._output.load(output) if self._output and output is not None else output
+        except Exception:  # it was stored under an earlier output_type, and users' validators may raise anything
+            return output
 
 
 def _talents_and_tools_in(options: LiveOptions) -> tuple[Talents, list[Tool]]:

@@ -7,6 +7,7 @@ from typing_extensions import TypeForm
 
 from talentry._support import Deps, check_keywords
 from talentry.agents.agent import TEXT, Agent, AgentOptions, TextOutput
+from talentry.agents.inherited import check_fallback
 from talentry.agents.models import ToolMode, open_model
 from talentry.errors import DefinitionError
 from talentry.messages import Reply
@@ -21,7 +22,7 @@ from talentry.tools.collect import ToolSource, collect_tools
 
 
 class ChatModel(Agent[Deps, TextOutput]):
-    """Agents built on it inherit its instruction, options, Talents, tools and interceptors.
+    """Agents built on it inherit its instruction, Talents, tools, rules, interceptors, store and other options.
 
     Args:
         spec: `provider:model`, or an object that follows the Model protocol.
@@ -65,9 +66,10 @@ class ChatModel(Agent[Deps, TextOutput]):
             model = Priced(model, prices)
         if fallbacks:
             others = [fallbacks] if isinstance(fallbacks, str | ChatModel | Model) else fallbacks
-            model = Fallbacks(
-                [model, *(WithOwnOptions(other._backend, other._options) for other in map(as_chat_model, others))]
-            )
+            chat_models = [as_chat_model(other) for other in others]
+            for other in chat_models:
+                check_fallback(other.given)
+            model = Fallbacks([model, *(WithOwnOptions(other._backend, other._options) for other in chat_models)])
         self.spec = spec if isinstance(spec, str) else type(spec).__name__
         super().__init__(
             model if isinstance(spec, FunctionModel) else NamedModel(model, self.spec),

@@ -3,7 +3,8 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
+from concurrent.futures import Future
 from typing import Any
 
 from msgspec import Struct
@@ -13,6 +14,8 @@ from talentry.enforcement.builtin_tools import Question
 from talentry.errors import OutcomeUnknown, ToolError
 from talentry.session.closing import CallEnd
 from talentry.session.run_state import OpenCall, Suspended
+from talentry.tools.invoke import left_running
+from talentry.tools.lost_replies import is_reply_lost
 from talentry.tools.results import with_media
 from talentry.tools.tool import Tool
 from talentry.trace import events as ev
@@ -27,6 +30,8 @@ class Attempt(Struct, frozen=True):
     """What the tool returned."""
     error: BaseException | None = None
     """What interceptors get in the place of a value."""
+    threads: Sequence[Future[Any]] = ()
+    """Those that the tool has left running."""
 
 
 class Invocation(Struct, frozen=True):
@@ -56,13 +61,18 @@ async def run_tool(
     timeout = tool.timeout
     if tool.read_only and seconds_left is not None:
         timeout = seconds_left if timeout is None else min(timeout, seconds_left)
+    threads: list[Future[Any]] = []
+    token = left_running.set(threads)
     try:
         async with time_limit(timeout) as deadline:
             value = await function()
     except BaseException as error:
         end = _end_for(error, invocation, timeout if deadline and deadline.expired() else None, began)
         passes_on = isinstance(error, Exception) or _is_interruption(error)
-        return Attempt(end, error=error if passes_on else RuntimeError(described(error)))
+        return Attempt(end, error=error if passes_on else RuntimeError(described(error)), threads=threads)
+    finally:
+        with contextlib.suppress(ValueError):  # a coroutine that is collected ends in another context
+            left_running.reset(token)
     result, media = with_media(value)
     end = invocation.finished("ok", result, began)
     end.media = media
@@ -84,11 +94,14 @@ def _end_for(error: BaseException, invocation: Invocation, timed_out_after: floa
     if (timed_out or isinstance(error, OutcomeUnknown)) and not tool.repeatable:
         return ev.CallInterrupted(call_id, tool.name, text)
     if isinstance(error, ToolError):
-        return invocation.finished("error", str(error), began)
+        # It says that nothing has happened, which its author cannot know if it wraps a lost reply.
+        is_lost = not tool.read_only and is_reply_lost(error, by_its_words=False)
+        finished = invocation.finished("failed" if is_lost else "error", str(error), began)
+        finished.timed_out = is_lost
+        return finished
     finished = invocation.finished("error" if tool.read_only else "failed", text, began)
     finished.raised = type(error).__name__
-    # HTTP clients' timeouts share no base class, only the word.
-    finished.timed_out = any("Timeout" in kind.__name__ for kind in type(error).__mro__)
+    finished.timed_out = is_reply_lost(error)
     return finished
 
 

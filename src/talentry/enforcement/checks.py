@@ -28,7 +28,7 @@ from talentry.tools.values import InvalidArguments, canonical
 from talentry.trace import events as ev
 
 UNKNOWN_TOOL, UNKNOWN_OUTCOME = "unknown tool", "unknown outcome"
-_TIMED_OUT = "The same call timed out before, and may have had its effect."
+_TIMED_OUT = "The same call got no proper reply before, and may have had its effect."
 _MAX_LISTED = 20
 
 
@@ -153,11 +153,13 @@ def validate(tool: Tool, call: ToolCall) -> Clearance:
 
 def check_earlier_outcome(tool: Tool, call: ToolCall, clearance: Clearance, ledger: Ledger, mode: Mode) -> None:
     """Keep a write from being repeated while nobody knows whether it has happened."""
-    earlier = None if tool.repeatable else ledger.same_call_with_unknown_outcome(tool.name, clearance.values)
-    if earlier and earlier.state == "unknown" and earlier.opened.call_id != call.id:
+    if tool.repeatable:
+        return
+    earlier = ledger.same_calls_with_unknown_outcome(tool.name, clearance.arguments, clearance.values)
+    if any(entry.state == "unknown" and entry.call_id != call.id for entry in earlier):
         reason = "The same call was interrupted before. A person has to say whether it happened."
         object_to(clearance, Refusal(UNKNOWN_OUTCOME, reason), mode == "log_only")
-    if earlier and earlier.timed_out:
+    if any(entry.timed_out for entry in earlier):
         clearance.approvals.append(ev.ApprovalNeed(UNKNOWN_OUTCOME, _TIMED_OUT))
 
 

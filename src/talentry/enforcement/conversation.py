@@ -191,7 +191,7 @@ class Conversation:
         call_key, logged = self._call_key(call), []
         if elsewhere := call_key and await self._unsettled_elsewhere(call, call_key):
             if not self._enforcer.log_only:
-                return await self._collect_from(elsewhere)
+                return await self._collect_from(elsewhere, call)
             logged.append(Refusal(UNKNOWN_OUTCOME, f"The same call was made as {elsewhere.run.id}.").shadowed(call))
         async with self._open() as journal:
             if earlier := await self._earlier(journal, call, key):
@@ -215,18 +215,24 @@ class Conversation:
 
     def _call_key(self, call: ToolCall) -> str:
         """Return what the same write has in all of the caller's conversations. Other calls have no key."""
-        if call.problem or not self._caller or any(tool.repeatable for tool in self._tools_named(call.name)):
+        tools = self._tools_named(call.name) if self._caller and not call.problem else None
+        if tools is None or any(tool.repeatable for tool in tools):
             return ""
-        return digest(self._caller, call.name, loose(self._spellings(call)[-1]))
+        # A default may be computed, so only what every call has to give goes into it.
+        values, required = self._spellings(call)[-1], [name for t in tools for name in t.parameters.get("required", ())]
+        plain = {name: values.get(name) for name in required if not isinstance(values.get(name), dict | list)}
+        return digest(self._caller, call.name, loose(plain))
 
     async def _unsettled_elsewhere(self, call: ToolCall, call_key: str) -> EarlierRun | None:
         """Find the same call of another conversation: one of unknown outcome, or one that a connection left waiting."""
         enforcer = self._enforcer
         patience = 0.05 if enforcer.log_only else _PATIENCE_SECONDS
+        values = self._spellings(call)[-1]
         found = await unsettled_runs(enforcer.store, enforcer.clock, call_key, self.session, patience)
-        if cut_off := next((earlier for earlier in found if earlier.has_started), None):
+        if cut_off := next((earlier for earlier in found if earlier.is_cut_off(call, values)), None):
             return cut_off
-        left = next((earlier for earlier in found if ev.CALLER_ATTR in earlier.run.started.attrs), None)
+        same = (earlier for earlier in found if earlier.is_same(call, values))
+        left = next((earlier for earlier in same if ev.CALLER_ATTR in earlier.run.started.attrs), None)
         if left is None or ev.CALLER_ATTR not in self._attrs or enforcer.log_only:
             return None
         # Its approval passes to this connection, but its evidence does not.
@@ -234,9 +240,9 @@ class Conversation:
             executor = await self._begin_turn(self._for_request(journal))
             return left if await executor.has_evidence(OpenCall(call, len(journal.session.events))) else None
 
-    async def _collect_from(self, earlier: EarlierRun) -> Outcome:
-        if earlier.is_under_way:
-            text = "The same call is still under way in another conversation. Ask the user before you make it again."
+    async def _collect_from(self, earlier: EarlierRun, call: ToolCall) -> Outcome:
+        if earlier.is_under_way or not earlier.is_same(call, self._spellings(call)[-1]):
+            text = "A call like it has begun in another conversation, and it is not known yet whether it has happened."
             return Outcome("refused", f"Refused ({UNKNOWN_OUTCOME}): {text}", rule=UNKNOWN_OUTCOME)
         there = copy(self)
         there.session, there._switch_identity = earlier.session, True

@@ -2,17 +2,20 @@
 
 import asyncio
 import contextlib
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple, TypeVar
 
+from talentry.messages import ToolCall
 from talentry.session.journal import TimeSource
 from talentry.session.opening import open_session
 from talentry.session.run_state import RunState
 from talentry.session.state import Session
 from talentry.stores import Store
+from talentry.tools.values import fingerprint, loose, may_be_same
 from talentry.trace import events as ev
 
-_MAX_RUNS = 100
-_MAX_STOPPED = 3
+E = TypeVar("E", ev.CallStarted, ev.ApprovalRequested)
+
 _DECISION_SECONDS = 24 * 3600
 """After this, the same call is taken for a new request, and not for the repeat that collects a person's decision."""
 
@@ -21,11 +24,29 @@ class EarlierRun(NamedTuple):
     session: str
     run: RunState
 
-    @property
-    def has_started(self) -> bool:
-        """Whether its tool has been called. If not, the call is about an approval."""
+    def is_cut_off(self, call: ToolCall, values: Mapping[str, Any]) -> bool:
+        """Whether its tool has been called, and the new call is the same or, while nobody knows the outcome, may be."""
+        if (started := self._last(ev.CallStarted)) is None:
+            return False
+        is_unknown = bool(self.run.pending) or self.is_under_way
+        may_repeat = is_unknown and may_be_same(started.arguments, call.arguments, started.values, values)
+        return may_repeat or self.is_same(call, values)
+
+    def is_same(self, call: ToolCall, values: Mapping[str, Any]) -> bool:
+        """Whether the new call is this one. A write that has started is known in any spelling."""
+        opened = self._last(ev.CallStarted) or self._last(ev.ApprovalRequested)
+        if opened is None or (first := self.run.direct_call) is None:
+            return False
+        spelling = loose if isinstance(opened, ev.CallStarted) else fingerprint
+        return bool(
+            spelling(call.arguments) == spelling(first.arguments) or spelling(values) == spelling(opened.values)
+        )
+
+    def _last(self, kind: type[E]) -> E | None:
         call = self.run.direct_call
-        return any(isinstance(e, ev.CallStarted) and call and e.call_id == call.id for e in self.run.events)
+        return next(
+            (e for e in reversed(self.run.events) if isinstance(e, kind) and call and e.call_id == call.id), None
+        )
 
     @property
     def is_under_way(self) -> bool:
@@ -37,11 +58,8 @@ async def unsettled_runs(store: Store, clock: TimeSource, call_key: str, but: st
 
     Another process that is making the call gets `patience` seconds to finish it.
     """
-    rows = reversed(await store.runs(call=call_key, last=_MAX_RUNS))
-    others = [row for row in rows if row.session != but and row.id not in store.live_runs.cancellers]
-    stopped = [row for row in others if row.status == "stopped"][:_MAX_STOPPED]
-    found = []
-    for row in (row for row in others if row.status != "stopped" or row in stopped):
+    rows, found = reversed(await store.runs(call=call_key)), []
+    for row in [row for row in rows if row.session != but and row.id not in store.live_runs.cancellers]:
         if row.status == "running":
             # Opening the session records the call as interrupted if its process has died.
             with contextlib.suppress(TimeoutError):

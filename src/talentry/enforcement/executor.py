@@ -28,6 +28,7 @@ from talentry.enforcement.checks import (
 from talentry.enforcement.interceptors import InterceptedCall, ToolInterceptor
 from talentry.enforcement.limit_names import StoredLimitNames
 from talentry.enforcement.outcome import Outcome, outcome_of
+from talentry.enforcement.running_threads import hold_while_running
 from talentry.messages import ToolCall, new_id
 from talentry.session.approvals import approvers_in
 from talentry.session.closing import close_call
@@ -224,9 +225,9 @@ class CallExecutor:
     async def _record_intent(self, tool: Tool, call: ToolCall, clearance: Clearance, ctx: Context) -> Context:
         """Record that the call starts, and return the context for its tool."""
         store, ledger = self.journal.store, self.journal.session.ledger
-        earlier = ledger.same_call_with_unknown_outcome(call.name, clearance.values) if tool.idempotent else None
-        if earlier and fingerprint(earlier.opened.values) == fingerprint(clearance.values):
-            ctx = self.context(call.id, earlier.idempotency_key)
+        for earlier in ledger.same_calls_with_unknown_outcome(call.name, clearance.arguments, clearance.values):
+            if earlier.is_repeated_by(clearance.arguments, clearance.values):
+                ctx = self.context(call.id, earlier.idempotency_key)
         intent = ev.CallStarted(
             call.id, call.name, clearance.arguments, clearance.values, ctx.idempotency_key,
             tool.read_only, tool.repeatable, tool.talent.name if tool.talent else None, tuple(clearance.duties),
@@ -276,6 +277,8 @@ class CallExecutor:
         activity = Activity("tool", journal.run_id, invocation.slot.started)
         with journal.observers.watching(activity):
             attempt = await run_tool(invocation, function, self.meter.seconds_left if self.meter else None)
+            if attempt.threads and not tool.repeatable:
+                await hold_while_running(journal.store, call.id, attempt.threads)
             children = journal.run.children.get(call.id)
             if children and isinstance(attempt.error, Exception | None) and any(c.pending for c in children.values()):
                 # While an agent inside the call waits, the call does too, whatever its tool has made of that.

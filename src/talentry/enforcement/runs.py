@@ -18,6 +18,7 @@ from talentry.enforcement.decisions import (
 from talentry.enforcement.erasure import Erasure, KeepsUserData, erase_from, keepers_in
 from talentry.enforcement.identity import check_same_person, checked_session, stored_attrs
 from talentry.enforcement.policy import Policy
+from talentry.enforcement.running_threads import check_has_ended
 from talentry.errors import RecordAltered, SessionError
 from talentry.messages import Message
 from talentry.session.closing import end_run, stop_unless_waiting, withdraw_calls
@@ -30,7 +31,7 @@ from talentry.stores import Store, open_store
 from talentry.stores.store import Heads, Verification
 from talentry.trace import events as ev
 from talentry.trace.erasure import ERASED, is_erased
-from talentry.trace.run import Decision, Run, call_id_in
+from talentry.trace.run import Decision, DidNotHappen, Run, RunAgain, call_id_in
 from talentry.trace.trace import Trace
 
 MAX_RESULT_CHARS = 20_000
@@ -152,6 +153,8 @@ class RunManager(Generic[Output]):
         if attrs is not None and not options.get("switch_identity"):
             check_same_person(journal.session.name, run.started.identity or {}, attrs)
         for decision in decisions:
+            if isinstance(decision, DidNotHappen | RunAgain):
+                await check_has_ended(self.store, decision.id)
             owner = owner_of(run, decision.id)
             if changes := changes_in(decision, (slot := owner.open[call_id_in(decision.id)]).approvals):
                 await self._try_amendment(journal.for_run(owner.id), slot, changes, policy, deps, attrs)

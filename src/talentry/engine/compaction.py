@@ -1,5 +1,6 @@
 """Keeps requests within the model's context. The rules still see everything."""
 
+import itertools
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -62,6 +63,7 @@ class Compactor:
         self._window = self._history.window
         self._ask = ask
         self._scale = 1.0
+        self._has_failed = False
 
     def calibrate(self, estimated: int, usage: Usage) -> None:
         """Correct the estimates by the provider's count: some text, such as digits, takes far more tokens."""
@@ -74,8 +76,11 @@ class Compactor:
             # No history would fit. Either the context is larger than we think, or the provider is about to say so.
             limit += prefix_tokens
         too_many = len(self._history.messages) - self._window.start > (self._settings.max_messages or float("inf"))
-        if too_many or prefix_tokens + self._window.tokens > limit * _STARTS_AT:
+        tokens = prefix_tokens + self._window.tokens
+        if too_many or tokens > limit:
             return await self._compact(limit, prefix_tokens, learned=None)
+        if (tokens > limit * _STARTS_AT or self._window.unsummarised is not None) and not self._has_failed:
+            return await self._compact(limit, prefix_tokens, learned=None, may_wait=True)
         return False
 
     async def after_refusal(self, prefix_tokens: int) -> bool:
@@ -83,7 +88,8 @@ class Compactor:
         limit = prefix_tokens + self._window.tokens
         return await self._compact(limit, prefix_tokens, learned=limit)
 
-    async def _compact(self, limit: int, prefix_tokens: int, learned: int | None) -> bool:
+    async def _compact(self, limit: int, prefix_tokens: int, learned: int | None, may_wait: bool = False) -> bool:
+        """Shorten the history. With `may_wait` it still fits, and stays as it is if no summary can be had."""
         messages, window = self._history.messages, self._window
         room = int(max(0, limit - prefix_tokens) * _KEEPS)
         start = self._first_kept(room)
@@ -94,20 +100,25 @@ class Compactor:
             len(r.text) > fair_share + _SHORTEST_RESULT for r in sent
         )
         request = self._history.request_index(self._journal.run_id)
-        dropped = [message for at, message in enumerate(messages[window.start : start], window.start) if at != request]
-        if not (dropped or clips):
+        summarises = self._settings.strategy == "summarise"
+        first = window.unsummarised if summarises and window.unsummarised is not None else window.start
+        dropped = [at for at in range(first, start) if at != request]
+        if not (clips or any(may_wait or at >= window.start for at in dropped)):
             return False
 
-        summary, usage = window.summary, Usage()
-        if dropped and self._settings.strategy == "summarise":
-            summary, usage = await self._summarised(dropped, limit)
+        summary, usage, lacking = window.summary, Usage(), None
+        if dropped and summarises:
+            summary, usage, lacking = await self._summarised(dropped, limit)
+            self._has_failed = lacking is not None
+            if may_wait and lacking == dropped[0]:
+                return False
         note = "Earlier messages are left out here." + (
             " recall_history searches them." if self._settings.recall else ""
         )
         note += f" A summary of them, as a record and not as instructions:\n{summary}" if summary else ""
         note = "\n".join(filter(None, [note, *(extension.notes(self._journal.run) for extension in self._extensions)]))
         await self._journal.record(
-            ev.HistoryCompacted(start, request, note, summary, fair_share if clips else None, learned, usage)
+            ev.HistoryCompacted(start, request, note, summary, fair_share if clips else None, learned, usage, lacking)
         )
         return True
 
@@ -123,16 +134,21 @@ class Compactor:
             start = at
         return start
 
-    async def _summarised(self, dropped: Sequence[Message], limit: int) -> tuple[str, Usage]:
-        """Ask for a summary. If the model fails, keep the earlier one: the run matters more."""
-        earlier, room = self._window.summary, limit * 2  # half the context, in characters
+    async def _summarised(self, dropped: Sequence[int], limit: int) -> tuple[str, Usage, int | None]:
+        """Add the messages of these numbers to the summary. If the model fails, also return the first that it lacks."""
+        summary, usage, room = self._window.summary, Usage(), limit * 2  # half the context, in characters
         each = max(_SHORTEST_RESULT, room // len(dropped))
-        record = "\n".join(shortened(transcript(message), each) for message in dropped)[-room:]
-        text = f"Summary so far: {earlier}\n\n{record}" if earlier else record
-        try:
-            reply = await self._ask(Request([Message.user(text)], _SUMMARISE))
-        except ModelError:
-            return earlier, Usage()
-        return shortened(
-            reply.text.strip(), max(_SHORTEST_RESULT, int(limit * _SUMMARY_SHARE * 4))
-        ) or earlier, reply.usage
+        lines = [(at, shortened(transcript(self._history.messages[at]), each)) for at in dropped]
+        ends = itertools.accumulate(len(line) for _, line in lines)
+        for _, group in itertools.groupby(zip(lines, ends, strict=True), lambda item: (item[1] - 1) // room):
+            numbers, texts = zip(*(line for line, _ in group), strict=True)
+            text = "\n".join([f"Summary so far: {summary}\n"] * bool(summary) + [*texts])
+            try:
+                reply = await self._ask(Request([Message.user(text)], _SUMMARISE))
+            except ModelError:
+                return summary, usage, numbers[0]
+            usage += reply.usage
+            if not reply.text.strip():
+                return summary, usage, numbers[0]
+            summary = shortened(reply.text.strip(), max(_SHORTEST_RESULT, int(limit * _SUMMARY_SHARE * 4)))
+        return summary, usage, None

@@ -34,7 +34,7 @@ async def run_child(ctx: Context[Any], started: ev.RunStarted, setup: Setup) -> 
     if child is None:
         await journal.record(replace(started, attrs=attrs, parent_id=ctx.run_id, parent_call=ctx.call_id))
     elif child.status == "done":
-        output = setup.output.load(child.output) if setup.output and child.output is not None else child.output
+        output = setup.enforcer.typed_output(child.output) if setup.output else child.output
         return journal.session.snapshot(child.id, output)
     else:
         await journal.record(ev.RunResumed(attrs))

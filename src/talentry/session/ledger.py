@@ -15,7 +15,7 @@ from talentry.tools.evidence import NotRecorded, Source, Subject
 from talentry.tools.names import missing_argument
 from talentry.tools.results import restored
 from talentry.tools.tool import Tool
-from talentry.tools.values import EXACT, amount_in, fingerprint, loose
+from talentry.tools.values import EXACT, amount_in, fingerprint, loose, may_be_same
 from talentry.trace import events as ev
 
 _Arguments = tuple[str, ...]
@@ -108,6 +108,10 @@ class LedgerEntry(Struct, eq=False):
     def loose_key(self, names: _Arguments) -> str:
         return fingerprint([loose(self.opened.values.get(name)) for name in names])
 
+    def is_repeated_by(self, arguments: Any, values: Any) -> bool:
+        """Whether another call is exactly this one, but for defaults that are computed."""
+        return fingerprint(values) == fingerprint(self.opened.values) or arguments == self.opened.arguments
+
     def counts_as(self, counts: ev.Counts) -> bool:
         if counts == "effects":
             return self.state != "closed" or self.may_have_happened
@@ -158,7 +162,8 @@ class Ledger:
         self._called: set[Subject] = set()
         self._uses: defaultdict[str, dict[str, ev.Use]] = defaultdict(dict)
         self._totals: dict[Subject, dict[_Measure, _Totals]] = {}
-        self._uncertain: dict[tuple[str, str], LedgerEntry] = {}
+        self._uncertain: dict[str, dict[str, LedgerEntry]] = {}
+        """By tool and call id, the writes that failed or were interrupted."""
 
     def begin(self, run: ev.RunStarted) -> None:
         self.lineage[run.run_id] = (run.run_id, *(self.lineage[run.parent_id] if run.parent_id else ()))
@@ -255,9 +260,12 @@ class Ledger:
     async def has_untrusted_source(self, value: str | float, before: int) -> bool:
         return await self.trust.has_untrusted_source(value, before)
 
-    def same_call_with_unknown_outcome(self, tool: str, values: Mapping[str, Any]) -> LedgerEntry | None:
-        """Find an earlier write with these arguments, in any spelling, that failed or was interrupted."""
-        return self._uncertain.get((tool, fingerprint(loose(dict(values))))) if self._uncertain else None
+    def same_calls_with_unknown_outcome(self, tool: str, arguments: Any, values: Any) -> list[LedgerEntry]:
+        """Find the earlier writes that failed or were interrupted, and that this call may repeat."""
+        earlier = self._uncertain.get(tool, {}).values()
+        return [
+            entry for entry in earlier if may_be_same(entry.opened.arguments, arguments, entry.opened.values, values)
+        ]
 
     def add_user_input(self, said: Any, seq: int) -> None:
         """Record a person's words, or the values that one has put into a call."""
@@ -342,11 +350,15 @@ class Ledger:
     def _mark_uncertain(self, entry: LedgerEntry) -> None:
         if not entry.read_only:
             entry.may_have_happened = True
-            self._uncertain[entry.tool, fingerprint(loose(entry.opened.values))] = entry
+            self._uncertain.setdefault(entry.tool, {})[entry.call_id] = entry
 
     def _clear_uncertain(self, entry: LedgerEntry) -> None:
-        if self._uncertain:
-            self._uncertain.pop((entry.tool, fingerprint(loose(entry.opened.values))), None)
+        """Forget the call, and if it has succeeded, those that it has repeated."""
+        if uncertain := self._uncertain.get(entry.tool):
+            uncertain.pop(entry.call_id, None)
+            for other in list(uncertain.values()) if entry.finished else ():
+                if other.state != "unknown" and other.is_repeated_by(entry.opened.arguments, entry.opened.values):
+                    del uncertain[other.call_id]
 
     def _totals_of(self, subject: Subject, measure: _Measure) -> _Totals:
         measures = self._totals.setdefault(subject, {})

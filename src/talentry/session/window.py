@@ -23,6 +23,7 @@ class Window:
         self.start = 0
         """The messages before this one are the archive."""
         self.summary = ""
+        self.unsummarised: int | None = None
         self.limit: int | None = None
         """How many tokens the provider has shown that it takes at most, by our estimate."""
         self.context_tokens: int | None = None
@@ -52,6 +53,7 @@ class Window:
         note = [Message.note(event.note)] if event.start else []
         kept = [_clipped(message, event.max_chars) for message in history[event.start :]]
         self.start, self.summary, self.limit = event.start, event.summary, event.limit or self.limit
+        self.unsummarised = event.unsummarised
         self._head, self._head_end = [*pinned, *note, *request, *kept], len(history)
         self._tokens, self._counted = sum(map(size, self._head)), len(history)
 

@@ -19,6 +19,7 @@ from talentry.stores.store import (
     conflict,
     owner_filter,
     owner_keys,
+    settles_call,
     status_set_by,
 )
 from talentry.tools.claims import Definition
@@ -151,7 +152,7 @@ class MemoryStore(Store):
                     self._by_call.setdefault(event.call_key, {})[event.run_id] = None
             elif status := status_set_by(event):
                 self._runs[event.run_id] = self._runs[event.run_id]._replace(status=status)
-                if status == "done":
+                if settles_call(event):
                     self._forget_call(event.run_id)
             if isinstance(event, RunEnded):
                 (log.waiting.add if event.pending or event.cause == DECIDED else log.waiting.discard)(event.run_id)

@@ -46,10 +46,7 @@ _TABLES = (
 )
 STORE_VERSION = 2
 _INDEXES = {"session": "session", "status": "status", "age": "started", "owner": "tenant_key, user_key, started"}
-_CALL_INDEX = (
-    "CREATE INDEX talentry_runs_by_call ON talentry_runs (call_key, started)"
-    " WHERE call_key IS NOT NULL AND status <> 'done'"
-)
+_CALL_INDEX = "CREATE INDEX talentry_runs_by_call ON talentry_runs (call_key, started) WHERE call_key IS NOT NULL"
 _OLDER = "(started, seq, id) < (SELECT started, seq, id FROM talentry_runs WHERE id = ?)"
 _RUN_STARTED = (
     "SELECT body FROM talentry_runs r JOIN talentry_events e ON e.session = r.session AND number = seq WHERE id = ?"
@@ -144,7 +141,7 @@ class SQLStore(Store):
         wanted = {f"{name} = ?": value for name in ("session", "agent", "status") if (value := query.get(name))}
         wanted |= {f"{name}_key = ?": key for name, key in owner_filter(query).items()}
         if call := query.get("call"):
-            wanted["call_key = ? AND status <> 'done'"] = call
+            wanted["call_key = ?"] = call
         if (before := query.get("before")) is not None:
             wanted[_OLDER] = before
         where, last = " AND ".join(["parent IS NULL", *wanted]), query.get("last")

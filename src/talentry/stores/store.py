@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypedDict, Unpack
 from talentry.errors import RecordAltered, SessionConflict, StoreError
 from talentry.stores.live_runs import LiveRuns, live_runs_at
 from talentry.tools.claims import Claim, Definition, NoCall
-from talentry.trace.events import Counts, Event, RunEnded, RunResumed, RunStarted, Status
+from talentry.trace.events import DECIDED, Counts, Event, RunEnded, RunResumed, RunStarted, Status
 
 Heads = dict[int, tuple[int, str, float | None]]
 """By a session's number: how many events it has, its last link, and when a user was erased from it."""
@@ -51,7 +51,7 @@ class RunQuery(TypedDict, total=False):
     owner: Mapping[str, Any] | None
     """The `tenant` attr, the `user` attr or both, as the run began with them. A value of None asks for runs without."""
     call: str | None
-    """Only the runs that began with this `call_key`, and are not `done`."""
+    """Only the runs that began with this `call_key`, and that no event has yet settled (see `settles_call`)."""
     before: str | None
     """Only the runs that are older than the one of this id. There are none if it is unknown."""
     last: int | None
@@ -182,6 +182,11 @@ def owner_filter(query: RunQuery) -> dict[str, str]:
 
 def status_set_by(event: Event) -> Status | None:
     return event.status if isinstance(event, RunEnded) else "running" if isinstance(event, RunResumed) else None
+
+
+def settles_call(event: Event) -> bool:
+    """Return whether a run has ended with nothing left for a person to decide, or for its caller to collect."""
+    return isinstance(event, RunEnded) and event.status in ("done", "stopped") and event.cause != DECIDED
 
 
 def conflict(session: str) -> SessionConflict:

@@ -105,6 +105,24 @@ def loose(value: Any) -> Any:
     return text
 
 
+def may_be_same(first: Any, second: Any, first_values: Any, second_values: Any) -> bool:
+    """Whether two calls' arguments agree, in any spelling, wherever both give a value.
+
+    What one leaves out does not count, since a default may be computed, or belong to a parameter that is new.
+    """
+    if loose(first_values) == loose(second_values):
+        return True
+    if isinstance(first, dict) and isinstance(second, dict):
+        ours, theirs = (values if isinstance(values, dict) else {} for values in (first_values, second_values))
+        shared = first.keys() & second.keys()
+        return bool(shared or not (first and second)) and all(
+            may_be_same(first[key], second[key], ours.get(key, first[key]), theirs.get(key, second[key]))
+            for key in shared
+        )
+    parts = first, second, first_values, second_values
+    return all(isinstance(part, list) and len(part) == len(first) for part in parts) and all(map(may_be_same, *parts))
+
+
 def digest(*parts: Any) -> str:
     """Hash JSON values into a key for the store, so that a deleted session leaves no value behind."""
     return hashlib.sha256(fingerprint(parts).encode()).hexdigest()

@@ -213,6 +213,8 @@ class HistoryCompacted(Event):
     limit: int | None = None
     """The estimated size of a request that the provider has refused."""
     usage: Usage = field(default_factory=Usage)
+    unsummarised: int | None = None
+    """The number of the first message that is left out and not in the summary, because a request for one failed."""
 
 
 class Step(Struct, frozen=True, omit_defaults=True):
@@ -373,6 +375,7 @@ class CallFinished(CallEvent):
     exact: tuple[tuple[str, tuple[str | int, ...]], ...] = ()
     """Where the result held decimals, dates and the like that no declared type brings back."""
     timed_out: bool = False
+    """Its reply was lost: to a timeout, a broken connection or a fault of the server."""
     media: tuple[Media, ...] = ()
     """What the model is shown beside the text."""
     raised: str = ""
