@@ -105,7 +105,9 @@ class ExternalConversation(Conversation):
         self._attempt: _Attempt[Any] | None = None
         self._only_asks = False
 
-    async def heard(self, messages: Iterable[tuple[str, str]], history: Iterable[str] = (), *, are_new: bool = False) -> None:
+    async def heard(
+        self, messages: Iterable[tuple[str, str]], history: Iterable[str] = (), *, are_new: bool = False
+    ) -> None:
         """Record the user's messages, as pairs of an id and a text, unless they are on record already.
 
         One with no id is on record if it is the latest. `history` holds earlier messages that have no stable ids,
