@@ -23,7 +23,7 @@ def talentry(tmp_path):
     with contextlib.ExitStack() as started:
 
         def start(*arguments, token=""):
-            env = {**os.environ, "PYTHONPATH": str(ROOT), "TALENTRY_TOKEN": token}
+            env = {**os.environ, "PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "src")]), "TALENTRY_TOKEN": token}
             command, pipes = [sys.executable, "-m", "talentry", *arguments], dict.fromkeys(["stdout", "stderr"], -1)
             process = started.enter_context(subprocess.Popen(command, cwd=tmp_path, env=env, text=True, **pipes))
             started.callback(process.kill)
