@@ -7,9 +7,8 @@ import json
 import sys
 
 from talentry._support import printable
-from talentry.cli.arguments import UsageError, add_agent_arguments, attrs_in
-from talentry.cli.loading import load_value
-from talentry.enforcement.enforcer import Enforcer
+from talentry.cli.arguments import add_agent_arguments, attrs_in
+from talentry.cli.loading import load_enforcer
 from talentry.procedures import Audit, Refused, audit, read_logs
 
 
@@ -24,9 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(options: argparse.Namespace) -> int:
     with contextlib.redirect_stdout(sys.stderr):
-        if not isinstance(enforcer := load_value(options.agent), Enforcer):
-            raise UsageError(f"{options.agent} is neither an agent nor an Enforcer.")
-        report = asyncio.run(audit(enforcer, read_logs(options.files), attrs_in(options.attr)))
+        report = asyncio.run(audit(load_enforcer(options.agent), read_logs(options.files), attrs_in(options.attr)))
     if options.json:
         print(json.dumps([refused._asdict() for refused in report.refused], indent=2))
     elif report.refused:
