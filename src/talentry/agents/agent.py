@@ -19,7 +19,7 @@ from talentry.enforcement.confirmations import confirm, run_confirmed_by, withdr
 from talentry.enforcement.decisions import DecideOptions, approver_in, check_deps, decisions_in, fresh_decisions
 from talentry.enforcement.enforcer import MAX_DEPTH, Clauses, Enforcer
 from talentry.enforcement.executor import executor_of
-from talentry.enforcement.identity import IDENTITY_ATTRS, check_identity, checked_session, stored_attrs
+from talentry.enforcement.identity import IDENTITY_ATTRS, Identity, checked_session, stored_attrs
 from talentry.enforcement.policy import Policy
 from talentry.enforcement.rule_set import RulesByTool
 from talentry.enforcement.runs import MAX_RESULT_CHARS
@@ -255,7 +255,7 @@ class Agent(Enforcer[Deps, Output]):
         if not any(message.text.strip() or message.media for message in prompt.messages):
             raise ValueError("The prompt is empty.")
         attrs = stored_attrs(prompt.attrs)
-        identity = self.identity_in(attrs)
+        identity = Identity(self.identity_attrs, attrs)
         run_id, named = new_id("run"), options.get("session")
         session = run_id if named is None else checked_session(named)
         if named and _RUN_ID.fullmatch(named):
@@ -264,7 +264,7 @@ class Agent(Enforcer[Deps, Output]):
         sent = self.clock() if named else None
         async with self._journal(session, run_id, events) as journal:
             if not options.get("switch_identity"):
-                check_identity(session, journal.session.identity, identity)
+                identity.check_session(journal.session)
             if alone and named and (queued := await self.store.runs(session=session, status="running")):
                 raise SessionError(
                     f"Session {session!r} has a run queued already: {queued[0].id}. Wait for it, or cancel it."
@@ -287,7 +287,7 @@ class Agent(Enforcer[Deps, Output]):
                 options=sampling_in(options),
                 request_talents=tuple(talent.name for talent in talents),
                 request_tools=tuple(tool.name for tool in tools),
-                identity=identity,
+                identity=identity.stored,
                 has_deps=has_deps,
             )
             await journal.record(started)

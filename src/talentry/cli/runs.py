@@ -183,9 +183,10 @@ def _format_run(run: Run, options: argparse.Namespace) -> str:
     with_trace = options.action == "show"
     lines = [*_request_lines(run), f"{run.trace}\n"] if with_trace else []
     lines.append(f"{run.id} is {run.status}.")
-    # Unmasked, like the approval prompt: nobody can decide on what they have not seen.
+    # Only secrets are masked: nobody can decide on what they have not seen.
     for call in run.pending:
-        lines.append(f"  {call.id}  {call.kind}  {call_text(call.name, call.arguments)}")
+        arguments = run.trace.masker().secrets.marked(call.name, call.arguments)
+        lines.append(f"  {call.id}  {call.kind}  {call_text(call.name, arguments)}")
         lines += [f"    {printable(call.terms)}"] if call.terms else []
     if _request_id(run):
         is_decided = run.status == "stopped" and (run.reason or "").startswith(DECIDED)

@@ -133,7 +133,7 @@ class Activation:
         if found and found.deferred is not None:  # it may have been removed or replaced there
             found = None
         for talent, tool in self.tool_search.find(name) if self.tool_search.sources else ():
-            deferred = VisibleTool(self.rule_set.guarded(tool, talent), f"Talent {talent.name}", talent)
+            deferred = VisibleTool(self._guarded(tool, talent), f"Talent {talent.name}", talent)
             if found and found.talent is not talent:
                 raise _clash(found, deferred)
             found = found or deferred
@@ -145,8 +145,9 @@ class Activation:
 
     def guarded_tools(self, also: str) -> list[Tool]:
         """Return every tool that is known, awake or not, with all its rules. `also` may name a deferred one."""
-        guarded = self.rule_set.guarded
-        tools = [guarded(tool, talent) for talent in self.talents for tool in talent.declared_tools()] + self.tools
+        tools = [
+            self._guarded(tool, talent) for talent in self.talents for tool in talent.declared_tools()
+        ] + self.tools
         return [*tools, found.tool] if (found := self.visible(also)) else tools
 
     def knows_every_tool(self) -> bool:
@@ -209,6 +210,9 @@ class Activation:
         tools = collect_tools(await self.hook(talent, "get_tools"))
         self.active[talent.name] = ActiveTalent(talent, instruction, tools, await self.hook(talent, "get_shelf"))
 
+    def _guarded(self, tool: Tool, owner: Talent | None) -> Tool:
+        return self.rule_set.guarded(tool, owner, self.mode)
+
     def _list_tools(self) -> None:
         self.listed.clear()
         rule_set, cache = self.rule_set, self.policy.cache
@@ -217,10 +221,10 @@ class Activation:
                 owner = f"Talent {talent.name}"
                 for tool in active.tools:
                     deferred = active.deferred if active.deferred and active.deferred.get(tool.name) is tool else None
-                    self._add(VisibleTool(rule_set.guarded(tool, talent), owner, talent, deferred))
+                    self._add(VisibleTool(self._guarded(tool, talent), owner, talent, deferred))
         for owner, owned in self._plain.items():
             for tool in owned:
-                self._add(VisibleTool(rule_set.guarded(tool, None), owner))
+                self._add(VisibleTool(self._guarded(tool, None), owner))
         self._list_search_tools()
         if self.closed:
             self._add(VisibleTool(open_talent_tool(list(self.closed)), "Talentry"))
@@ -273,7 +277,7 @@ class Activation:
         ]
 
     def _described_rules(self, tool: Tool, owner: Talent) -> list[str]:
-        return announced(self.rule_set.guarded(tool, owner).rules, self.mode)
+        return announced(self._guarded(tool, owner).rules, self.mode)
 
     def _may_owe(self, ruled: Sequence[Tool], key: object) -> bool:
         """Whether a duty may come to hold the answer back."""

@@ -143,12 +143,13 @@ def validate(tool: Tool, call: ToolCall) -> Clearance:
         args = tool.signature.validate(call.arguments)
         return Clearance(args, canonical({**tool.signature.defaults, **args}), call.arguments)
     except Exception as error:  # users' validators may raise anything
-        cause = str(error) if isinstance(error, InvalidArguments) else described(error)
+        raised = None if isinstance(error, InvalidArguments) else error
+        cause = described(error) if raised else str(error)
         # The model may never have seen the schema, as behind a gateway.
         takes = tool.parameters.get("properties", {})
         step = f"Call again with only these: {shortened(', '.join(takes), 500) or 'no arguments'}"
         step = step if call.arguments.keys() - takes.keys() else "Correct them and call again"
-        raise Refusal("arguments", f"Invalid arguments for {tool.name}: {cause}. {step}.") from error
+        raise Refusal("arguments", f"Invalid arguments for {tool.name}: {cause}. {step}.", raised=raised) from error
 
 
 def check_earlier_outcome(tool: Tool, call: ToolCall, clearance: Clearance, ledger: Ledger, mode: Mode) -> None:

@@ -1,12 +1,12 @@
 """What a user's next message does to a read-back that waits: a plain yes confirms it, and all else withdraws it."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
 from talentry.enforcement.decisions import record_decision
-from talentry.enforcement.identity import person_in
+from talentry.enforcement.identity import Identity
 from talentry.messages import Message
 from talentry.rules.confirmations import plain_reply
 from talentry.session.closing import close_call, stop_unless_waiting, withdraw_calls
@@ -20,16 +20,14 @@ _MAX_YES = 200
 _WITHDRAWN = "The user has not confirmed this call. Read their next message."
 
 
-def run_confirmed_by(
-    messages: Sequence[Message], session: Session, agent: str, identity: Mapping[str, Any]
-) -> RunState | None:
+def run_confirmed_by(messages: Sequence[Message], session: Session, agent: str, identity: Identity) -> RunState | None:
     """Return the run whose read-back these messages are a plain yes to."""
     said = [message for message in messages if message.role == "user" and not message.from_runtime]
     if len(said) != 1 or said[0].media:
         return None
     for run in map(session.run, reversed(session.reading_back)):
         if first := run.read_back:
-            is_theirs = run.started.agent == agent and person_in(run.started.identity or {}) == person_in(identity)
+            is_theirs = run.started.agent == agent and identity.owns(run.started)
             return run if is_theirs and is_plain_yes(said[0].text, first) else None
     return None
 

@@ -21,7 +21,7 @@ from talentry.enforcement.confirmations import confirm, run_confirmed_by, withdr
 from talentry.enforcement.decisions import check_deps
 from talentry.enforcement.earlier_calls import EarlierRun, unsettled_runs
 from talentry.enforcement.executor import CallExecutor
-from talentry.enforcement.identity import check_identity, checked_session, person_in, stored_attrs
+from talentry.enforcement.identity import Identity, checked_session, stored_attrs
 from talentry.enforcement.outcome import Outcome, outcome_of, waiting_text
 from talentry.enforcement.policy import Policy
 from talentry.enforcement.scheduler import execute_open_calls, reply_event
@@ -38,6 +38,7 @@ from talentry.talents.prompt import Prompt, PromptInput
 from talentry.tools.tool import Tool
 from talentry.tools.values import canonical, digest, loose
 from talentry.trace import events as ev
+from talentry.trace.owners import users_in
 
 if TYPE_CHECKING:
     from talentry.enforcement.enforcer import Enforcer
@@ -66,15 +67,15 @@ class Conversation:
 
         Args:
             has_user: Without one, each call is a request of its own.
-            caller: Equal for all the conversations of one caller. By default, those of one `user` have one caller.
+            caller: Equal for all the conversations of one caller. By default, those of one user have one caller.
             is_connection: The caller has named no conversation, so this one ends with its connection.
         """
         self.session = checked_session(session)
         self._enforcer, self._attrs, self._deps = enforcer, stored_attrs(attrs), deps
-        self._identity = enforcer.identity_in(self._attrs)
+        self._identity = Identity(enforcer.identity_attrs, self._attrs)
         self._switch_identity, self._has_user = switch_identity, has_user
-        owner = owner_keys(self._attrs)
-        self._caller = caller or (digest(enforcer.name, owner, person_in(self._identity)) if owner["user"] else "")
+        owner, person = owner_keys(self._attrs), self._identity.person
+        self._caller = caller or (digest(enforcer.name, owner, person) if owner["user"] or users_in(person) else "")
         if is_connection:
             self._attrs[ev.CALLER_ATTR] = self._caller
 
@@ -167,7 +168,7 @@ class Conversation:
         """Hold the session, and yield a journal for a new run."""
         async with self._hold(new_id("run")) as journal:
             if not self._switch_identity:
-                check_identity(self.session, journal.session.identity, self._identity)
+                self._identity.check_session(journal.session)
             yield journal
 
     def _hold(self, run_id: str) -> contextlib.AbstractAsyncContextManager[Journal]:
@@ -258,7 +259,7 @@ class Conversation:
             self._enforcer.name,
             messages,
             self._attrs,
-            identity=self._identity,
+            identity=self._identity.stored,
             request_id=request_id,
             has_deps=self._deps is not None,
         )
@@ -303,9 +304,7 @@ class Conversation:
         return [tool for tool in self._policy().declared_tools() if tool.name == name]
 
     def _owns(self, run: RunState) -> bool:
-        return run.started.agent == self._enforcer.name and person_in(run.started.identity or {}) == person_in(
-            self._identity
-        )
+        return run.started.agent == self._enforcer.name and self._identity.owns(run.started)
 
     async def _collect(self, journal: Journal) -> Outcome:
         async with journal.working:

@@ -14,6 +14,7 @@ from talentry.tools.results import jsonable
 from talentry.tools.values import fingerprint
 from talentry.trace import events as ev
 from talentry.trace.run import Answer, Approve, Decision, DidNotHappen, Happened, Reject, RunAgain, call_id_in
+from talentry.trace.secrets import with_secrets_of
 
 _VERDICTS: dict[type, ev.Verdict] = {
     Approve: "approved",
@@ -67,8 +68,8 @@ def fresh_decisions(decisions: Iterable[Decision], run: RunState, by: ev.Approve
             raise SessionError(f"Call {decision.id} is pending as {slot.waits_for!r}: decide it with {choices}.")
         if isinstance(decision, RunAgain) and owner.is_abandoned:
             raise SessionError(f"Call {decision.id} cannot run again: the call that it served has ended.")
-        user = slot.approvals.requester if slot.is_read_back and slot.approvals else None
-        if by.name and user is not None and by.name != str(user):
+        user = slot.approvals.requester if slot.is_read_back and slot.approvals else ()
+        if by.name and user and by.name not in user:
             raise DecisionError(f"{by.name} cannot settle this read-back: that is for the run's own user.")
         if isinstance(decision, Approve) and slot.approvals and not _counts(decision, slot.approvals, by):
             continue
@@ -95,7 +96,7 @@ def changes_in(decision: Decision, approvals: Approvals | None) -> dict[str, Any
     shown = approvals.shown
     return {
         name: value
-        for name, value in given.items()
+        for name, value in with_secrets_of(shown, given).items()
         if name not in shown or fingerprint(value) != fingerprint(shown[name])
     }
 

@@ -42,7 +42,8 @@ class Enforcer(RunManager[Output], Generic[Deps, Output]):
         rules: Further rules, by the tools that they guard or by those tools' names.
         log_only: Record what rules would refuse or have approved, and hold nothing back.
         name: What its runs are stored under.
-        identity_attrs: The attrs that have to stay the same throughout a conversation.
+        identity_attrs: The attrs that have to stay the same throughout a conversation. "*" stands for all whose
+            names say who someone is, such as `user_id`.
         max_result_chars: How much of a result a model reads.
         max_refusals: After this many refused calls in a session, refuse all others, for a person to take over.
         clauses: For `check --policy`, what enforces the sentences that no rule does, as in {5: "pay.amount"}.
@@ -148,10 +149,6 @@ class Enforcer(RunManager[Output], Generic[Deps, Output]):
         await activation.start(opened, ask_user)
         journal.session.ledger.find_tools_through(activation, journal.run_id)
         return CallExecutor(self.name, journal, activation, deps, meter, parent, self._context_type)
-
-    def identity_in(self, attrs: Mapping[str, Any]) -> dict[str, Any]:
-        """Return those of the attrs that say whose session it is."""
-        return {name: attrs[name] for name in self.identity_attrs if attrs.get(name) is not None}
 
     def declared_tools(self) -> tuple[list[Tool], bool]:
         """Return the tools that are known without a request, and whether there can be no others."""

@@ -15,6 +15,7 @@ from talentry.stores.store import is_owned_by
 from talentry.tools.tool import Tool
 from talentry.trace import events as ev
 from talentry.trace.erasure import ERASED, erased, without_summary
+from talentry.trace.owners import users_in
 
 _UNSEEN = (UNKNOWN_TOOL, ev.CANCELLED, "max_refusals")
 """What refuses a call before its name is found to be a tool's."""
@@ -96,5 +97,5 @@ async def _stop_runs(journal: Journal) -> None:
 def _may_keep_name(session: Session, owner: dict[str, Any]) -> bool:
     """Whether it is named like its run, or is also another user's and does not have this one's id in its name."""
     tops = (run.started for run in session.runs.values() if not run.parent)
-    is_shared = any(start.attrs.get("user") is not None and not is_owned_by(start, owner) for start in tops)
+    is_shared = any(users_in(start.attrs) and not is_owned_by(start, owner) for start in tops)
     return session.name in session.runs or (is_shared and str(owner["user"]).casefold() not in session.name.casefold())

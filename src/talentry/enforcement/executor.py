@@ -303,6 +303,8 @@ class CallExecutor:
         if key in made or look_up.tool in invocation.needed_for or (found and not found.tool.read_only):
             return await self._refuse(invocation.slot, refusal)
         inserted = ev.CallInserted(new_id("call"), look_up.tool, dict(look_up.arguments), call.id, refusal.rule)
+        if found and (secrets := found.tool.secret_arguments.names):
+            inserted.secret_arguments = {look_up.tool: secrets}
         await self.journal.record(inserted)
         open_calls = self.journal.run.open
         outcome = await self.execute(open_calls[inserted.call_id], needed_for=(*invocation.needed_for, look_up.tool))

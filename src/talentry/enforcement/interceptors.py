@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from talentry._support import described
+from talentry._support import described, without_credentials
 from talentry.enforcement.attempt import Attempt, Invocation
 from talentry.errors import ToolError
 from talentry.messages import ToolCall
@@ -102,6 +102,7 @@ class InterceptedCall:
         end = self._latest.end
         if isinstance(end, ev.CallInterrupted) and self._tool.repeatable and not self._journal.is_cancelled:
             failed = self._invocation.finished("error" if self._tool.read_only else "failed", end.reason)
+            failed.raised = type(self._latest.error).__name__ if isinstance(self._latest.error, Exception) else ""
             self._latest = replace(self._latest, end=failed)
 
     def _record_value(self, end: CallEnd | None, value: Any) -> CallEnd | None:
@@ -111,19 +112,20 @@ class InterceptedCall:
             end = self._invocation.finished("ok", result)
             end.media = media
         elif isinstance(end, ev.CallFinished) and result != end.result:
-            end.shown, end.media = ev.as_text(result), media
+            text = ev.as_text(result)  # after an exception, it may be that exception's message
+            end.shown, end.media = without_credentials(text) if end.raised else text, media
         return end
 
     def _record_error(self, end: CallEnd | None, error: BaseException) -> CallEnd | None:
         """Record an interceptor's exception as the call's outcome."""
-        text = str(error) if isinstance(error, ToolError) else described(error)
+        text, raised = (str(error), "") if isinstance(error, ToolError) else (described(error), type(error).__name__)
         if end is None and self._may_end():
-            end = ev.CallRefused(self._call.id, self._call.name, INTERCEPTOR, text)
+            end = ev.CallRefused(self._call.id, self._call.name, INTERCEPTOR, text, raised=raised)
         elif isinstance(end, ev.CallFinished):
             # The interceptor may be there to hold the result back, so the model does not get it.
             ran = "The call succeeded, but its result is withheld. " if end.outcome == "ok" else ""
             end.shown, end.direct, end.media = f"Error: {ran}{text}", False, ()
-            end.raised = "" if isinstance(error, ToolError) else type(error).__name__
+            end.raised = raised
         return end
 
     def _may_end(self) -> bool:

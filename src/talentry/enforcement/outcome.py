@@ -33,6 +33,8 @@ class Outcome:
     """The calls that a Conversation has to make before an answer is accepted."""
     event: ev.CallEvent | None = field(default=None, repr=False)
     """The event that ended the call. For one that is still open, its CallStarted, if it has started."""
+    run_events: Sequence[ev.Event] = field(default=(), repr=False, compare=False)
+    """The events of its run, whose look-ups and nested agents the text may quote."""
 
     @property
     def media(self) -> Sequence[Media]:
@@ -42,6 +44,12 @@ class Outcome:
 
 def outcome_of(run: RunState, call_id: str) -> Outcome:
     """Read a call's outcome from the record of its run."""
+    outcome = _recorded(run, call_id)
+    outcome.run_events = run.events
+    return outcome
+
+
+def _recorded(run: RunState, call_id: str) -> Outcome:
     end, would_refuse = run.closed.get(call_id), run.shadowed.get(call_id)
     started = slot.started if (slot := run.open.get(call_id)) else end
     if call_id in run.children and any(child.pending for child in run.children[call_id].values()):

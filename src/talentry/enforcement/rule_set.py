@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias, cast
 
 from talentry.errors import DefinitionError
-from talentry.rules import shadow
+from talentry.rules import approval, shadow
 from talentry.rules.schema_checks import SchemaCheckedRule
 from talentry.talents.talent import Talent
 from talentry.tools.collect import tools_inside
@@ -17,6 +17,7 @@ RulesByTool: TypeAlias = Mapping[Any, Sequence[Rule]]
 """Keyed by tools or their names. A type checker infers no common type for a mix of the two."""
 
 _NEAR_MISS = 0.85
+_UNLESS_RULED = approval(why="It may delete or overwrite something, so a person has to approve it.")
 
 
 class RuleSet:
@@ -51,7 +52,7 @@ class RuleSet:
     def speech_rules(self, mode: Mode) -> list[SpeechRule]:
         return [rule if mode == "enforce" else shadow(rule) for _, rule in self.speech]
 
-    def guarded(self, tool: Tool, owner: Talent | None) -> Tool:
+    def guarded(self, tool: Tool, owner: Talent | None, mode: Mode = "enforce") -> Tool:
         """Return a copy of the tool that names its owner, and has every rule that holds for it."""
         rules = []
         for talent, rule in self._by_tool.get(tool.name, ()):
@@ -63,7 +64,11 @@ class RuleSet:
             for rule in self._shared.get(owner.name, ()):
                 if all(tool.name not in group for group in rule.prerequisites()):
                     rules.append(rule)
-        return tool.with_rules(*rules) if rules else tool
+        tool = tool.with_rules(*rules) if rules else tool
+        # Log-only mode reports what enforcing would do.
+        if tool.destructive and all(is_shadowed(r, "enforce" if mode == "log_only" else mode) for r in tool.rules):
+            return tool.with_rules(_UNLESS_RULED)
+        return tool
 
     def _read(self, talent: Talent) -> None:
         if isinstance(talent.rules, Mapping):

@@ -17,7 +17,7 @@ from talentry.enforcement.decisions import (
     record_decision,
 )
 from talentry.enforcement.erasure import Erasure, KeepsUserData, erase_from, keepers_in
-from talentry.enforcement.identity import check_same_person, checked_session, stored_attrs
+from talentry.enforcement.identity import IDENTITY_ATTRS, Identity, checked_session, stored_attrs
 from talentry.enforcement.policy import Policy
 from talentry.enforcement.running_threads import check_has_ended
 from talentry.enforcement.would_refuse import WouldRefuse, read_objections
@@ -43,6 +43,7 @@ class RunManager(Generic[Output]):
     """The base of Enforcer. On its own, it sees the runs of all agents in the store, and their outputs as JSON."""
 
     name = ""
+    identity_attrs: tuple[str, ...] = IDENTITY_ATTRS
 
     def __init__(self, store: Store | str | None, clock: TimeSource = system_clock) -> None:
         self.store = open_store(store)
@@ -105,10 +106,11 @@ class RunManager(Generic[Output]):
         if type(user) not in (str, int) or user == "" or not (tenant is None or type(tenant) in (str, int)):
             raise ValueError("A user and a tenant are text or whole numbers, and the user is not empty.")
         owner, counts, altered = {"tenant": tenant, "user": user}, [], None
-        for row in await self.store.runs(owner=owner, status="running"):
-            if canceller := self.store.live_runs.cancellers.get(row.id):
+        sessions = await self.store.sessions_of(owner)
+        for row in await self.store.runs(status="running"):
+            if row.session in sessions and (canceller := self.store.live_runs.cancellers.get(row.id)):
                 canceller()
-        for session in await self.store.sessions_of(owner):
+        for session in sessions:
             try:
                 async with open_session(self.store, session, "", self.clock, to_erase=True) as journal:
                     counts.append(await erase_from(journal, owner))
@@ -161,7 +163,7 @@ class RunManager(Generic[Output]):
     ) -> None:
         run, attrs, by = journal.run, options.get("attrs"), approver_in(options)
         if attrs is not None and not options.get("switch_identity"):
-            check_same_person(journal.session.name, run.started.identity or {}, attrs)
+            Identity(self.identity_attrs, attrs).check_resumed(journal.session.name, run)
         for decision in decisions:
             if isinstance(decision, DidNotHappen | RunAgain):
                 await check_has_ended(self.store, decision.id)

@@ -21,7 +21,20 @@ def reply_event(reply: Reply, activation: Activation) -> ev.ModelReplied:
         event.forwarded = tuple(filter(None, map(inner_call, reply.tool_calls))) if is_ours else ()
         owners = ((call.name, talent) for call in event.calls for talent, _ in search.find(call.name))
         event.sensitive_tools = tuple(name for name, talent in owners if metadata_of(talent).sensitive)
+    note_secrets(event, activation)
     return event
+
+
+def note_secrets(event: ev.ModelReplied, activation: Activation) -> None:
+    """Record which arguments are secret. That is known before any check, so it holds for refused calls too."""
+    marked, stray = {}, {}
+    for call in event.calls:
+        tool = activation.find_tool(call.name)
+        if tool and (secrets := tool.secret_arguments).names:
+            marked[call.name], stray[call.id] = secrets.names, tuple(secrets.stray(call.arguments))
+        elif tool is None and any(listed.secret_arguments.names for listed in activation.tools):
+            stray[call.id] = ("*",)  # it may be a misspelling of such a tool
+    event.secret_arguments, event.stray_arguments = marked or None, stray or None
 
 
 async def execute_open_calls(executor: CallExecutor) -> dict[str, Outcome]:

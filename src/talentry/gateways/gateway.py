@@ -36,6 +36,7 @@ class GatewayOptions(TypedDict, total=False):
     is_supported: Callable[[Prompt], MaybeAwaitable[bool | Finding]]
     visible: Callable[[Tool, Mapping[str, Any]], bool]
     untrusted: bool | Callable[[Tool], bool]
+    confirm_destructive: bool
     rules: TalentRules
     budget: int
     semantic: bool
@@ -54,6 +55,8 @@ class ToolGateway(Talent):
     semantic: bool = False
     untrusted: bool | Callable[..., bool] = False
     """Whether strangers write the tools' results: True for all of them, or a function that is asked about each."""
+    confirm_destructive: bool = True
+    """Whether a person approves each call of a destructive tool that has no rule."""
 
     def __init__(self, tools: ToolSource = (), **options: Unpack[GatewayOptions]) -> None:
         check_keywords(options, GatewayOptions, type(self).__name__)
@@ -65,6 +68,8 @@ class ToolGateway(Talent):
             raise DefinitionError(f"{self.name}: visible cannot be async. Look things up in on_attach, into attrs.")
         if not (isinstance(self.untrusted, bool) or callable(self.untrusted)):
             raise DefinitionError(f"{self.name}: untrusted has to be True, False or a function of a tool.")
+        if not isinstance(self.confirm_destructive, bool):
+            raise DefinitionError(f"{self.name}: confirm_destructive has to be True or False.")
         self._catalog = ToolCatalog(Index(self.document_for, semantic=self.semantic))
         self._disclose = functools.lru_cache(maxsize=16)(disclose)
         self._rule_tools: dict[str, Tool] = {}
@@ -158,6 +163,7 @@ class ToolGateway(Talent):
 
     def _marked(self, tool: Tool) -> Tool:
         is_untrusted = self.untrusted(tool) if callable(self.untrusted) else self.untrusted
+        tool = tool if self.confirm_destructive else tool.unconfirmed()
         return tool.as_untrusted() if is_untrusted else tool
 
     async def _disclosure(self, prompt: Prompt) -> Disclosure:

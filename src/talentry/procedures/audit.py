@@ -17,7 +17,7 @@ from talentry.enforcement.checks import UNKNOWN_TOOL, Clearance, Refusal
 from talentry.enforcement.enforcer import Enforcer
 from talentry.enforcement.executor import CallExecutor
 from talentry.enforcement.policy import Policy
-from talentry.enforcement.scheduler import reply_event
+from talentry.enforcement.scheduler import note_secrets, reply_event
 from talentry.errors import DefinitionError
 from talentry.messages import ToolCall, new_id
 from talentry.procedures.logged_tools import LoggedSignature, LoggedTools
@@ -161,6 +161,7 @@ class _Replay:
                     self._counts[self._name] += 1
                     self._report.calls += 1
                 self._check_speech(event.reply.text, is_answer=not event.calls)
+                note_secrets(event, self._executor.activation)  # a log, or an older trace, does not say
                 await self._record(event)
             case ev.CallInserted():
                 self._positions[event.call_id] = self._positions[event.before]

@@ -15,6 +15,7 @@ from talentry.server.wire import HTTPError
 from talentry.session.run_state import RunState
 from talentry.stores.store import owner_keys
 from talentry.trace import events as ev
+from talentry.trace.owners import tenant_of
 
 MAX_SESSION_NAME = 200
 _NAMESPACE_DIGITS = 16
@@ -84,6 +85,8 @@ class Caller:
         return {"tenant": self.tenant} if self.may_approve and not self.is_operator else self.own_runs
 
     def owns(self, session: str, started: ev.RunStarted) -> bool:
+        if not (self.is_operator or self._shares_tenant(started)):
+            return False
         if owner_keys(started.attrs) in (self._keys, owner_keys(self.run_attrs)):
             return True
         # An operator's trial may carry another's attrs, and is then known by its session. A Conversation's name
@@ -93,8 +96,10 @@ class Caller:
     def may_read(self, session: str, run: RunState) -> bool:
         if self.is_operator or self.owns(session, run.started):
             return True
-        shares_tenant = owner_keys(run.started.attrs)["tenant"] == self._keys["tenant"]
-        return self.may_approve and shares_tenant and _has_needed_approver(run)
+        return self.may_approve and self._shares_tenant(run.started) and _has_needed_approver(run)
+
+    def _shares_tenant(self, started: ev.RunStarted) -> bool:
+        return tenant_of(started.attrs) == tenant_of(self.run_attrs)
 
     @cached_property
     def _keys(self) -> dict[str, str]:

@@ -20,9 +20,9 @@ from talentry.server.wire import HTTPError
 from talentry.session.opening import catch_up
 from talentry.session.state import Session
 from talentry.stores import RunQuery
-from talentry.stores.store import owner_keys
 from talentry.trace import events as ev
 from talentry.trace.masking import Masker
+from talentry.trace.owners import owner_as_text
 
 _RUN_ID = re.compile(r"[\w-]{1,100}", re.ASCII)
 _PREVIEW_CHARS = 200
@@ -105,7 +105,7 @@ class RunRecord:
         """Return the user's words that led to a Conversation's call or answer, which are stored in another run."""
         request = self.session.runs.get(self.run.started.request_id or "")
         # After a switch of identity, they are somebody else's.
-        if request is None or owner_keys(request.started.attrs) != owner_keys(self.run.started.attrs):
+        if request is None or owner_as_text(request.started.attrs) != owner_as_text(self.run.started.attrs):
             return ()
         return tuple(message for message in request.started.messages if message.role == "user")
 

@@ -10,6 +10,7 @@ from talentry.messages import Message
 from talentry.server.callers import Caller
 from talentry.server.feed import DELTAS, FeedEntry, Position
 from talentry.trace import events as ev
+from talentry.trace.exceptions import ExceptionFilter
 from talentry.trace.masking import Masker
 from talentry.trace.run import Pending
 from talentry.trace.steps import WITHHELD, StepFilter
@@ -19,7 +20,7 @@ class Viewer:
     """A filter that shows a run's events as one caller may see them.
 
     Sensitive values are masked, except in the answer for whoever asked and in a call for whoever decides it.
-    How the agent is instructed, and what it hides, is for operators alone.
+    How the agent is instructed, what it hides, and exceptions' messages are for operators alone.
     """
 
     def __init__(
@@ -30,7 +31,7 @@ class Viewer:
         self.is_owner = False
         self._caller, self._session, self._run_id = caller, session, run_id
         self._masker, self._learned, self._said = masker, learned, said
-        self._failures: set[str] = set()
+        self._exceptions = ExceptionFilter()
         self._steps = StepFilter()
         self._tree = {run_id}
         self._next = 0
@@ -44,10 +45,10 @@ class Viewer:
             if event.seq >= self._learned:
                 self._masker.learn(event)
             self._steps.learn(event)
+            if not self._caller.is_operator:
+                self._exceptions.learn(event)
             if event.parent_id in self._tree:
                 self._tree.add(event.run_id)
-                if isinstance(event, ev.RunEnded) and event.status == "failed" and event.reason:
-                    self._failures.add(event.reason)
             elif event.run_id == self._run_id:
                 self.is_running = not isinstance(event, ev.RunEnded)
                 if isinstance(event, ev.RunStarted):
@@ -60,10 +61,11 @@ class Viewer:
     def event(self, event: ev.Event) -> ev.Event | None:
         if self._said and isinstance(event, ev.RunStarted) and event.run_id == self._run_id:
             event = replace(event, messages=self._said)
-        masked = self._masker.mask(event if self._caller.is_operator else self._without_error_messages(event))
         if isinstance(event, DELTAS):
-            # Whether it is the answer shows only when the reply is whole.
-            return event if masked is event else None
+            # Whether it is the answer, and what it quotes, shows only when the reply is whole.
+            may_quote = self._exceptions.since is not None and event.seq > self._exceptions.since
+            return event if self._masker.mask(event) is event and not may_quote else None
+        masked = self._masker.mask(event := self._exceptions.shown(event))
         if self.is_owner and isinstance(event, ev.QuestionAsked):
             return event
         if self.is_owner and isinstance(event, ev.RunEnded) and event.run_id == self._run_id:
@@ -72,13 +74,16 @@ class Viewer:
 
     def pending(self, call: Pending) -> dict[str, Any]:
         decides = self.is_owner if call.is_for_the_user else self._caller.may_approve
-        arguments, reason = call.arguments, call.reason
+        arguments, reason = call.arguments, self._exceptions.text(call.reason)
         is_hidden = self._steps.hides_steps and not self._caller.is_operator
         if is_hidden and (call.is_for_the_user or not decides):
             arguments, reason = {}, reason if decides else WITHHELD
         elif not decides:
             arguments = self._masker.arguments(call.name, arguments)
             reason = self._masker.reason(call.name, reason)
+        else:
+            arguments = self._masker.secrets.marked(call.name, arguments)
+            reason = reason if call.is_for_the_user else self._masker.secrets.quoted(reason)
         return {
             "id": call.id,
             "kind": call.kind,
@@ -91,33 +96,6 @@ class Viewer:
             **call.terms_as_json(),
         }
 
-    def _without_error_messages(self, event: ev.Event) -> ev.Event:
-        """Reduce exceptions to their type, since messages may name addresses, files and keys. A ToolError stays."""
-        match event:
-            case ev.RunEnded(status="failed", reason=str(reason)):
-                return replace(event, reason=_exception_name(reason))
-            case ev.RunEnded(reason=str(reason)):
-                return replace(event, reason=self._without_failures(reason))
-            case ev.CallFinished() if event.raised:
-                return replace(event, result=event.raised, shown=None, exact=())
-            case ev.CallFinished(outcome="error" | "failed", result=str(text)):
-                return replace(event, result=self._without_failures(text))
-            case ev.CallRefused() | ev.RuleShadowed() if event.raised:
-                return replace(event, reason=f"The rule raised an error, so the call is refused: {event.raised}")
-            case ev.CallRefused() if event.rule == INTERCEPTOR:
-                return replace(event, reason="An interceptor has refused the call.")
-        return event
-
-    def _without_failures(self, text: str) -> str:
-        """Reduce nested agents' errors to their type, where a call's result or a team's reason quotes them."""
-        for reason in sorted(self._failures, key=len, reverse=True):
-            text = text.replace(reason, _exception_name(reason))
-        return text
-
-
-def _exception_name(described_error: str) -> str:
-    return described_error.partition(":")[0]
-
 
 def _without_internals(event: ev.Event) -> ev.Event:
     match event:
@@ -128,6 +106,8 @@ def _without_internals(event: ev.Event) -> ev.Event:
         case ev.TalentsChecked():
             awake = tuple(replace(talent, reason="") for talent in event.talents if talent.active)
             return replace(event, talents=awake, sensitive_tools=())
+        case ev.CallRefused() if event.rule == INTERCEPTOR:
+            return replace(event, reason="An interceptor has refused the call.")
         case ev.CallRefused() | ev.RuleShadowed() | ev.ModelTold() if event.note:
             return replace(event, note="")
         case ev.PrefixSet():

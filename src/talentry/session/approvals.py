@@ -1,6 +1,6 @@
 """Where the approval of one call stands: who has approved what, and what is still missing."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -34,8 +34,10 @@ class Grant(Struct, frozen=True):
 class Approvals:
     """The requests for one call's approval. Each is a round, as is an amendment that others have yet to see."""
 
-    def __init__(self, request: ev.ApprovalRequested, requester: object) -> None:
-        self.request, self.requester = request, requester
+    def __init__(self, request: ev.ApprovalRequested, requester: Sequence[str]) -> None:
+        self.request = request
+        self.requester = requester
+        """The names and ids of the run's own user."""
         self.round = 0
         self.amended: dict[str, Any] = {}
         self.approvers: list[ev.Approver] = []
@@ -66,7 +68,7 @@ class Approvals:
         return has_role and bool(approver.name.strip()) and not self.is_requester(approver)
 
     def is_requester(self, approver: ev.Approver) -> bool:
-        return self.requester is not None and loose(approver.name) == loose(self.requester)
+        return loose(approver.name) in map(loose, self.requester)
 
     def has_approved(self, approver: ev.Approver) -> bool:
         return any(loose(earlier.name) == loose(approver.name) for earlier in self.approvers)

@@ -13,6 +13,7 @@ from talentry.session.ledger import Ledger
 from talentry.session.run_state import RunState
 from talentry.session.uncollected import UncollectedCalls
 from talentry.trace import events as ev
+from talentry.trace.owners import owner_in
 from talentry.trace.run import Run
 from talentry.trace.trace import Trace
 
@@ -27,6 +28,8 @@ class Session:
         self.duties = Duties(self.ledger)
         self.uncollected = UncollectedCalls()
         self.identity: dict[str, Any] | None = None
+        self.owner: dict[str, Any] = {}
+        """The attrs of the latest request whose names say who someone is."""
         self.request_id: str | None = None
         """The run that began the user's latest request."""
         self.answered_at = -1
@@ -55,6 +58,7 @@ class Session:
             self._begin(event)
         elif isinstance(event, ev.RunResumed) and not event.parent_id:
             self.ledger.turn_began_at = event.seq
+            self.owner = owner_in(event.attrs) | self.owner
             if (ending := self.runs[event.run_id].ending) and ending.cause == ev.HANDED_OVER:
                 self.refusals = 0
         elif isinstance(event, ev.TalentsChecked):
@@ -109,8 +113,10 @@ class Session:
             self.keyed[event.key] = run
         if event.reply_id:
             run.asked_at = self._replies.setdefault(event.reply_id, event.seq)
-        if event.identity != self.identity:
+        owner = owner_in(event.attrs)
+        if (event.identity, owner) != (self.identity, self.owner):
             self.unspent = []
+        self.owner = owner
         self.identity, self.request_id = event.identity, event.request_id or event.run_id
         if self.request_id == run.id:
             self.ledger.turn_began_at = event.seq

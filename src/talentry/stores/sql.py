@@ -30,7 +30,6 @@ from talentry.stores.store import (
     conflict,
     is_owned_by,
     owner_filter,
-    owner_keys,
 )
 from talentry.tools.claims import Definition, OldCounts
 from talentry.trace import codec
@@ -51,9 +50,9 @@ _OLDER = "(started, seq, id) < (SELECT started, seq, id FROM talentry_runs WHERE
 _RUN_STARTED = (
     "SELECT body FROM talentry_runs r JOIN talentry_events e ON e.session = r.session AND number = seq WHERE id = ?"
 )
-_RESUMED = (
-    "SELECT session, number, body FROM talentry_events WHERE (session, number) > (?, ?) AND substr(body, 1, 24) LIKE ?"
-    " ORDER BY session, number LIMIT 500"
+_TURNS = (
+    "SELECT session, number, body FROM talentry_events WHERE (session, number) > (?, ?)"
+    " AND (substr(body, 1, 24) LIKE ? OR substr(body, 1, 24) LIKE ?) ORDER BY session, number LIMIT 500"
 )
 Work = Callable[[Execute, bool], T]
 """A transaction's body. Its second argument says that an earlier try was cut off, and may have been committed."""
@@ -172,10 +171,10 @@ class SQLStore(Store):
     async def sessions_of(self, owner: Mapping[str, Any]) -> list[str]:
         def find(execute: Execute, is_retry: bool) -> list[str]:
             self._chain.check_secret(execute)
-            started = "SELECT session FROM talentry_runs WHERE tenant_key = ? AND user_key = ?"
-            found = {session for (session,) in execute(started, [*owner_keys(owner).values()]).fetchall()}
+            found: set[str] = set()
             last = "", 0
-            while page := execute(_RESUMED, (*last, '%"RunResumed%')).fetchall():  # the index has no such owners
+            # The index knows neither who has resumed a run, nor attrs such as `user_id`.
+            while page := execute(_TURNS, (*last, '%"RunStarted%', '%"RunResumed%')).fetchall():
                 found.update(session for session, _, body in page if is_owned_by(codec.decode(body), owner))
                 last = page[-1][:2]
             return sorted(found)

@@ -13,6 +13,7 @@ from talentry.errors import RecordAltered, SessionConflict, StoreError
 from talentry.stores.live_runs import LiveRuns, live_runs_at
 from talentry.tools.claims import Claim, Definition, NoCall
 from talentry.trace.events import DECIDED, Counts, Event, RunEnded, RunResumed, RunStarted, Status
+from talentry.trace.owners import is_user
 
 Heads = dict[int, tuple[int, str, float | None]]
 """By a session's number: how many events it has, its last link, and when a user was erased from it."""
@@ -171,7 +172,7 @@ def owner_keys(attrs: Mapping[str, Any]) -> dict[str, str]:
 
 def is_owned_by(event: Event, owner: Mapping[str, Any]) -> bool:
     """Return whether the event starts or resumes a run for this `tenant` and `user`."""
-    return isinstance(event, RunStarted | RunResumed) and owner_keys(event.attrs) == owner_keys(owner)
+    return isinstance(event, RunStarted | RunResumed) and is_user(event.attrs, owner["user"], owner.get("tenant"))
 
 
 def owner_filter(query: RunQuery) -> dict[str, str]:

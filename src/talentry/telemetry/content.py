@@ -1,4 +1,4 @@
-"""Messages, arguments and results as span attributes, without a sensitive Talent's values."""
+"""Messages, arguments and results as span attributes, without sensitive values."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -28,7 +28,7 @@ class _Secrets:
     masker: Masker = field(default_factory=Masker)
     read: int = 0
     possible: bool = False
-    """Whether there is a sensitive Talent. If so, free text is withheld, since a later turn may call the Talent."""
+    """Whether there is a sensitive Talent or a secret argument. Free text is then withheld, for a later turn."""
     elsewhere: bool = False
     """Whether an enclosing or inner session has one. Its values are unknown here, so everything is withheld."""
 
@@ -45,7 +45,7 @@ class SpanContent:
             self._secrets.elsewhere = True
 
     def note_sensitive_talents(self, policy: Policy) -> None:
-        if any(metadata_of(talent).sensitive for inner in policies_within(policy) for talent in inner.talents):
+        if any(map(_has_secrets, policies_within(policy))):
             self._secrets.possible, outer = True, self._outer
             while outer:
                 outer._secrets.elsewhere, outer = True, outer._outer
@@ -66,7 +66,7 @@ class SpanContent:
         secrets = self._secrets
         for event in self._session.events[secrets.read :]:
             secrets.masker.learn(event)
-            secrets.possible |= bool(getattr(event, "sensitive_tools", ()))
+            secrets.possible |= bool(getattr(event, "sensitive_tools", ()) or getattr(event, "secret_arguments", ()))
             secrets.read += 1
         return secrets
 
@@ -124,6 +124,11 @@ class SpanContent:
 
     def _free_text(self, value: Any) -> str:
         return MASK if self._secrets.possible else _text(value)
+
+
+def _has_secrets(policy: Policy) -> bool:
+    is_sensitive = any(metadata_of(talent).sensitive for talent in policy.talents)
+    return is_sensitive or any(tool.secret_arguments.names for tool in policy.declared_tools())
 
 
 def _text(value: Any) -> str:

@@ -10,6 +10,7 @@ from msgspec import Struct
 from talentry.tools.evidence import Subject
 from talentry.tools.values import amount_in, digest, loose
 from talentry.trace.events import Counts
+from talentry.trace.owners import tenant_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,5 +107,4 @@ class LimitNames(Protocol):
 
 def tenant_in(attrs: Mapping[str, Any], across_tenants: bool) -> list[str | None]:
     """Return the part of a key that keeps tenants apart. The tenant 7 is the tenant "7"."""
-    tenant = dict(attrs).get("tenant")  # a copy, as an audit's attrs raise for what a log does not hold
-    return [] if across_tenants else [None if tenant is None else str(tenant)]
+    return [] if across_tenants else [tenant_of(attrs)]

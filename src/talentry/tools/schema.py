@@ -23,6 +23,12 @@ class _Lean(GenerateJsonSchema):
         bounds = {word: float(limits[key]) for key, word in _BOUNDS.items() if limits.get(key) is not None}
         return {"type": "number", **bounds}
 
+    def json_or_python_schema(self, schema: core_schema.JsonOrPythonSchema) -> JsonSchemaValue:
+        # Pydantic marks a SecretStr, but not a Secret[T], which shows only by its serializer.
+        serializer = dict(schema.get("serialization") or {}).get("function")
+        is_secret = getattr(serializer, "__name__", "") == "_serialize_secret"
+        return super().json_or_python_schema(schema) | ({"writeOnly": True} if is_secret else {})
+
     def sort(self, value: JsonSchemaValue, parent_key: str | None = None) -> JsonSchemaValue:
         return value
 

@@ -15,6 +15,7 @@ from talentry._support import check_keywords
 from talentry.errors import DefinitionError
 from talentry.messages import ToolSpec
 from talentry.tools.rule import Rule, SpeechRule
+from talentry.tools.secrets import SecretArguments, secret_arguments
 from talentry.tools.signature import (
     FunctionSignature,
     SchemaSignature,
@@ -68,6 +69,7 @@ class _Definition:
         self.local_names = local_names
         self.signature = signature
         self.specs: dict[tuple[str, str | None, str | None], ToolSpec] = {}
+        self.secrets: SecretArguments | None = None
 
 
 # A plain function may be handed over at every request; its schema is still made once.
@@ -104,6 +106,8 @@ class Tool(Generic[P, R]):
     """It may run at the same time as the parallel calls next to it."""
     exits: bool = False
     """Its success ends the run without an answer, as a hand-off does."""
+    destructive: bool = False
+    """Its service says that it destroys something. Unless it has an enforced rule, each call needs approval."""
     agent: Delegate | None = None
     talent: ToolOwner | None = None
 
@@ -174,6 +178,12 @@ class Tool(Generic[P, R]):
         return self.signature.parameters
 
     @property
+    def secret_arguments(self) -> SecretArguments:
+        definition = self._definition
+        definition.secrets = definition.secrets or secret_arguments(self.parameters)
+        return definition.secrets
+
+    @property
     def repeatable(self) -> bool:
         return self.read_only or self.idempotent or self.delegates
 
@@ -193,6 +203,10 @@ class Tool(Generic[P, R]):
     def as_untrusted(self) -> Self:
         """Return a copy whose results ground nothing."""
         return self._copy(untrusted=True)
+
+    def unconfirmed(self) -> Self:
+        """Return a copy that runs without approval where it has no rule, even if it is destructive."""
+        return self._copy(destructive=False) if self.destructive else self
 
     def owned_by(self, talent: ToolOwner) -> Self:
         """Return a copy that carries the name and description of the Talent that offers it."""

@@ -3,6 +3,7 @@
 import functools
 import json
 import operator
+import re
 from typing import Any
 
 import msgspec
@@ -13,6 +14,7 @@ from talentry.trace.events import FORMAT_VERSION, STORED, CallRefused, Event, Ru
 
 _AnyEvent: Any = functools.reduce(operator.or_, STORED)
 _RULE_RAISED = "The rule raised an error, so the call is refused: "
+_VALIDATOR_RAISED = re.compile(r"Invalid arguments for \S+: ([A-Z]\w*(?:Error|Exception)): ")
 _MCP_CALL = (Message.note("An MCP client calls a tool."),)
 
 
@@ -44,6 +46,8 @@ def _upgraded(event: Event) -> Event:
     """Fill in the fields for which release 0.1.0 stored only a wording."""
     if isinstance(event, CallRefused | RuleShadowed) and event.reason.startswith(_RULE_RAISED):
         event.raised = event.raised or event.reason.removeprefix(_RULE_RAISED).partition(":")[0]
+    elif isinstance(event, CallRefused) and (raised := _VALIDATOR_RAISED.match(event.reason)):
+        event.raised = event.raised or raised[1]
     elif isinstance(event, RunStarted) and event.agent.startswith("mcp:") and event.messages == _MCP_CALL:
         event.request_id = event.run_id
     return event

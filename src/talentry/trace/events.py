@@ -179,6 +179,10 @@ class ModelReplied(Event):
     request: RequestFate = "sent"
     withheld: bool = False
     """A rule on speech has refused its text, its reasoning or a question. None of them is shown to the user."""
+    secret_arguments: dict[str, tuple[str, ...]] | None = None
+    """For the tools that it calls, the names that their schemas mark as secret at any depth. `*` stands for all."""
+    stray_arguments: dict[str, tuple[str, ...]] | None = None
+    """By call id, the names that do not fit such a schema, and so may hold the secret."""
 
     @property
     def calls(self) -> list[ToolCall]:
@@ -262,6 +266,7 @@ class CallInserted(CallEvent):
     before: str
     """The id of the call that needs it."""
     rule: str
+    secret_arguments: dict[str, tuple[str, ...]] | None = None
 
     @property
     def calls(self) -> list[ToolCall]:
@@ -277,7 +282,7 @@ class CallRefused(CallEvent):
     needs: tuple[str, ...] = ()
     """The tools that the rule wants called first."""
     raised: str = ""
-    """The kind of exception that the rule raised, whose message is in `reason`."""
+    """The kind of exception that the rule, a validator or an interceptor raised, whose message is in `reason`."""
     note: str = ""
     """What the rule tells staff alone."""
 

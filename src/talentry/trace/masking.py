@@ -1,4 +1,4 @@
-"""Keeps a sensitive Talent's arguments and results out of whatever is shown or exported."""
+"""Keeps a sensitive Talent's values, and any tool's secret arguments, out of whatever is shown or exported."""
 
 import re
 from collections.abc import Iterable
@@ -9,8 +9,9 @@ from msgspec.structs import replace
 from talentry._support import UNSPACED, leaves
 from talentry.messages import Media, Message, Part, Reasoning, Text, ToolCall, ToolResult
 from talentry.trace import events as ev
+from talentry.trace.secrets import MASK as MASK
+from talentry.trace.secrets import SecretMasker
 
-MASK = "[sensitive]"
 # A number is one word however it is grouped, and so is each run of unspaced letters.
 _WORD = re.compile(rf"\d+(?:[-., ]\d+)*(?![^\W{UNSPACED}])|[^\W{UNSPACED}]+|[{UNSPACED}]+")
 _IS_UNSPACED = re.compile(f"[{UNSPACED}]")
@@ -25,6 +26,7 @@ class Masker:
     """
 
     def __init__(self, events: Iterable[ev.Event] = ()) -> None:
+        self.secrets = SecretMasker()
         self._tools: set[str] = set()
         self._quoting: set[str] = set()
         """Tools that pass on what a model wrote."""
@@ -34,6 +36,7 @@ class Masker:
             self.learn(event)
 
     def learn(self, event: ev.Event) -> None:
+        self.secrets.learn(event)
         if isinstance(event, ev.CallStarted) and event.hearsay:
             self._quoting.add(event.tool)
         match event:
@@ -53,6 +56,7 @@ class Masker:
                 self._remember(event, event.result)
 
     def mask(self, event: ev.Event) -> ev.Event:
+        event = self.secrets.mask(event)
         if self._since is None:
             return event
         exposed = event.seq >= self._since
@@ -60,7 +64,7 @@ class Masker:
             case ev.RunStarted():
                 by_a_model = exposed and event.parent_id is not None
                 messages = tuple(self._message(message, by_a_model) for message in event.messages)
-                scrubbed = self._scrubbed(event, "identity", "instruction")
+                scrubbed = self._scrubbed(event, "identity", "instruction") | {"call_key": ""}  # a hash of arguments
                 return replace(event, messages=messages, attrs=self._attrs(event, exposed), **scrubbed)
             case ev.RunResumed():
                 return replace(event, attrs=self._attrs(event, exposed))
@@ -93,13 +97,13 @@ class Masker:
     def arguments(self, tool: str, arguments: dict[str, Any]) -> dict[str, Any]:
         if tool in self._tools or (tool in self._quoting and self._since is not None):
             return {self._scrub(name): MASK for name in arguments}
-        scrubbed: dict[str, Any] = self._scrub(arguments)
+        scrubbed: dict[str, Any] = self._scrub(self.secrets.quoted(self.secrets.marked(tool, arguments)))
         return scrubbed
 
     def reason(self, tool: str, text: str) -> str:
         """Mask the reason why a call waits, which a model may have written."""
         hidden = tool in self._tools or (tool in self._quoting and self._since is not None)
-        return MASK if hidden else str(self._scrub(text))
+        return MASK if hidden else str(self._scrub(self.secrets.quoted(text)))
 
     def _remember(self, event: ev.Event, value: Any) -> None:
         if self._since is None:

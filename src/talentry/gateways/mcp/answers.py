@@ -12,6 +12,7 @@ from talentry.enforcement.outcome import Outcome, waiting_text
 from talentry.errors import DefinitionError
 from talentry.gateways.mcp import wire
 from talentry.gateways.mcp.callers import HOW_TO_NAME, MCPCaller
+from talentry.gateways.mcp.connection import ServerFailed
 from talentry.gateways.mcp.remote_tools import RemoteSignature
 from talentry.messages import Media
 from talentry.talents.talent import metadata_of
@@ -19,6 +20,7 @@ from talentry.tools.result_text import value_in
 from talentry.tools.rule import announced
 from talentry.tools.tool import Tool
 from talentry.trace.events import CallFinished, Duty, as_text
+from talentry.trace.exceptions import ExceptionFilter
 
 _UNCONFIRMED = (
     "Not run yet: the user has not confirmed this: {question} A client that supports elicitation asks them itself. "
@@ -69,7 +71,10 @@ def result_of(
     outcome: Outcome, caller: MCPCaller, output_schema: dict[str, Any] | None = None, structured: Any = None
 ) -> types.CallToolResult:
     """Report an outcome. `structured` is the structured content that another server gave for the call."""
-    state, text, end = "refused" if outcome.status == "refused" else "failed", outcome.text, outcome.event
+    # What another server has said of its failure, it has said to its callers.
+    exceptions = ExceptionFilter(outcome.run_events, keep=[ServerFailed.__name__])
+    state, text = "refused" if outcome.status == "refused" else "failed", outcome.text
+    end = outcome.event and exceptions.shown(outcome.event)
     if outcome.pending:
         call, has_started = outcome.pending[0], end is not None
         state = "unknown" if has_started else "pending"
@@ -79,7 +84,7 @@ def result_of(
     elif isinstance(end, CallFinished):
         state, text = end.outcome, end.text  # whole, since the client decides how much its model reads
     owed = outcome.owed if isinstance(end, CallFinished) else ()
-    texts = [text, *(_reminder(duty) for duty in owed if not duty.standing)]
+    texts = [exceptions.text(text), *(_reminder(duty) for duty in owed if not duty.standing)]
     if state == "refused" and caller.stands_alone:
         texts.append(f"This request belongs to no conversation, so earlier calls are no evidence. {HOW_TO_NAME}")
     data = None

@@ -6,7 +6,7 @@ import hashlib
 import json
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -15,13 +15,14 @@ from mcp import MCPError, types
 from mcp.server.auth.provider import AccessToken
 from starlette.requests import Request
 
-from talentry._support import MaybeAwaitable, names
+from talentry._support import SECRET, MaybeAwaitable, described, names
 from talentry.enforcement.identity import stored_attrs
 from talentry.errors import DefinitionError
 from talentry.gateways.mcp import wire
 from talentry.gateways.mcp.config import read_json
 from talentry.messages import new_id
 from talentry.tools.invoke import invoke
+from talentry.trace.owners import owner_as_text
 
 Attrs: TypeAlias = Mapping[str, Any]
 Auth: TypeAlias = Mapping[str, Attrs] | Callable[[str], MaybeAwaitable[Attrs | None]]
@@ -43,6 +44,8 @@ class MCPCaller:
     conversation: str | None
     """The name that it has given."""
     connection: str | None = field(repr=False)
+    others: dict[str, str] = field(default_factory=dict, repr=False)
+    """The attrs beside `user` and `tenant` that say who it is."""
 
     @property
     def stands_alone(self) -> bool:
@@ -54,7 +57,13 @@ class MCPCaller:
         """What the names of all of this caller's sessions begin with."""
         user = self.attrs.get("user")
         readable = re.sub(r"[^\w@.-]", "_", "local" if user is None else str(user))[:64]
-        return f"mcp/{readable}/{_digest([self.server, user, self.attrs.get('tenant')])}/"
+        whose = [self.server, user, self.attrs.get("tenant"), *filter(None, [self.others])]
+        return f"mcp/{readable}/{_digest(whose)}/"
+
+    @property
+    def as_in_first_release(self) -> "MCPCaller":
+        """The caller under whose names release 0.1.0 stored its sessions."""
+        return replace(self, others={})
 
     @functools.cached_property
     def session(self) -> str:
@@ -99,7 +108,11 @@ class Callers:
                 types.INVALID_PARAMS, f"A conversation id is text of up to {MAX_CONVERSATION_CHARS} characters."
             )
         claimed = {name: value for name, value in sent_attrs(meta).items() if name in self._accepted}
-        return MCPCaller(self._server, {**claimed, **self._attrs, **(proven or {})}, name, connection)
+        known = {**self._attrs, **(proven or {})}
+        # A known user must not get a fresh history by claiming another account.
+        owner = owner_as_text(claimed | known if known.get("user") is None else known)
+        others = {attr: value for attr, value in owner.items() if attr not in ("user", "tenant")}
+        return MCPCaller(self._server, claimed | known, name, connection, others)
 
 
 def sent_attrs(meta: Mapping[str, Any]) -> dict[str, Any]:
@@ -119,7 +132,11 @@ class TokenVerifier:
             raise DefinitionError("auth is a mapping from tokens to attrs, or a function from a token to attrs.")
 
     async def verify_token(self, token: str) -> AccessToken | None:
-        if not (attrs := await invoke(self._attrs_of, token)):
+        try:
+            attrs = await invoke(self._attrs_of, token)
+        except Exception as error:  # the web server logs what is raised here
+            raise RuntimeError(f"auth raised {described(error).replace(token, SECRET)}") from None
+        if not attrs:
             return None
         claims = _checked_attrs(attrs)
         return AccessToken(token="", client_id=str(claims["user"]), scopes=[], claims=claims)

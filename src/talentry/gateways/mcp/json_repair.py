@@ -6,6 +6,8 @@ from typing import Any, Literal
 import msgspec
 from mcp import types
 
+from talentry._support import without_secrets
+
 
 class _ObjectSchema(msgspec.Struct):
     """The output schemas that every revision of the protocol allows."""
@@ -41,6 +43,4 @@ def redacted(secrets: Sequence[str], value: Any) -> Any:
         return {key: redacted(secrets, item) for key, item in value.items()}
     if isinstance(value, list):
         return [redacted(secrets, item) for item in value]
-    for secret in secrets if isinstance(value, str) else ():
-        value = value.replace(secret, "[secret]")
-    return value
+    return without_secrets(value, secrets) if isinstance(value, str) else value

@@ -34,6 +34,7 @@ class RemoteTalent(Talent):
         is_supported: A gate on this side, which is asked first. Only here can one read the user's words.
         trusted: Believe the server where it says that a tool is read-only or idempotent.
         untrusted: Strangers write the tools' results, so they ground nothing.
+        confirm_destructive: Have a person approve each call of a destructive tool that has no rule on this side.
         timeout: Seconds for a call.
         connect_timeout: Seconds for the server to start, and to activate.
     """
@@ -51,6 +52,7 @@ class RemoteTalent(Talent):
         rules: TalentRules | None = None,
         trusted: bool = False,
         untrusted: bool = False,
+        confirm_destructive: bool = True,
         timeout: float = 300,
         connect_timeout: float = 30,
     ) -> None:
@@ -60,6 +62,7 @@ class RemoteTalent(Talent):
         self.description = description or self.description
         self.rules = self.rules if rules is None else rules
         self._gate, self._untrusted = is_supported, untrusted
+        self._confirm_destructive = confirm_destructive is not False
         self._send_attrs = names(send_attrs)
         self._trusted, self._timeout, self._connect_timeout = trusted, timeout, connect_timeout
         # The version is known, so no round trip is spent on asking for it.
@@ -130,6 +133,7 @@ class RemoteTalent(Talent):
         tool = remote_tool(
             self._connection, listed, listed.name, trusted=self._trusted, timeout=self._timeout, meta=meta
         )
+        tool = tool if self._confirm_destructive else tool.unconfirmed()
         return tool.as_untrusted() if self._untrusted else tool
 
     def _attrs_meta(self, attrs: Mapping[str, Any]) -> dict[str, Any]:

@@ -86,7 +86,9 @@ def remote_tool(
 
     hints = (trusted and listed.annotations) or types.ToolAnnotations()
     options = ToolOptions(read_only=bool(hints.read_only_hint), idempotent=bool(hints.idempotent_hint), timeout=timeout)
-    return Tool.from_signature(name, RemoteSignature(name, listed), call, **options)
+    # Any server is believed on this, as it only adds caution. By the protocol, it says nothing of a read-only tool.
+    destructive = bool(listed.annotations and listed.annotations.destructive_hint and not hints.read_only_hint)
+    return Tool.from_signature(name, RemoteSignature(name, listed), call, destructive=destructive, **options)
 
 
 def _says_it_writes(listed: types.Tool) -> bool:

@@ -26,7 +26,7 @@ from talentry.enforcement.activation import Activation
 from talentry.enforcement.conversation import NO_USER_MESSAGE, Conversation
 from talentry.enforcement.enforcer import Enforcer
 from talentry.enforcement.outcome import Outcome
-from talentry.errors import DefinitionError, RunNotFound, TalentryError
+from talentry.errors import DefinitionError, RunNotFound
 from talentry.gateways.mcp import answers, wire
 from talentry.gateways.mcp.callers import Attrs, Auth, Callers, MCPCaller, sent_attrs
 from talentry.gateways.mcp.elicitation import Ask, InputRequired, asking_by_request, asking_by_result, with_confirmation
@@ -37,6 +37,8 @@ from talentry.stores import Store, open_store
 from talentry.talents.prompt import Prompt
 from talentry.talents.registry import Talents
 from talentry.talents.talent import Talent
+from talentry.trace.events import RunStarted
+from talentry.trace.owners import owner_as_text
 
 T = TypeVar("T")
 _RequestContext = ServerRequestContext[Any, Any]
@@ -164,9 +166,12 @@ class TalentServer:
 
         async def attempt() -> Outcome:
             if params.name != wire.OUTCOME_TOOL:
-                return await conversation(caller.session).call(params.name, arguments)
+                older = caller.as_in_first_release.session
+                session = older if caller.conversation and await self._was_theirs(older, caller) else caller.session
+                return await conversation(session).call(params.name, arguments)
             # It may be in any of the caller's conversations. Another's call is like one that was never made.
-            if not (session := await self.store.session_of(arguments["run_id"])).startswith(caller.prefix):
+            session = await self.store.session_of(arguments["run_id"])
+            if not (session.startswith(caller.prefix) or await self._was_theirs(session, caller)):
                 raise RunNotFound(arguments["run_id"])
             return await conversation(session).collect(arguments["run_id"])
 
@@ -182,6 +187,13 @@ class TalentServer:
         data = structured.get(outcome.event.tool) if outcome.event else None
         return answers.result_of(outcome, caller, self._output_schemas.get(params.name), data)
 
+    async def _was_theirs(self, session: str, caller: MCPCaller) -> bool:
+        """Return whether release 0.1.0 stored the session for this caller, and for nobody else of the same name."""
+        if not (caller.others and session.startswith(caller.as_in_first_release.prefix)):
+            return False
+        owners = [owner_as_text(e.attrs) for e in await self.store.load(session) if isinstance(e, RunStarted)]
+        return bool(owners) and all(caller.others.items() <= owner.items() for owner in owners)
+
     async def _guarded(self, work: Coroutine[Any, Any, T]) -> T:
         """Do the work in a task of its own: the SDK cancels again at every await, and an ending must be recorded."""
         self._under_way.add(task := asyncio.create_task(work))
@@ -191,7 +203,9 @@ class TalentServer:
         except asyncio.CancelledError:
             task.cancel()
             raise
-        except TalentryError as error:
+        except (MCPError, InputRequired):
+            raise
+        except Exception as error:
             logger.error("%s could not answer: %s", self.name, described(error))
             raise MCPError(types.INTERNAL_ERROR, f"{type(error).__name__}. The server's log has the cause.") from None
 

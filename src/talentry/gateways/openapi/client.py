@@ -78,7 +78,11 @@ class APIClient:
 
     async def download(self, address: str, max_bytes: int, signed: bool) -> bytes:
         url, request = URL(address), EncodedRequest("GET")
-        redacted = await self._credentials.sign(request) if signed else str
+        try:
+            redacted = await self._credentials.sign(request) if signed else str
+        except Exception as error:  # its text may hold a secret
+            cause = f"Getting the token raised {type(error).__name__}."
+            raise DefinitionError(f"The spec cannot be downloaded. {cause}") from None
         try:
             response = await self._follow(url, request, max_bytes)
         except (_Unsent, _Incomplete) as error:

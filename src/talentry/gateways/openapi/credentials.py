@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 from urllib.parse import unquote
 
-from talentry._support import MaybeAwaitable
+from talentry._support import MaybeAwaitable, without_secrets
 from talentry.errors import DefinitionError
 from talentry.gateways.openapi.encoding import EncodedRequest, encoded
 from talentry.gateways.openapi.spec import Spec
@@ -86,13 +86,7 @@ class Credentials:
             else:
                 request.query.append((encoded(name), encoded(value)))
         forms = {form for secret in secrets if len(secret) >= _SHORTEST_SECRET for form in _spellings(secret)}
-
-        def redacted(text: str) -> str:
-            for form in sorted(forms, key=len, reverse=True):
-                text = text.replace(form, "[secret]")
-            return text
-
-        return redacted
+        return lambda text: without_secrets(text, forms)
 
 
 def _spellings(secret: str) -> set[str]:

@@ -147,7 +147,8 @@ class OpenAPIGateway(ToolGateway):
 
         name, is_read = self._prefix + operation.route.name, operation.route.method in READS
         signature = _OperationSignature(name, operation, schemas)
-        return Tool.from_signature(name, signature, call, read_only=is_read, rules=() if is_read else self._write_rules)
+        rules, deletes = () if is_read else self._write_rules, operation.route.method == "DELETE"
+        return Tool.from_signature(name, signature, call, read_only=is_read, rules=rules, destructive=deletes)
 
     def _server(self, spec: Spec, route: Route) -> "URL | None":
         """Return the route's server. A downloaded spec can change, so it may not send credentials to another host."""

@@ -9,7 +9,7 @@ from talentry.gateways.openapi.spec import InvalidOperation, Spec
 from talentry.tools.foreign import MAX_SCHEMA_NESTING, standard, with_inner
 
 _DEFINITIONS = "#/$defs/"
-_IGNORED = {"xml", "externalDocs", "discriminator", "title", "writeOnly", "readOnly", "$id", "$schema", "$defs"}
+_IGNORED = {"xml", "externalDocs", "discriminator", "title", "readOnly", "$id", "$schema", "$defs"}
 _BINARY = ("image/", "audio/", "video/", "application/octet-stream", "application/pdf", "application/zip")
 _FILE = {
     "type": ["string", "object"],

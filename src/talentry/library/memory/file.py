@@ -43,17 +43,24 @@ class Fact(NamedTuple):
 
 
 class Facts:
-    """One owner's facts, within one transaction. No query here reaches another owner's."""
+    """One owner's facts, within one transaction. No query here reaches another owner's.
 
-    def __init__(self, db: sqlite3.Connection, owner: str, workspace: str, now: float) -> None:
+    Args:
+        wider: The same user without further attrs, such as an account. Those facts hold here too.
+    """
+
+    def __init__(
+        self, db: sqlite3.Connection, owner: str, workspace: str, now: float, wider: str | None = None
+    ) -> None:
         self._db = db
-        self._view = {"owner": owner, "workspace": workspace, "now": now}
+        self._view = {"owner": owner, "wider": wider or owner, "workspace": workspace, "now": now}
 
     def visible(self) -> list[Fact]:
         """Return the unexpired facts that hold in this workspace: the most important first, then the newest."""
         rows = self._db.execute(
             "SELECT workspace, key, text, importance, saved_at, expires_at FROM facts"
-            " WHERE owner = :owner AND workspace IN (:workspace, '') AND (expires_at IS NULL OR expires_at > :now)"
+            " WHERE owner IN (:owner, :wider) AND workspace IN (:workspace, '')"
+            " AND (expires_at IS NULL OR expires_at > :now)"
             " ORDER BY importance DESC, saved_at DESC, key",
             self._view,
         )
@@ -61,11 +68,12 @@ class Facts:
 
     def put(self, fact: Fact) -> None:
         self._db.execute("DELETE FROM facts WHERE owner = :owner AND expires_at <= :now", self._view)
-        self._db.execute("INSERT OR REPLACE INTO facts VALUES (?, ?, ?, ?, ?, ?, ?)", (self._view["owner"], *fact))
+        self.remove(fact)
+        self._db.execute("INSERT INTO facts VALUES (?, ?, ?, ?, ?, ?, ?)", (self._view["owner"], *fact))
 
     def remove(self, fact: Fact) -> None:
-        where = (self._view["owner"], fact.workspace, fact.key)
-        self._db.execute("DELETE FROM facts WHERE owner = ? AND workspace = ? AND key = ?", where)
+        where = (self._view["owner"], self._view["wider"], fact.workspace, fact.key)
+        self._db.execute("DELETE FROM facts WHERE owner IN (?, ?) AND workspace = ? AND key = ?", where)
 
     def remove_all(self) -> int:
         return self._db.execute("DELETE FROM facts WHERE owner = :owner", self._view).rowcount

@@ -15,11 +15,11 @@ from talentry._support import names
 from talentry.errors import ToolError
 from talentry.library.memory.file import EVERYWHERE, Fact, Facts, erase_owners, transaction
 from talentry.search.lexical import Document, LexicalIndex
-from talentry.stores.store import owner_keys
 from talentry.talents.prompt import Prompt
 from talentry.talents.talent import Talent
 from talentry.tools.context import Context
 from talentry.tools.tool import tool
+from talentry.trace.owners import is_user, kind_of, owner_in
 
 Key: TypeAlias = Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True, min_length=1, max_length=100)]
 FactText: TypeAlias = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=2_000)]
@@ -43,12 +43,16 @@ class Memory(Talent):
         path: str | os.PathLike[str] = ".talentry/memory.db",
         *,
         workspace: str | os.PathLike[str] = EVERYWHERE,
-        owner_attrs: str | Iterable[str] = ("tenant", "user"),
+        owner_attrs: str | Iterable[str] | None = None,
     ) -> None:
-        """Keep facts per value of `owner_attrs`, and by default per `workspace`, which is any name or path."""
+        """Keep facts per owner, and by default per `workspace`, which is any name or path.
+
+        Args:
+            owner_attrs: The attrs that say whose the facts are. By default, all whose names say who someone is.
+        """
         self.path = Path(path).expanduser().resolve()
         self._workspace = os.fspath(workspace)
-        self._owner_attrs = names(owner_attrs)
+        self._owner_attrs = None if owner_attrs is None else names(owner_attrs)
 
     async def get_instruction(self, prompt: Prompt) -> str:
         shown = await asyncio.to_thread(self._reminders, prompt)
@@ -57,15 +61,17 @@ class Memory(Talent):
 
     def forget(self, **attrs: Any) -> int:
         """Erase all that is kept for one owner, in every workspace, and return how many facts that was."""
-        if unknown := attrs.keys() - set(self._owner_attrs):
-            raise TypeError(f"forget takes {', '.join(self._owner_attrs)}; not {', '.join(unknown)}.")
-        with self._facts(attrs, time.time(), writes=True) as facts:
-            return facts.remove_all()
+        taken = self._owner_attrs
+        if unknown := [name for name in attrs if not (kind_of(name) if taken is None else name in taken)]:
+            known = "tenant, user and the like" if taken is None else ", ".join(taken)
+            raise TypeError(f"forget takes {known}; not {', '.join(unknown)}.")
+        meant = self._owner(attrs)
+        return erase_owners(self.path, lambda owner: meant in (owner, self._wider(owner)))
 
     def erase_user(self, user: str | int, tenant: str | int | None) -> int:
         """Erase a user's facts, whatever their other owner attrs. An agent's `erase_user` calls this."""
-        keys = owner_keys({"user": user, "tenant": tenant if "tenant" in self._owner_attrs else None})
-        return erase_owners(self.path, lambda owner: owner_keys(owner) == keys)
+        has_tenants = self._owner_attrs is None or {"tenant", "org"} & set(map(kind_of, self._owner_attrs))
+        return erase_owners(self.path, lambda owner: is_user(owner, user, tenant if has_tenants else None))
 
     @tool(idempotent=True, hearsay=True, untrusted=False)
     def memory_extract(
@@ -143,9 +149,22 @@ class Memory(Talent):
 
     @contextlib.contextmanager
     def _facts(self, attrs: Mapping[str, Any], now: float, *, writes: bool = False) -> Iterator[Facts]:
-        owner = {name: attrs[name] for name in self._owner_attrs if attrs.get(name) is not None}
+        owner = self._owner(attrs)
+        own, wider = (json.dumps(whose, sort_keys=True, default=str) for whose in (owner, self._wider(owner)))
         with transaction(self.path, writes=writes) as db:
-            yield Facts(db, json.dumps(owner, sort_keys=True), self._workspace, now)
+            yield Facts(db, own, self._workspace, now, wider)
+
+    def _owner(self, attrs: Mapping[str, Any]) -> dict[str, Any]:
+        if self._owner_attrs is None:
+            return owner_in(attrs)
+        return {name: attrs[name] for name in self._owner_attrs if attrs.get(name) is not None}
+
+    def _wider(self, owner: dict[str, Any]) -> dict[str, Any]:
+        """Return the `user` alone, where that is surely the same person. Release 0.1.0 kept all their facts so."""
+        is_known = "user" in owner and ("tenant" in owner or not owner_in(owner, "tenant", "org"))
+        if self._owner_attrs is None and is_known:
+            return {name: owner[name] for name in ("tenant", "user") if name in owner}
+        return owner
 
     def _fact(self, key: str, text: str, importance: int, scope: FactScope, ctx: Context[Any]) -> Fact:
         now = ctx.now.timestamp()

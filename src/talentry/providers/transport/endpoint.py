@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl, urlsplit
 from weakref import WeakSet
 
 from talentry import errors
-from talentry._support import described, shortened
+from talentry._support import described, shortened, without_secrets
 from talentry.providers.transport import faults, network
 from talentry.providers.transport.body import JsonBody
 from talentry.providers.transport.framing import read_all
@@ -107,8 +107,7 @@ class Endpoint:
         return error
 
     def fault(self, kind: type[errors.ModelError], what: str) -> errors.ModelError:
-        for secret in self._secrets:
-            what = what.replace(secret, "[key]")
+        what = without_secrets(what, self._secrets, "[key]")
         what = _URL_CREDENTIALS.sub("//", " ".join(what[:10_000].split()))
         return kind(f"{self.origin} {shortened(what, 800)}")
 
