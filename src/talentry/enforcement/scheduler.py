@@ -6,7 +6,7 @@ import itertools
 from talentry.enforcement.activation import Activation
 from talentry.enforcement.executor import CallExecutor
 from talentry.enforcement.outcome import Outcome
-from talentry.enforcement.tool_search import inner_call
+from talentry.enforcement.tool_search import ToolSearch, inner_call
 from talentry.messages import Reply
 from talentry.session.run_state import OpenCall
 from talentry.talents.talent import metadata_of
@@ -29,8 +29,11 @@ def note_secrets(event: ev.ModelReplied, activation: Activation) -> None:
     """Record which arguments are secret. That is known before any check, so it holds for refused calls too."""
     marked, stray = {}, {}
     for call in event.calls:
-        tool = activation.find_tool(call.name)
-        if tool and (secrets := tool.secret_arguments).names:
+        is_wrapped = call.name == ToolSearch.call_tool.name and bool(activation.tool_search.sources)
+        tool = activation.find_tool(str(call.arguments.get("name")) if is_wrapped else call.name)
+        if tool and is_wrapped and tool.secret_arguments.names:  # too malformed to be unwrapped
+            stray[call.id] = tuple(name for name in call.arguments if name != "name")
+        elif tool and (secrets := tool.secret_arguments).names:
             marked[call.name], stray[call.id] = secrets.names, tuple(secrets.stray(call.arguments))
         elif tool is None and any(listed.secret_arguments.names for listed in activation.tools):
             stray[call.id] = ("*",)  # it may be a misspelling of such a tool

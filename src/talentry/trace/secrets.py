@@ -1,5 +1,7 @@
 """Keeps secret arguments, such as a SecretStr, out of whatever is shown or exported."""
 
+import contextlib
+import json
 import re
 from collections.abc import Collection, Iterator
 from typing import Any, TypeVar
@@ -119,10 +121,18 @@ def with_secrets_of(shown: Any, given: Any) -> Any:
 def _secrets_in(value: Any, names: Collection[str]) -> Iterator[Any]:
     if isinstance(value, dict):
         for name, item in value.items():
-            yield from leaves(item) if name in names or "*" in names else _secrets_in(item, names)
+            yield from _values_in(item) if name in names or "*" in names else _secrets_in(item, names)
     elif isinstance(value, list):
         for item in value:
             yield from _secrets_in(item, names)
+
+
+def _values_in(secret: Any) -> Iterator[Any]:
+    for leaf in leaves(secret):
+        yield leaf
+        if isinstance(leaf, str) and leaf.startswith("{"):  # a model may send an object as text
+            with contextlib.suppress(ValueError, RecursionError):
+                yield from leaves(json.loads(leaf))
 
 
 def _masked(value: Any, names: Collection[str]) -> Any:
