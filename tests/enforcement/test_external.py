@@ -26,7 +26,7 @@ from talentry import (
 from talentry.enforcement.external_calls import ExternalCall, ExternalConversation, Runner
 from talentry.enforcement.external_tools import ExternalTool, ExternalTools
 from talentry.gates import roles
-from talentry.rules import after, approval, at_most, grounded, never_after, never_say, read_only, untrusted
+from talentry.rules import after, approval, at_most, confirmed, grounded, never_after, never_say, read_only, untrusted
 from talentry.session.run_state import Suspended
 
 SCHEMA = {"type": "object", "properties": {"order": {"type": "string"}, "amount": {"type": "number", "default": 1}}}
@@ -403,3 +403,11 @@ async def test_an_alias_cannot_fill_an_argument_behind_the_rules():
     aliased = ExternalTool("pay", SCHEMA, lambda given: {"order": given.get("order", given.get("ref"))})
     app = Framework({"pay": [grounded("order")]}, tools=[aliased])
     assert (await app.call("pay", {"ref": "made up"})).rule == "arguments" and app.ran == []
+
+
+async def test_the_model_is_told_of_an_amendment_that_the_user_then_confirmed():
+    app, call = Framework({"pay": [confirmed("Pay {amount}?"), approval()]}), ExternalCall("pay", {"amount": 5})
+    for changes in (None, {"amount": 4}, None):
+        assert (await app.call(*call)).status == "waiting"
+        await app.chat().decide(call, True, arguments=changes)
+    assert '"amount": 4' in await app.call(*call, preface=lambda note, result: note)

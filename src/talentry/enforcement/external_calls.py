@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable
 from contextvars import ContextVar
 from copy import copy
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from talentry._support import described
@@ -239,7 +240,7 @@ class ExternalConversation(Conversation):
 
     async def _begin_turn(self, journal: Journal, meter: BudgetMeter | None = None) -> CallExecutor:
         executor = await super()._begin_turn(journal, meter)
-        executor.external = self._attempt.start if self._attempt else None
+        executor.external = partial(self._attempt.start, journal) if self._attempt else None
         executor.only_asks = self._only_asks
         return executor
 
@@ -283,11 +284,10 @@ class _Attempt(Generic[T]):
         self.error: Exception | None = None
         self.note = ""
 
-    def start(self, invocation: Invocation, arguments: dict[str, Any]) -> Awaitable[Any] | None:
+    def start(self, journal: Journal, invocation: Invocation, arguments: dict[str, Any]) -> Awaitable[Any] | None:
         name = invocation.tool.name
         if not invocation.needed_for:
-            amended = invocation.slot.approvals.amended if invocation.slot.approvals else ()
-            self.note = amendment_note({key: value for key, value in arguments.items() if key in amended})
+            self.note = amendment_note(journal.run.history.amended.get(invocation.slot.call.id))
             return self._run(name, None if fingerprint(arguments) == fingerprint(self._call.arguments) else arguments)
         return self._look_up(name, arguments) if name in self._conversation._names else None
 

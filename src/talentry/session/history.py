@@ -35,7 +35,7 @@ class History:
         # One slot for each call of the last reply, holding a placeholder until its result comes.
         self._slots: dict[str, ToolResult] = {}
         self._calls: dict[str, ToolCall] = {}
-        self._amended: dict[str, dict[str, object]] = {}
+        self.amended: dict[str, dict[str, object]] = {}
         self._inserted: dict[str, ev.CallInserted] = {}
         self._looked_up: dict[str, str] = {}
         self._missing = 0
@@ -66,10 +66,10 @@ class History:
             case ev.CallInserted():
                 self._inserted[event.call_id] = event
             case ev.CallDecided() if event.arguments:
-                self._amended[event.call_id] = self._amended.get(event.call_id, {}) | event.arguments
-            case ev.ApprovalRequested() if amended := self._amended.get(event.call_id):
+                self.amended[event.call_id] = self.amended.get(event.call_id, {}) | event.arguments
+            case ev.ApprovalRequested() if amended := self.amended.get(event.call_id):
                 # An amendment that could not run has been taken back.
-                self._amended[event.call_id] = {n: v for n, v in amended.items() if event.arguments.get(n) == v}
+                self.amended[event.call_id] = {n: v for n, v in amended.items() if event.arguments.get(n) == v}
             case ev.CallEvent() if type(event) in _PLACEHOLDERS and event.call_id in self._slots:
                 self._slots[event.call_id] = replace(self._slots[event.call_id], text=_PLACEHOLDERS[type(event)])
             case ev.RunStarted():
@@ -128,7 +128,7 @@ class History:
 
     def _result_of(self, event: ev.CallFinished | ev.CallRefused) -> ToolResult:
         name = call.name if (call := self._calls.get(event.call_id)) else event.tool
-        preface = amendment_note(self._amended.pop(event.call_id, None))
+        preface = amendment_note(self.amended.pop(event.call_id, None))
         if isinstance(event, ev.CallFinished):
             text, ok = observation(event), event.outcome == "ok"
             cause = "" if ok else preface + text.removeprefix(_ERROR)
