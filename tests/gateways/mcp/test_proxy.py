@@ -184,7 +184,8 @@ async def test_a_users_yes_is_no_operators_approval_and_an_amendment_is_forwarde
         assert [state(await client.call_tool("pay", PAY)) for _ in range(2)] == ["pending", "pending"]
         [run] = await enforcer.runs(status="waiting")
         await enforcer.decide(run.id, decisions=[Approve(run.pending[0].id, {"amount": 4})])
-        assert text(await client.call_tool("pay", PAY)) == "paid" and bank.paid == [("A", 4)]
+        note, paid = (await client.call_tool("pay", PAY)).content
+        assert "4" in note.text and paid.text == "paid" and bank.paid == [("A", 4)]
 
 
 async def test_a_field_named_result_is_not_taken_for_the_sdks_wrapper(bank):

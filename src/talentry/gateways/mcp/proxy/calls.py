@@ -125,7 +125,10 @@ class CallGuard:
                 raise ToolError(f"{name} asks for input, so call it yourself first.")
             return response
 
-        runner = Runner(proceed, look_up, lambda name, response: value_for_rules(response, listed.get(name, {})))
+        def read(name: str, response: Message) -> Any:
+            return value_for_rules(response, listed.get(name, {}))
+
+        runner = Runner(proceed, look_up, read, preface=_with_note)
         chat = ExternalConversation(self._rules, tools, caller.session, caller.attrs, self._deps, **caller.options)
         await chat.heard(said)
         try:
@@ -175,6 +178,12 @@ def _user_said(meta: Message) -> list[tuple[str, str]]:
     if not (isinstance(said, list) and all(isinstance(text, str) for text in said)):
         raise MCPError(types.INVALID_PARAMS, f"{wire.USER_SAID} is the user's latest message, or a list of them all.")
     return [(str(place), text) for place, text in enumerate(said)]
+
+
+def _with_note(note: str, response: Message) -> Message:
+    if not isinstance(content := object_at(response, "result").get("content"), list):
+        return response
+    return response | {"result": response["result"] | {"content": [{"type": "text", "text": note}, *content]}}
 
 
 def _response(result: types.CallToolResult, request: ClientRequest) -> Message:
