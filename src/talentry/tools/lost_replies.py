@@ -4,6 +4,8 @@ import re
 import socket
 from collections.abc import Iterator
 
+from talentry.errors import ToolError
+
 _MAX_CAUSES = 50
 # Clients of HTTP, gRPC and databases share no base class, only words.
 _KINDS = re.compile(
@@ -24,6 +26,8 @@ def is_reply_lost(error: BaseException, by_its_words: bool = True) -> bool:
         kinds = " ".join(kind.__name__ for kind in type(cause).__mro__)
         if _NEVER_SENT.search(kinds) or isinstance(cause, socket.gaierror):
             continue
+        if isinstance(cause, ToolError) and type(cause).__module__.startswith("talentry."):
+            continue  # our own, such as ServerUnavailable, are raised only when nothing has run
         if _KINDS.search(kinds) or _has_server_status(cause):
             return True
         if by_its_words and (
