@@ -19,7 +19,8 @@ _BEYOND_ALL = {
         "agents.requests.ResumeOptions",
         "tools.tool.ToolOptions",
     ],
-    "talentry.gateways": ["MCPGateway", "RemoteTalent", "TalentServer"],
+    "talentry.gateways": ["MCPGateway", "MCPProxy", "RemoteTalent", "TalentServer"],
+    "talentry.integrations": ["pydantic_ai.Rules", "langchain.Rules", "openai_agents.Rules"],
     "talentry.library": ["SQLAnalysis"],
     "talentry.stores": ["sqlite.SQLiteStore", "postgres.PostgresStore"],
 }
