@@ -173,7 +173,9 @@ async def test_a_write_with_no_response_is_not_sent_again(service, method, fault
 
     service.respond = respond
     timeout = 1 if fault == "is silent" else 30
-    gateway = OpenAPIGateway(spec_of({"/x": {method: {}}}), base_url=service.url, timeout=timeout)
+    gateway = OpenAPIGateway(
+        spec_of({"/x": {method: {}}}), base_url=service.url, timeout=timeout, confirm_destructive=False
+    )
     run, _ = await outcome(gateway, call(f"{method}_x"))
     over.set()
     assert ([pending.kind for pending in run.pending], len(service.lines)) == (["unknown"], 1)

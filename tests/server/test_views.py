@@ -18,7 +18,7 @@ from tests.support import call, look, refund
 
 
 def connect(*_):
-    raise ConnectionError("postgres://app:hunter2@db")
+    raise ConnectionError("no route to the host hunter2")
 
 
 @tool(read_only=True)
