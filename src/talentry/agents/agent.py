@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Literal, Unpack
 
@@ -160,17 +160,24 @@ class Agent(Enforcer[Deps, Output]):
             return self._stored_run(journal.session, run_id)
 
     async def advance(
-        self, run_id: str, *, deps: Deps | None = None, goes_on_elsewhere: ErrorTest = lambda error: False
+        self,
+        run_id: str,
+        *,
+        deps: Deps | None = None,
+        goes_on_elsewhere: ErrorTest = lambda error: False,
+        take_up: Callable[[Journal], Awaitable[None]] = lambda held: held.record(ev.RunResumed(held.run.attrs)),
     ) -> Run[Output]:
         """Work on a run if it is `running` with nobody at work on it; leave any other as it is.
 
-        An error for which `goes_on_elsewhere` is true is raised without ending the run.
+        An error for which `goes_on_elsewhere` is true is raised without ending the run. `take_up` is called once the
+        session is held, and records either that the run is resumed or that it has ended.
         """
         async with self._journal(await self._session_of(run_id), run_id) as journal:
+            if journal.run.status == "running":
+                self._check_resumable(journal.run, Talents(), [])
+                await take_up(journal)
             if journal.run.status != "running":
                 return self._stored_run(journal.session, run_id)
-            self._check_resumable(journal.run, Talents(), [])
-            await journal.record(ev.RunResumed(journal.run.attrs))
             return await self._advance(journal, self.setup(journal.run.started, deps=deps), goes_on_elsewhere)
 
     def as_tool(self, input_type: Any = str, **options: Unpack[AgentToolOptions]) -> Tool:

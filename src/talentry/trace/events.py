@@ -19,6 +19,8 @@ HANDED_OVER = "too many refusals"
 """The reason of a run that has stopped at `max_refusals`."""
 UNCONFIRMED = "the user has not confirmed"
 """The reason of a run whose read-back the user's next message has withdrawn."""
+CRASHING = "its workers keep dying"
+"""The reason of a run that the workers have given up."""
 CALLER_ATTR = "talentry/caller"
 """Set where a session is only a connection. Its limits and prohibitions then count all of that caller's."""
 OUTPUTS_ATTR = "outputs"
@@ -81,6 +83,8 @@ class RunResumed(Event):
     by: str | None = None
     said: str = ""
     """The user's message, if that was a yes to a read-back."""
+    crashes: int | None = None
+    """If a worker has taken the run up: how many workers have died on it since the model's last reply."""
 
 
 class TalentState(Struct, frozen=True):
