@@ -24,26 +24,39 @@ class Client:
     """A client of an agent's workers. It uses the agent's store and output type, and runs no model or tool.
 
     Args:
-        temporal: An address, or a temporalio Client for TLS, keys and namespaces.
+        temporal: An address, or a temporalio Client. An address takes its API key and certificates from Temporal's
+            environment variables or configuration file.
+        namespace: For an address. The default is $TEMPORAL_NAMESPACE, or else "default".
+        tls: For an address: insist on TLS. An API key, a certificate or $TEMPORAL_TLS also switches it on.
         failover_seconds: How long a worker may be silent before its runs pass to another.
     """
 
-    def __init__(self, agent: Agent, temporal: Temporal | str, *, failover_seconds: float = 10) -> None:
+    def __init__(
+        self,
+        agent: Agent,
+        temporal: Temporal | str,
+        *,
+        namespace: str | None = None,
+        tls: bool = False,
+        failover_seconds: float = 10,
+    ) -> None:
+        if (namespace or tls) and not isinstance(temporal, str):
+            raise DefinitionError("namespace= and tls= go with an address. A temporalio Client has its own.")
         if not failover_seconds >= 1:  # with 0, Temporal would never fail over
             raise DefinitionError("failover_seconds has to be at least 1: that is how often a worker reports.")
         self.agent = agent
         self._queue = queue_of(agent)
-        self._temporal = temporal
+        self._temporal, self._namespace, self._tls = temporal, namespace, tls
         self._failover_seconds = float(failover_seconds)
 
     async def submit(self, prompt: PromptInput, **options: Unpack[SubmitOptions]) -> Run:
         """Store the request and queue it. The Run that comes back is `running`."""
-        self._temporal = await connect(self._temporal)
+        await self._connected()
         return await self._queue_run(await self.agent.enqueue(prompt, **options))
 
     async def resume(self, run_id: str, **options: Unpack[DecideOptions]) -> Run:
         """Store any decisions, and queue the run again."""
-        self._temporal = await connect(self._temporal)
+        await self._connected()
         return await self._queue_run(await self.agent.requeue(run_id, **options))
 
     async def follow(self, run_id: str, *, start: int = 0) -> AsyncGenerator[ev.Event, None]:
@@ -72,7 +85,7 @@ class Client:
         return last.run
 
     async def cancel(self, run_id: str) -> Run:
-        self._temporal = temporal = await connect(self._temporal)
+        temporal = await self._connected()
         try:
             await temporal.get_workflow_handle(run_id).cancel()
         except RPCError as error:
@@ -80,10 +93,14 @@ class Client:
                 raise QueueError(f"Temporal did not take the cancellation: {error.message}") from None
         return await self.agent.cancel(run_id)
 
+    async def _connected(self) -> Temporal:
+        self._temporal = await connect(self._temporal, self._namespace, self._tls)
+        return self._temporal
+
     async def _queue_run(self, run: Run) -> Run:
         if run.status != "running":
             return run
-        temporal = await connect(self._temporal)
+        temporal = await self._connected()
         try:
             await temporal.start_workflow(
                 RunWorkflow.run,
