@@ -17,6 +17,7 @@ from talentry.cli.display import Display
 from talentry.cli.interactive import EXIT_CODES, current_user, has_terminal, print_resume_hint, resolve_pending, watch
 from talentry.cli.loading import load_value
 from talentry.cli.storage import add_running_arguments, load_run_manager, store_flag
+from talentry.cli.temporal import add_temporal_arguments, temporal_client
 from talentry.enforcement.runs import RunManager
 from talentry.trace.events import CANCELLED, Approver, Status
 from talentry.trace.lines import call_text
@@ -69,7 +70,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action.add_argument(
             "--agent", metavar="MODULE:AGENT", required=name == "resume", help="with it, the run goes on"
         )
-        action.add_argument("--temporal", metavar="ADDRESS", help="leave the run to the workers there")
+        add_temporal_arguments(action, "leave the run to the workers there")
         action.add_argument("--json", action="store_true")
         add_running_arguments(action)
     record.add_actions(actions)
@@ -126,10 +127,7 @@ async def _act(manager: RunManager, options: argparse.Namespace) -> Run:
         return run
     by = Approver(getattr(options, "by", None) or current_user() or "", getattr(options, "role", ()))
     decided: dict[str, Any] = {"decisions": _decisions(run, options), "by": by}
-    if isinstance(manager, Agent) and options.temporal:
-        from talentry.distributed import Client
-
-        client = Client(manager, options.temporal)
+    if isinstance(manager, Agent) and (client := temporal_client(manager, options)):
         return await (client.cancel(run.id) if options.action == "cancel" else client.resume(run.id, **decided))
     if options.action == "cancel":
         return await manager.cancel(run.id)

@@ -12,6 +12,7 @@ from talentry._support import import_extra, printable
 from talentry.cli.arguments import UsageError, add_agent_arguments, attrs_in
 from talentry.cli.loading import load_value
 from talentry.cli.storage import add_running_arguments, load_running_agent
+from talentry.cli.temporal import add_temporal_arguments, temporal_client
 
 if TYPE_CHECKING:
     from talentry.server import Server
@@ -30,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--allow-origin", action="append", default=[], metavar="URL", help="a site that may call it")
     parser.add_argument("--max-runs", type=int, default=1000, metavar="N", help="at once; default: 1000")
     parser.add_argument("--max-request-mb", type=float, default=16, metavar="N", help="default: 16")
-    parser.add_argument("--temporal", metavar="ADDRESS", help="leave the runs to the workers there")
+    add_temporal_arguments(parser, "leave the runs to the workers there")
     parser.add_argument("--no-studio", action="store_true", help="serve the APIs alone")
     add_running_arguments(parser)
 
@@ -41,12 +42,13 @@ def execute(options: argparse.Namespace) -> int:
     hook = load_value(options.auth)
     if options.auth and not callable(hook):
         raise UsageError(f"{options.auth} is no function.")
+    agent = load_running_agent(options, default_store=not options.temporal)
     server = Server(
-        load_running_agent(options, default_store=not options.temporal),
+        agent,
         authenticate=hook,
         attrs=attrs_in(options.attr),
         deps=load_value(options.deps),
-        temporal=options.temporal,
+        temporal=temporal_client(agent, options),
         hosts=[*options.allow_host, options.host],
         origins=options.allow_origin,
         limits=Limits(request_bytes=int(options.max_request_mb * 2**20), runs=options.max_runs),
