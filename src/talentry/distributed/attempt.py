@@ -57,14 +57,11 @@ class Attempt:
     async def _advance(self, agent: Agent, run_id: str, deps: Any) -> None:
         try:
             await agent.advance(run_id, deps=deps, goes_on_elsewhere=self._is_retried, take_up=self._take_up)
-        except asyncio.CancelledError:
-            if (task := asyncio.current_task()) and task.cancelling():
-                self._hand_back()
-            raise
-        except BaseException as error:  # even sys.exit(), which would end the other runs. It counts as a crash
+        except BaseException as error:
             is_retried = self._is_retried(error) or not isinstance(error, Exception)
             self._provider_failures += isinstance(error, OutageError | RateLimitError)
-            if isinstance(error, Exception):
+            # A sys.exit() or a leaked CancelledError counts as a crash, or it would be retried for ever.
+            if isinstance(error, Exception) or ((task := asyncio.current_task()) and task.cancelling()):
                 self._hand_back()
             # Only the kind of error goes to Temporal: its message may quote a prompt or a result.
             logger.warning("Run %s met %s", run_id, type(error).__name__)
@@ -108,7 +105,7 @@ class Attempt:
             await asyncio.sleep(HEARTBEAT.total_seconds() / 2)
 
     async def _stop_at_shutdown(self, work: asyncio.Task[None]) -> None:
-        """Temporal cancels an attempt only once, so one that it has timed out would keep the worker from ending."""
+        """Stop the run once its grace is over. Temporal would not, if it has already timed the attempt out."""
         await activity.wait_for_worker_shutdown()
         self._hand_back()
         await asyncio.sleep(0 if self._began_at is None else self._grace_seconds)

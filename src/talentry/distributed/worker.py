@@ -44,7 +44,7 @@ async def work(
         max_concurrent_workflow_tasks=4,  # any more would only wait here, and time out under a backlog
         max_cached_workflows=0,  # so that no workflow sticks to a worker that may die
         max_heartbeat_throttle_interval=HEARTBEAT,
-        graceful_shutdown_timeout=timedelta(seconds=grace_seconds),
+        graceful_shutdown_timeout=timedelta(seconds=grace_seconds + 60),  # each attempt stops itself before that
     )
     async with worker:
         await (stop or asyncio.Event()).wait()

@@ -1,0 +1,208 @@
+"""Runs that kill or block their workers, the runs beside them, and read-backs."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import sys
+import time
+
+import pytest
+
+from talentry import ReActAgent, SessionError, StoreError, events, tool
+from talentry.distributed import Client, admission, crashes, work, workflow
+from talentry.rules import confirmed
+from talentry.testing import ScriptedModel, call
+from tests.support import ROOT
+
+
+@pytest.fixture(autouse=True)
+async def quick_retries(monkeypatch):
+    monkeypatch.setattr(workflow._RETRIES, "backoff_coefficient", 1.0)
+    watchdog = asyncio.get_running_loop().call_later(120, lambda: [task.cancel() for task in asyncio.all_tasks()])
+    yield
+    watchdog.cancel()
+
+
+def make(name, url, *tools):
+    """The model calls the tools that the user names, and then answers."""
+
+    def reply(request):
+        last = request.messages[-1]
+        calls = [call(name) for name in last.text.split() if name in {each.name for each in request.tools}]
+        return calls if last.role == "user" and calls else "ok"
+
+    return ReActAgent(ScriptedModel(then=reply), name=name, tools=tools, store=url)
+
+
+@contextlib.asynccontextmanager
+async def working(agent, temporal):
+    stop = asyncio.Event()
+    worker = asyncio.create_task(work(agent, temporal, stop=stop, grace_seconds=0))
+    try:
+        yield Client(agent, temporal, failover_seconds=2)
+    finally:
+        stop.set()
+        await worker
+        agent.store.close()
+
+
+def fragile(name, url):
+    @tool(read_only=True)
+    async def parse():
+        await asyncio.sleep(0.5)  # so that the runs beside it have begun
+        if os.environ.get("FRAGILE"):
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    @tool(read_only=True)
+    async def look():
+        await asyncio.sleep(1.5)
+
+    return make(name, url, parse, look)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
+async def test_a_run_that_kills_workers_is_given_up_and_those_beside_it_are_not(temporal, tmp_path):
+    name, url = tmp_path.name, f"sqlite:///{tmp_path}/runs.db"
+    client = Client(agent := fragile(name, url), temporal, failover_seconds=2)
+    runs = [await client.submit(wish) for wish in ("look", "parse", "look")]
+    ends, deaths = asyncio.gather(*(client.result(run.id) for run in runs)), 0
+    while not ends.done():
+        command = [sys.executable, "-m", __name__, name, url, temporal]
+        worker = await asyncio.create_subprocess_exec(*command, cwd=ROOT, env=os.environ | {"FRAGILE": "1"})
+        try:
+            await asyncio.wait([ends, asyncio.create_task(worker.wait())], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            deaths += worker.returncode is not None
+            with contextlib.suppress(ProcessLookupError):
+                worker.kill()
+            await worker.wait()
+    assert ([run.status for run in ends.result()], deaths) == (["done", "failed", "done"], crashes.MAX_CRASHES)
+    given_up = ends.result()[1]
+    assert given_up.reason.startswith(events.CRASHING)
+    assert "in parse" in given_up.reason
+    async with working(agent, temporal) as client:
+        await client.resume(given_up.id)
+        assert (await client.result(given_up.id)).status == "done"
+
+
+async def test_a_runs_last_try_has_the_worker_to_itself():
+    gate, moved_on = admission.Admission(), []
+    await gate.enter("earlier", 0, lambda: False)
+    suspect = asyncio.create_task(gate.enter("suspect", admission.ALONE_AFTER, lambda: bool(moved_on)))
+    later = asyncio.create_task(gate.enter("later", 0, lambda: False))
+    assert not (await asyncio.wait([suspect, later], timeout=0.2))[0]
+    gate.leave("earlier")
+    await suspect
+    assert not (await asyncio.wait([later], timeout=0.2))[0]
+    moved_on.append(True)
+    await later
+
+
+async def test_deploys_and_outages_of_the_store_are_no_crashes(temporal, tmp_path, monkeypatch):
+    monkeypatch.setattr("talentry.distributed.attempt.MAX_CRASHES", 1)
+    entered, tries = asyncio.Queue(), []
+
+    @tool(read_only=True)
+    async def look():
+        tries.append(1)
+        entered.put_nowait(1)
+        await asyncio.sleep(600 if len(tries) <= 2 else 0)
+
+    agent = make(tmp_path.name, f"sqlite:///{tmp_path}/runs.db", look)
+    append, failures = agent.store.append, [events.RunResumed, events.CallFinished]
+
+    async def failing(session, new, reservation=None):
+        if len(tries) > 2 and failures and isinstance(new[0], failures[-1]):
+            failures.pop()
+            raise StoreError("down")
+        await append(session, new, reservation)
+
+    agent.store.append = failing
+    run = await Client(agent, temporal).submit("look")
+    for _ in range(2):
+        async with working(agent, temporal):
+            await entered.get()
+    async with working(agent, temporal) as client:
+        run = await client.result(run.id)
+    assert (run.status, failures, [e.crashes for e in run.trace.of(events.RunResumed)]) == ("done", [], [0] * 4)
+
+
+async def test_a_blocking_tool_cuts_off_no_write_and_cancel_and_shutdown_still_arrive(postgres, temporal, tmp_path):
+    begun, finish, paid = asyncio.Queue(), asyncio.Event(), []
+
+    async def pay():
+        begun.put_nowait(1)
+        await finish.wait()
+        paid.append(1)
+
+    async def hang():
+        begun.put_nowait(1)
+        await asyncio.sleep(600)
+
+    async def block():
+        time.sleep(4)  # noqa: ASYNC251
+
+    agent = make(tmp_path.name, postgres.new_database(), pay, hang, block)
+    async with working(agent, temporal) as client:
+        paying, cancelled, left = [await client.submit(wish) for wish in ("pay", "hang", "hang")]
+        for _ in range(3):
+            await begun.get()
+        assert (await client.result((await client.submit("block")).id)).status == "done"
+        await asyncio.sleep(1.5)  # for Temporal to say that it has timed them out
+        finish.set()
+        assert ((await client.result(paying.id)).status, paid) == ("done", [1])
+        await (await client._connected()).get_workflow_handle(cancelled.id).cancel()
+        while not (await agent.get(cancelled.id)).pending:  # noqa: ASYNC110
+            await asyncio.sleep(0.1)
+        assert not (await agent.get(left.id)).pending
+    assert (await agent.get(left.id)).pending[0].kind == "unknown"
+    agent.store.close()
+
+
+async def test_read_backs(postgres, temporal, tmp_path):
+    paid, url = [], postgres.new_database()
+    tools = [tool(lambda: paid.append(1), name=name, rules=[confirmed(f"{name}?")]) for name in ("pay", "tip")]
+    front = Client(make(tmp_path.name, url, *tools), temporal)
+
+    async def say(text, session):
+        return await front.result((await front.submit(text, session=session, attrs={"user": "ann"})).id)
+
+    async with working(make(tmp_path.name, url, *tools), temporal):
+        asked = await say("pay", "yes")
+        assert ([(call.kind, call.text) for call in asked.pending], paid) == ([("confirmation", "pay?")], [])
+        done = await say("Yes!", "yes")
+        assert (done.id, done.status, paid) == (asked.id, "done", [1])
+        assert ((await say("yes", "yes")).id != asked.id, paid) == (True, [1])
+
+        asked = await say("pay", "no")
+        await say("no", "no")
+        await say("yes", "no")
+        assert ((await front.agent.get(asked.id)).reason, paid) == (events.UNCONFIRMED, [1])
+
+        asked = await say("pay", "button")
+        with pytest.raises(SessionError, match="own user"):
+            await front.resume(asked.id, approve=asked.pending[0].id, by="lead")
+        await front.resume(asked.id, approve=asked.pending[0].id, by="ann")
+        assert ((await front.result(asked.id)).status, paid) == ("done", [1] * 2)
+
+        await say("pay tip", "two")
+        assert ([call.text for call in (await say("yes", "two")).pending], paid) == (["tip?"], [1] * 3)
+        assert ((await say("yes", "two")).status, paid) == ("done", [1] * 4)
+
+        asked = await say("pay", "regret")
+
+    # The yes is stored while no worker is there, and the user takes it back before one comes.
+    await front.submit("yes", session="regret", attrs={"user": "ann"})
+    with pytest.raises(SessionError, match="queued already"):
+        await say("yes", "regret")
+    await front.cancel(asked.id)
+    async with working(make(tmp_path.name, url, *tools), temporal):
+        await say("yes", "regret")
+        assert ((await front.result(asked.id)).reason, paid) == (events.CANCELLED, [1] * 4)
+    front.agent.store.close()
+
+
+if __name__ == "__main__":
+    workflow._RETRIES.backoff_coefficient = 1.0
+    asyncio.run(work(fragile(*sys.argv[1:3]), sys.argv[3]))
