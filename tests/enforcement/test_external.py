@@ -26,7 +26,7 @@ from talentry import (
 from talentry.enforcement.external_calls import ExternalCall, ExternalConversation, Runner
 from talentry.enforcement.external_tools import ExternalTool, ExternalTools
 from talentry.gates import roles
-from talentry.rules import after, approval, at_most, grounded, never_after, never_say, read_only, untrusted
+from talentry.rules import after, approval, at_most, confirmed, grounded, never_after, never_say, read_only, untrusted
 from talentry.session.run_state import Suspended
 
 SCHEMA = {"type": "object", "properties": {"order": {"type": "string"}, "amount": {"type": "number", "default": 1}}}
@@ -69,6 +69,32 @@ async def test_a_call_cannot_use_the_result_of_its_own_reply():
     assert await app.call("pay", {"order": "A"}, "2", "second") == {"total": 50}
 
 
+async def test_asking_makes_the_look_up_and_the_request_but_never_runs_the_call():
+    large = approval(when=lambda args: args["amount"] > 10)
+    app = Framework(
+        {"look": [read_only()], "pay": [after("look", same="order", auto=True), large, at_most(1, scope="session")]}
+    )
+
+    async def look_up(name, arguments):
+        return {"total": 50}
+
+    small, runner = {"order": "A", "amount": 5}, Runner(None, look_up)
+    assert await app.chat().ask(ExternalCall("pay", small, "1", "first"), runner) is None
+    assert await app.call("pay", small, "1", "first") == {"total": 50}
+    assert [name for name, _ in app.ran].count("pay") == 1
+    assert (await app.chat().ask(ExternalCall("pay", small, "2", "second"), runner)).status == "refused"
+    waiting = await app.chat("t").ask(ExternalCall("pay", {"order": "A", "amount": 20}, "1", "third"), runner)
+    assert [run.id for run in await app.enforcer.runs(status="waiting")] == [waiting.run_id]
+
+
+async def test_a_history_without_ids_counts_only_at_first():
+    app = Framework({"pay": [grounded("order")]})
+    await app.chat().heard([("1", "Pay it")], history=["It is A-17"])
+    await app.chat().heard([("2", "Go on")], history=["A summary that names B-18"])
+    assert await app.call("pay", {"order": "A-17"}) == {"total": 50}
+    assert (await app.call("pay", {"order": "B-18"})).rule == "grounded(order)"
+
+
 async def test_calls_run_at_the_same_time_and_cannot_pass_a_limit_together(tmp_path):
     app = Framework({"pay": [at_most(3, scope="run")]}, store=f"sqlite:///{tmp_path}/r.db")
     together = asyncio.Barrier(3)
@@ -109,6 +135,35 @@ async def test_a_yes_in_the_framework_settles_one_request_and_may_amend():
     await app.chat().decide(call, True)
     await app.call(*call)
     assert app.ran == [("pay", {"amount": 4})]
+
+
+async def test_a_yes_that_is_sent_twice_settles_only_the_request_that_it_names():
+    app = Framework({"pay": [approval(), approval(why="Twice.")]})
+    call = ExternalCall("pay", {}, "1", "r")
+    first = (await app.call(*call)).pending[0].id
+    for _ in range(2):
+        await app.chat().decide(call, True, shown=[first])
+        assert (await app.call(*call)).status == "waiting"
+    assert app.ran == []
+
+
+async def test_an_edited_call_that_is_sent_again_in_another_spelling_does_not_run_again():
+    app = Framework({"pay": [approval(when=lambda args: args["amount"] > 100)]})
+    await app.call("pay", {"order": "A", "amount": 120}, "1", "r")
+    edited = ExternalCall("pay", {"amount": 90}, "1", "r")
+    await app.chat().decide(edited, True, arguments={"amount": 90})
+    for _ in range(2):
+        await app.call(*edited)
+    assert app.ran == [("pay", {"order": "A", "amount": 90})]
+
+
+async def test_new_words_begin_a_request_even_if_their_id_is_known():
+    app = Framework({"pay": [at_most(1, scope="run")]})
+    for _ in range(2):
+        await app.chat().heard([("1", "Again")], are_new=True)
+        assert await app.call("pay") == {"total": 50}
+    await app.chat().heard([("1", "Again")])
+    assert (await app.call("pay")).rule == "at_most(1)"
 
 
 async def test_a_yes_needs_the_role_and_a_no_closes_the_request():
@@ -308,3 +363,51 @@ async def test_a_store_that_fails_stops_a_call_unless_it_is_only_logged(failing,
         assert (await app.call("pay"), len(app.ran)) == ({"total": 50}, 1)
         assert (await app.chat().check_answer("Done.")).status == "ok"
     assert "The disk is full" in caplog.text
+
+
+async def test_a_yes_counts_only_for_the_request_that_was_shown():
+    app = Framework({"pay": [approval(why="Sales."), approval(why="Finance.")]})
+    call = ExternalCall("pay", {"order": "A"}, "1", "r")
+    shown = [(await app.call(*call)).pending[0].id]
+    for _ in range(2):
+        await app.chat().decide(call, True, shown=shown)
+        second = await app.call(*call)
+        assert second.status == "waiting"
+    await app.chat().decide(call, True, shown=[second.pending[0].id])
+    assert await app.call(*call) == {"total": 50}
+
+
+async def test_no_tool_is_missing_where_only_some_are_known():
+    app = Framework({"pay": [grounded("order")]}, tools=[])
+    assert "pay" in await ExternalConversation(app.rules, [], "s", is_partial=True).instructions()
+    with pytest.raises(DefinitionError, match="name pay"):
+        app.chat()
+
+
+@pytest.mark.parametrize("log_only", [False, True])
+async def test_text_beside_calls_is_judged_by_the_rules_on_speech(log_only):
+    chat = Framework(talents=[SPEECH], log_only=log_only).chat()
+    assert (await chat.may_say("One moment."), await chat.may_say("It is secret.")) == (True, log_only)
+
+
+async def test_the_model_is_told_of_an_amendment():
+    app = Framework({"pay": [approval()]})
+    call = ExternalCall("pay", {"order": "A", "amount": 9}, "1", "r")
+    await app.call(*call)
+    await app.chat().decide(call, True, arguments={"order": "A", "amount": 5})
+    note, result = await app.call(*call, preface=lambda note, result: (note, result))
+    assert "A person changed" in note and "5" in note and "order" not in note and result == {"total": 50}
+
+
+async def test_an_alias_cannot_fill_an_argument_behind_the_rules():
+    aliased = ExternalTool("pay", SCHEMA, lambda given: {"order": given.get("order", given.get("ref"))})
+    app = Framework({"pay": [grounded("order")]}, tools=[aliased])
+    assert (await app.call("pay", {"ref": "made up"})).rule == "arguments" and app.ran == []
+
+
+async def test_the_model_is_told_of_an_amendment_that_the_user_then_confirmed():
+    app, call = Framework({"pay": [confirmed("Pay {amount}?"), approval()]}), ExternalCall("pay", {"amount": 5})
+    for changes in (None, {"amount": 4}, None):
+        assert (await app.call(*call)).status == "waiting"
+        await app.chat().decide(call, True, arguments=changes)
+    assert '"amount": 4' in await app.call(*call, preface=lambda note, result: note)

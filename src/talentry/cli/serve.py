@@ -1,4 +1,4 @@
-"""Serve your agent over HTTP, with Studio."""
+"""Serve your agent, or an Enforcer's inbox and runs, over HTTP with Studio."""
 
 import argparse
 import ipaddress
@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from talentry._support import import_extra, printable
+from talentry.agents.agent import Agent
 from talentry.cli.arguments import UsageError, add_agent_arguments, attrs_in
-from talentry.cli.loading import load_value
-from talentry.cli.storage import add_running_arguments, load_running_agent
+from talentry.cli.loading import load_enforcer, load_value
+from talentry.cli.storage import add_running_arguments, with_store
 from talentry.cli.temporal import add_temporal_arguments, temporal_client
 
 if TYPE_CHECKING:
@@ -42,13 +43,13 @@ def execute(options: argparse.Namespace) -> int:
     hook = load_value(options.auth)
     if options.auth and not callable(hook):
         raise UsageError(f"{options.auth} is no function.")
-    agent = load_running_agent(options, default_store=not options.temporal)
+    agent = with_store(load_enforcer(options.agent), options, default_store=not options.temporal)
     server = Server(
         agent,
         authenticate=hook,
         attrs=attrs_in(options.attr),
         deps=load_value(options.deps),
-        temporal=temporal_client(agent, options),
+        temporal=temporal_client(agent, options) if isinstance(agent, Agent) else options.temporal,
         hosts=[*options.allow_host, options.host],
         origins=options.allow_origin,
         limits=Limits(request_bytes=int(options.max_request_mb * 2**20), runs=options.max_runs),
@@ -82,7 +83,8 @@ def _welcome(server: "Server", url: str) -> list[str]:
     lines = [f"Serving {server.agent.name} at {url}"]
     if server.has_studio:
         lines.append(f"  Studio  {url}/{f'#token={quote(made)}' if made else ''}")
-    lines += [f"  OpenAI  {url}/v1", f"  AG-UI   {url}/ag-ui"]
+    if server.has_chat:
+        lines += [f"  OpenAI  {url}/v1", f"  AG-UI   {url}/ag-ui"]
     if server.token:
         lines.append(f"  Token   {made or 'from $TALENTRY_TOKEN'}")
     return lines

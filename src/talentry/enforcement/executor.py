@@ -28,6 +28,7 @@ from talentry.enforcement.checks import (
 from talentry.enforcement.interceptors import InterceptedCall, ToolInterceptor
 from talentry.enforcement.limit_names import StoredLimitNames
 from talentry.enforcement.outcome import Outcome, outcome_of
+from talentry.enforcement.running_threads import hold_while_running
 from talentry.messages import ToolCall, new_id
 from talentry.session.approvals import approvers_in
 from talentry.session.closing import close_call
@@ -70,6 +71,8 @@ class CallExecutor:
         self.depth_left: int = min(policy.max_depth, parent.depth_left - 1) if parent else policy.max_depth
         self.max_refusals: float = min(policy.max_refusals or math.inf, parent.max_refusals if parent else math.inf)
         self.external: ExternalRunner | None = None
+        self.only_asks = False
+        """Calls get their look-ups and requests for approval, and are then left open."""
         self._name, self._deps, self._context_type = name, deps, context_type
 
     def is_handed_over(self, tool: str | None = None) -> bool:
@@ -145,7 +148,8 @@ class CallExecutor:
         try:
             async with self.journal.admitting:
                 clearance = await self._check(tool, slot, call, ctx)
-                if await self._request_approval(invocation, call, clearance) or invocation.is_queued:
+                stays_open = invocation.is_queued or (self.only_asks and not invocation.needed_for)
+                if await self._request_approval(invocation, call, clearance) or stays_open:
                     return Attempt(error=Waiting())
                 ctx = await self._record_intent(tool, call, clearance, ctx)
         except Refusal as refusal:
@@ -224,9 +228,9 @@ class CallExecutor:
     async def _record_intent(self, tool: Tool, call: ToolCall, clearance: Clearance, ctx: Context) -> Context:
         """Record that the call starts, and return the context for its tool."""
         store, ledger = self.journal.store, self.journal.session.ledger
-        earlier = ledger.same_call_with_unknown_outcome(call.name, clearance.values) if tool.idempotent else None
-        if earlier and fingerprint(earlier.opened.values) == fingerprint(clearance.values):
-            ctx = self.context(call.id, earlier.idempotency_key)
+        for earlier in ledger.same_calls_with_unknown_outcome(call.name, clearance.arguments, clearance.values):
+            if earlier.is_repeated_by(clearance.arguments, clearance.values):
+                ctx = self.context(call.id, earlier.idempotency_key)
         intent = ev.CallStarted(
             call.id, call.name, clearance.arguments, clearance.values, ctx.idempotency_key,
             tool.read_only, tool.repeatable, tool.talent.name if tool.talent else None, tuple(clearance.duties),
@@ -276,6 +280,8 @@ class CallExecutor:
         activity = Activity("tool", journal.run_id, invocation.slot.started)
         with journal.observers.watching(activity):
             attempt = await run_tool(invocation, function, self.meter.seconds_left if self.meter else None)
+            if attempt.threads and not tool.repeatable:
+                await hold_while_running(journal.store, call.id, attempt.threads)
             children = journal.run.children.get(call.id)
             if children and isinstance(attempt.error, Exception | None) and any(c.pending for c in children.values()):
                 # While an agent inside the call waits, the call does too, whatever its tool has made of that.
