@@ -227,13 +227,13 @@ class RunsAPI:
         return {"runs": runs, "next": last if has_more or scanned == MAX_SCANNED else None}
 
     async def _crashed(self, caller: Caller, limit: int) -> list[dict[str, Any]]:
-        """Return the newest crashed runs that the caller controls. There are none on workers, which retry theirs.
+        """Return the newest crashed runs that the caller controls. On workers, those that they have given up.
 
         Nobody resumes a Conversation's run, so its write that was cut off is put to a person here.
         """
         runner, agent = self._service.runner, self._service.agent
         if runner.on_workers:
-            return []
+            return await self._given_up(caller, limit)
         rows = await rows_of(agent.store, agent.name, owner=caller.runs_to_decide, status="running", last=MAX_SCANNED)
         unattended = await asyncio.gather(*(runner.is_unattended(row.session, row.id) for row in rows))
         crashed: list[dict[str, Any]] = []
@@ -248,6 +248,11 @@ class RunsAPI:
             if len(crashed) == limit:
                 break
         return crashed
+
+    async def _given_up(self, caller: Caller, limit: int) -> list[dict[str, Any]]:
+        failed = self._service.records.scan(caller, owner=caller.own_runs, status="failed", last=MAX_SCANNED)
+        ids = [run_id async for run_id, record in failed if record and record.run.is_given_up]
+        return [await self._service.current_summary(caller, run_id) for run_id in ids[:limit]]
 
     async def _stream(self, record: RunRecord, after: Position) -> AsyncGenerator[bytes, None]:
         caller, limit = record.caller, self._service.limits.streams_per_caller

@@ -109,6 +109,11 @@ class RunState:
         return self.ending.status if self.ending else "running"
 
     @property
+    def is_given_up(self) -> bool:
+        """Whether the workers have left it to a person, because they kept dying on it."""
+        return self.ending is not None and self.ending.cause == ev.CRASHING
+
+    @property
     def output(self) -> Any:
         """The answer as JSON."""
         return self.ending.output if self.ending else None

@@ -118,7 +118,7 @@ export function crashedCard(run) {
     "section.pending",
     { "aria-label": "Crashed run" },
     h("h3", icon("waiting"), "Crashed run"),
-    h("p.words", `Its process ended before the run did. ${way}`),
+    h("p.words", run.reason ? `It was given up: ${run.reason}.` : `Its process ended before the run did. ${way}`),
     form,
     alert,
   );
