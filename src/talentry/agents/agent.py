@@ -4,6 +4,7 @@ import contextlib
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from datetime import UTC, datetime
 from typing import Any, ClassVar, Literal, Unpack, cast
 
 from typing_extensions import TypeForm, TypeVar
@@ -269,6 +270,8 @@ class Agent(Enforcer[Deps, Output]):
             await self.store.session_of(named)  # a lone run's session, which may be gone by now
 
         sent = self.clock() if named else None
+        if sent and alone and await self.store.runs(session=session, status="running"):
+            sent = datetime.fromtimestamp(0, UTC)  # before whatever that turn asks, even by a worker's slow clock
         async with self._journal(session, run_id, events) as journal:
             if not options.get("switch_identity"):
                 check_identity(session, journal.session.identity, identity)
