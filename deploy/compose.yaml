@@ -32,6 +32,8 @@ services:
     environment:
       TALENTRY_STORE: postgresql://talentry@postgres/talentry
       PGPASSWORD: ${POSTGRES_PASSWORD}
+      TEMPORAL_NAMESPACE:
+      TEMPORAL_API_KEY:
       MODEL:
       OPENAI_API_KEY:
       ANTHROPIC_API_KEY:

@@ -6,13 +6,15 @@ import os
 import signal
 import sys
 import time
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from talentry import ReActAgent, SessionError, StoreError, events, tool
+from talentry import OutageError, ReActAgent, SessionError, StoreError, events, tool
 from talentry.distributed import Client, admission, crashes, work, workflow
 from talentry.rules import confirmed
 from talentry.testing import ScriptedModel, call
+from tests.server.desk import serving
 from tests.support import ROOT
 
 
@@ -81,9 +83,12 @@ async def test_a_run_that_kills_workers_is_given_up_and_those_beside_it_are_not(
     given_up = ends.result()[1]
     assert given_up.reason.startswith(events.CRASHING)
     assert "in parse" in given_up.reason
-    async with working(agent, temporal) as client:
-        await client.resume(given_up.id)
+    async with working(agent, temporal) as client, serving(agent, temporal=temporal) as desk:
+        [listed] = (await desk.get("root", "/api/inbox"))["crashed"]
+        assert (listed["id"], listed["reason"]) == (given_up.id, given_up.reason)
+        await desk.post("root", f"/api/runs/{given_up.id}/resume")
         assert (await client.result(given_up.id)).status == "done"
+        assert (await desk.get("root", "/api/inbox"))["crashed"] == []
 
 
 async def test_a_runs_last_try_has_the_worker_to_itself():
@@ -201,6 +206,44 @@ async def test_read_backs(postgres, temporal, tmp_path):
         await say("yes", "regret")
         assert ((await front.result(asked.id)).reason, paid) == (events.CANCELLED, [1] * 4)
     front.agent.store.close()
+
+
+async def test_a_yes_from_before_the_read_back_does_not_count_on_a_worker_with_a_slow_clock(temporal, tmp_path):
+    paid, looking, go, url = [], asyncio.Event(), asyncio.Event(), f"sqlite:///{tmp_path}/runs.db"
+
+    async def look():
+        looking.set()
+        await go.wait()
+
+    tools = [look, tool(lambda: paid.append(1), name="pay", rules=[confirmed("Pay?")])]
+    front, back = Client(make(tmp_path.name, url, *tools), temporal), make(tmp_path.name, url, *tools)
+    back.clock = lambda: datetime.now(UTC) - timedelta(minutes=1)
+    async with working(back, temporal):
+        await front.submit("look pay", session="s")
+        await looking.wait()
+        early = asyncio.create_task(front.submit("yes", session="s"))
+        await asyncio.sleep(0.5)
+        go.set()
+        assert ((await front.result((await early).id)).status, paid) == ("waiting", [])
+        assert ((await front.result((await front.submit("yes", session="s")).id)).status, paid) == ("done", [1])
+    front.agent.store.close()
+
+
+async def test_an_outage_that_lasts_and_a_model_that_exits_both_come_to_an_end(temporal, tmp_path, monkeypatch):
+    monkeypatch.setattr("talentry.distributed.attempt.MAX_PROVIDER_ATTEMPTS", 2)
+    monkeypatch.setattr("talentry.distributed.attempt.MAX_CRASHES", 2)
+
+    class Model:
+        async def reply(self, request, on_delta=None):
+            raise SystemExit if request.messages[0].text == "exit" else OutageError("down")
+
+    agent = ReActAgent(Model(), name=tmp_path.name, store=f"sqlite:///{tmp_path}/runs.db")
+    async with working(agent, temporal) as client:
+        runs = [await client.submit(wish) for wish in ("outage", "exit")]
+        outage, exited = [await client.result(run.id) for run in runs]
+        assert (outage.reason, len(outage.trace.of(events.RunResumed))) == ("OutageError: down", 2)
+        assert "outside any tool" in exited.reason
+        assert (await client.cancel(exited.id)).reason == events.CANCELLED
 
 
 if __name__ == "__main__":

@@ -133,6 +133,7 @@ class Leases:
                 self._db = self._connect()
                 # A lease need not wait for the disk: the first append under it takes it along.
                 self._db.execute("SET synchronous_commit = off")
+                self._db.execute("SET default_transaction_isolation = 'read committed'")
                 self._renewed, self._in_touch_since = 0.0, time.monotonic()
             yield self._db
         except psycopg.Error:
