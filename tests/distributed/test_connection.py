@@ -4,9 +4,11 @@ import os
 
 import pytest
 
-from talentry import QueueError
+from talentry import QueueError, ReActAgent
 from talentry.cli import main
+from talentry.distributed import work
 from talentry.distributed.connection import Temporal, connect
+from tests.support import Script
 
 KEY, ADDRESS = "PRIVATE-key", "127.0.0.1:1"
 
@@ -58,6 +60,12 @@ async def test_bad_settings_are_named_without_the_key(attempts, config_file, mon
     monkeypatch.setenv("TEMPORAL_TLS_CLIENT_CERT_PATH", str(config_file))
     with pytest.raises(QueueError, match="cannot be read"):
         await connect(ADDRESS)
+
+
+async def test_a_worker_names_an_unknown_namespace(temporal, tmp_path):
+    agent = ReActAgent(Script(), store=f"sqlite:///{tmp_path}/runs.db")
+    with pytest.raises(QueueError, match="Namespace nope was not found"):
+        await work(agent, await connect(temporal, "nope"))
 
 
 async def test_tls_never_falls_back_to_plain_text(temporal):

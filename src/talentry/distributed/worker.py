@@ -12,7 +12,7 @@ from talentry.distributed.admission import Admission
 from talentry.distributed.attempt import HEARTBEAT, Attempt
 from talentry.distributed.connection import Temporal, connect, queue_of
 from talentry.distributed.workflow import ADVANCE, RunWorkflow
-from talentry.errors import DefinitionError
+from talentry.errors import DefinitionError, QueueError
 
 
 async def work(
@@ -46,5 +46,8 @@ async def work(
         max_heartbeat_throttle_interval=HEARTBEAT,
         graceful_shutdown_timeout=timedelta(seconds=grace_seconds + 60),  # each attempt stops itself before that
     )
-    async with worker:
-        await (stop or asyncio.Event()).wait()
+    try:
+        async with worker:
+            await (stop or asyncio.Event()).wait()
+    except RuntimeError as error:  # such as an unknown namespace
+        raise QueueError(f"Temporal has stopped the worker: {str(error).partition(',')[0]}") from None
