@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from talentry._support import import_extra, printable
+from talentry.agents.agent import Agent
 from talentry.cli.arguments import UsageError, add_agent_arguments, attrs_in
 from talentry.cli.loading import load_enforcer, load_value
 from talentry.cli.storage import add_running_arguments, with_store
+from talentry.cli.temporal import add_temporal_arguments, temporal_client
 
 if TYPE_CHECKING:
     from talentry.server import Server
@@ -30,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--allow-origin", action="append", default=[], metavar="URL", help="a site that may call it")
     parser.add_argument("--max-runs", type=int, default=1000, metavar="N", help="at once; default: 1000")
     parser.add_argument("--max-request-mb", type=float, default=16, metavar="N", help="default: 16")
-    parser.add_argument("--temporal", metavar="ADDRESS", help="leave the runs to the workers there")
+    add_temporal_arguments(parser, "leave the runs to the workers there")
     parser.add_argument("--no-studio", action="store_true", help="serve the APIs alone")
     add_running_arguments(parser)
 
@@ -41,12 +43,13 @@ def execute(options: argparse.Namespace) -> int:
     hook = load_value(options.auth)
     if options.auth and not callable(hook):
         raise UsageError(f"{options.auth} is no function.")
+    agent = with_store(load_enforcer(options.agent), options, default_store=not options.temporal)
     server = Server(
-        with_store(load_enforcer(options.agent), options, default_store=not options.temporal),
+        agent,
         authenticate=hook,
         attrs=attrs_in(options.attr),
         deps=load_value(options.deps),
-        temporal=options.temporal,
+        temporal=temporal_client(agent, options) if isinstance(agent, Agent) else options.temporal,
         hosts=[*options.allow_host, options.host],
         origins=options.allow_origin,
         limits=Limits(request_bytes=int(options.max_request_mb * 2**20), runs=options.max_runs),
