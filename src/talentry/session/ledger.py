@@ -276,6 +276,8 @@ class Ledger:
     def apply(self, event: ev.CallEvent) -> None:
         entry = self.entries.get(event.call_id)
         self._last_tried[event.tool] = event.seq, self.request_of(event.run_id)
+        if isinstance(event, ev.CallFinished | ev.CallSuspended) and event.untrusted:
+            self.trust.distrust(event.call_id, event.seq)
         if isinstance(event, ev.CallInserted):
             self._inserted.add(event.call_id)
             self._looked_up_for.setdefault(event.before, []).append(event.call_id)

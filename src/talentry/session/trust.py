@@ -46,6 +46,11 @@ class Trust:
     def expose(self, seq: int) -> None:
         self._exposed_at = min(self._exposed_at, seq)
 
+    def distrust(self, call_id: str, seq: int) -> None:
+        """Take a call for untrusted, though nothing said so when it started."""
+        self.expose(seq)
+        self._tainted.add(call_id)
+
     def add_user_input(self, said: Any, seq: int) -> None:
         self._user.add(said, seq)
 

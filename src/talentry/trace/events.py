@@ -351,6 +351,9 @@ class CallStarted(CallEvent):
 class CallSuspended(CallEvent):
     """An agent inside the call waits for a person. The call is entered again on resume."""
 
+    untrusted: bool = False
+    """As for CallFinished."""
+
 
 class CallReopened(CallEvent):
     """A team that is resumed takes up a member's failed call again. The member goes on where it stood."""
@@ -380,6 +383,8 @@ class CallFinished(CallEvent):
     """What the model is shown beside the text."""
     raised: str = ""
     """The kind of exception, other than a ToolError, whose message the model reads."""
+    untrusted: bool = False
+    """A model has run inside another framework's tool, so the result counts as that of an untrusted tool."""
 
     @property
     def text(self) -> str:
