@@ -1,7 +1,9 @@
 """An Enforcer's rules on tools that another framework runs."""
 
 import asyncio
+import contextvars
 import logging
+from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
 import anyio
@@ -16,6 +18,7 @@ from talentry import (
     Enforcer,
     Interceptor,
     MemoryStore,
+    ReActAgent,
     SessionError,
     StoreError,
     TalentDesc,
@@ -23,11 +26,14 @@ from talentry import (
     events,
     tool,
 )
+from talentry.enforcement import external_nesting
 from talentry.enforcement.external_calls import ExternalCall, ExternalConversation, Runner
 from talentry.enforcement.external_tools import ExternalTool, ExternalTools
 from talentry.gates import roles
 from talentry.rules import after, approval, at_most, grounded, never_after, never_say, read_only, untrusted
 from talentry.session.run_state import Suspended
+from talentry.testing import ScriptedModel
+from tests.integrations.records import said
 
 SCHEMA = {"type": "object", "properties": {"order": {"type": "string"}, "amount": {"type": "number", "default": 1}}}
 TOOLS = [ExternalTool(name, SCHEMA) for name in ("look", "pay", "other")]
@@ -89,7 +95,8 @@ async def test_asking_makes_the_look_up_and_the_request_but_never_runs_the_call(
 
 async def test_a_history_without_ids_counts_only_at_first():
     app = Framework({"pay": [grounded("order")]})
-    await app.chat().heard([("1", "Pay it")], history=["It is A-17"])
+    await app.chat().heard([("1", "Pay it")], history=["It is A-17", "yes", "yes"])
+    assert await said(app.enforcer, "s") == ["It is A-17", "yes", "yes", "Pay it"]
     await app.chat().heard([("2", "Go on")], history=["A summary that names B-18"])
     assert await app.call("pay", {"order": "A-17"}) == {"total": 50}
     assert (await app.call("pay", {"order": "B-18"})).rule == "grounded(order)"
@@ -248,6 +255,32 @@ async def test_the_users_words_are_recorded_once_and_an_inner_agents_prompt_neve
     await app.chat().heard([("1", "Pay A-1 and A-2")])
     assert (await app.call("pay", {"order": "A-2"})).rule == "at_most(1)"
     assert (await app.chat().check_answer("a secret")).status == "refused"
+
+
+@pytest.mark.parametrize("is_look_up", [False, True])
+async def test_the_result_of_a_tool_that_runs_a_model_grounds_nothing_even_after_a_restart(tmp_path, is_look_up):
+    async def inner_agent():
+        return (await ReActAgent(ScriptedModel("It is B-9.")).run("Which?")).output
+
+    needs_it = after("look", auto=True, where=lambda found, args: False)
+    rules = {"look": [read_only()], "other": [needs_it], "pay": [grounded("order")]}
+    before, restarted = (Framework(rules, store=f"sqlite:///{tmp_path}/r.db") for _ in range(2))
+    await before.call("other" if is_look_up else "look", body=inner_agent)
+    assert [name for name, _ in before.ran] == ["look"]
+    assert (await restarted.call("pay", {"order": "B-9"})).rule == "grounded(order)"
+
+
+async def test_a_tool_that_blocks_its_loop_on_an_agent_gets_advice_and_does_not_hang(monkeypatch):
+    monkeypatch.setattr(external_nesting, "_BLOCKED_SECONDS", 0.05)
+    app = Framework()
+
+    async def blocks():
+        with ThreadPoolExecutor() as threads:
+            return threads.submit(contextvars.copy_context().run, asyncio.run, app.call("pay")).result()
+
+    with pytest.raises(SessionError, match="has to await"):
+        await app.call("other", body=blocks)
+    assert [name for name, _ in app.ran] == ["other"]
 
 
 async def test_a_tool_that_opens_its_own_session_gets_an_error_and_does_not_hang():

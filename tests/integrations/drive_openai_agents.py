@@ -21,18 +21,14 @@ def step(reply):
 
 
 async def play(enforcer, functions, turns, *, session, attrs=None):
-    """Return the Session's items. After a refused answer, the turn's remaining replies are played in a further run."""
+    """Return the Session's items. A pause ends the conversation."""
     agent = Agent("Agent", tools=[function_tool(function, strict_mode=False) for function in functions])
     Rules(enforcer, attrs=attrs).guard(agent)
     with contextlib.closing(SQLiteSession(session)) as history:
         options = {"session": history, "run_config": RunConfig(tracing_disabled=True), "max_turns": None}
         for given, replies in turns:
             agent.model = ScriptedModel(map(step, replies))
-            while agent.model.remaining_steps:
-                try:
-                    if (await Runner.run(agent, given, **options)).interruptions:
-                        return await history.get_items()
+            with contextlib.suppress(OutputGuardrailTripwireTriggered):
+                if (await Runner.run(agent, given, **options)).interruptions:
                     break
-                except OutputGuardrailTripwireTriggered as refused:
-                    given = [{"role": "developer", "content": refused.guardrail_result.output.output_info.text}]
         return await history.get_items()

@@ -38,7 +38,8 @@ from langgraph.types import Command, interrupt
 from pydantic import BaseModel, Field, field_validator
 
 from talentry import Approver, DefinitionError, Enforcer, SessionError, TalentDesc, ToolError, events
-from talentry.enforcement.external_calls import enclosing_call
+from talentry.enforcement.external_nesting import enclosing_call
+from talentry.integrations.common import Request
 from talentry.integrations.langchain import AnswerRefused, Rules
 from talentry.rules import (
     after,
@@ -54,6 +55,7 @@ from talentry.rules import (
     say_only_after,
 )
 from tests.integrations.drive_langchain import as_reply, fake_model, play
+from tests.integrations.records import logged_rules, said
 from tests.support import ROOT
 
 LOOK, PAY = ("get_order", {"order_id": "A-1"}), ("refund", {"order_id": "A-1", "amount": "120"})
@@ -121,10 +123,7 @@ class App:
         await self.enforcer.decide(ours["run_id"], approve=[ours["id"]], by="lead")
 
     async def heard(self, thread="t"):
-        started = [e for e in await self.enforcer.store.load(thread) if isinstance(e, events.RunStarted)]
-        return [
-            e.messages[0].text for e in started if e.request_id == e.run_id and "own model" not in e.messages[0].text
-        ]
+        return await said(self.enforcer, thread)
 
 
 @pytest.fixture(params=["sync", "async"])
@@ -371,13 +370,52 @@ def test_what_cannot_be_guarded_is_an_error():
             {"refund": [at_most(1, scope="session")]},
             behind=[wrap_tool_call(lambda request, handler: handler(request))],
         )
-    with pytest.raises(DefinitionError, match="web_search, which is given as a dict"):
+    with pytest.raises(DefinitionError, match=r"web_search, .* given as a dict"):
         run({"web_search": [at_most(1, scope="session")]}, [{"type": "web_search_20250305", "name": "web_search"}])
     with pytest.raises(DefinitionError, match="refnud"):
         run({"refnud": [at_most(1, scope="session")]})
     assert shop.paid == []
     hides = wrap_model_call(lambda request, handler: handler(request.override(tools=[])))
     assert results(run({"refund": [at_most(1, scope="session")]}, before=[hides])) == ["Refunded."]
+
+
+@pytest.mark.parametrize(
+    "policy",
+    [
+        {"talents": [TalentDesc("Speech", rules=[never_say("secret")])]},
+        {"talents": [TalentDesc("Duty", rules=[before_answer("get_order")])]},
+        {"rules": {"refund": [before_answer("get_order")]}},
+    ],
+)
+def test_rules_on_answers_need_a_model_node(policy, caplog):
+    rules, tools = Rules(Enforcer(**policy)), App(False).tools
+    with pytest.raises(DefinitionError, match="model_node"):
+        rules.tool_node(tools)
+    rules.model_node(fake_model())
+    assert rules.tool_node(tools) and not caplog.text
+    assert Rules(Enforcer(**policy, log_only=True)).tool_node(tools) and "model_node" in caplog.text
+
+
+@pytest.mark.parametrize("log_only", [False, True])
+async def test_a_call_with_invalid_arguments_counts_toward_no_limit(any_app, log_only):
+    any_app.rule({"refund": [at_most(1, scope="session")]}, log_only=log_only)
+    await any_app.send("Go", [("refund", {"order_id": "A-1", "amount": "x"})], [PAY], "Done.")
+    assert any_app.paid == [120] and "at_most" not in await logged_rules(any_app.enforcer, "t")
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+async def test_attrs_come_from_a_sync_or_an_async_function(app, is_async):
+    async def look_up(runtime):
+        return {"user": "ann"}
+
+    def read(runtime):
+        threads.add(threading.current_thread().name)
+        return {"user": "ann"}
+
+    threads = set()
+    app.rule({"refund": [only_if(lambda args, ctx: ctx.attrs["user"] == "ann")]}, attrs=look_up if is_async else read)
+    await app.send("Go", [PAY], "Done.")
+    assert app.paid == [120] and "talentry-rules" not in threads
 
 
 async def test_streams_are_guarded():
@@ -423,6 +461,15 @@ async def test_a_history_that_the_application_keeps_is_heard_once(any_app):
         history += [("user", text), ("ai", "Ok")]
     await any_app.send("Yes", "Ok")
     assert any_app.paid == [] and await any_app.heard() == ["Yes", "Yes", "Pay", "Yes"]
+
+
+@pytest.mark.parametrize("history", [[], [("ai", "Sure?")]])
+async def test_the_same_words_sent_twice_are_two_messages(any_app, history):
+    any_app.saver = None
+    any_app.rule({"refund": [at_most(1, scope="run")]})
+    for _ in range(2):
+        await any_app.send([*history, ("user", "Again")], [PAY], [PAY], "Ok")
+    assert any_app.paid == [120] * 2 and await any_app.heard() == ["Again"] * 2
 
 
 async def test_what_a_tool_or_another_agent_wrote_is_not_the_users(any_app):
@@ -491,6 +538,26 @@ async def test_an_agent_inside_a_tool_joins_the_conversation(app):
     assert results(await app.send(resume(YES), "Done."))[-1] == "Paid." and app.paid == [120]
 
 
+@pytest.mark.parametrize("kind", ["a model", "an agent", "an agent with rules", "an agent and then a pause"])
+async def test_what_a_model_inside_a_tool_says_grounds_nothing(app, kind):
+    app.rule({"refund": [grounded("order_id")]})
+    model = fake_model("It is B-2.")
+    inner = create_agent(model, app.tools, middleware=[Rules(app.enforcer)] * kind.endswith("rules"))
+
+    @tool
+    def ask() -> str:
+        """Ask a colleague."""
+        reply = model.invoke("Which?") if kind == "a model" else inner.invoke({"messages": "Which?"})["messages"][-1]
+        return reply.text + (interrupt("Go on?") if kind.endswith("pause") else "")
+
+    app.tools = [*app.tools, ask, tool("latest", description="The latest order.")(lambda: "A-1")]
+    first, rest = [("ask", {}), ("latest", {})], ([PAY_OTHER], [PAY], "Done.")
+    result = await app.send("Refund", first, *rest)
+    if kind.endswith("pause"):
+        result = await app.send(Command(resume=" "), *rest)
+    assert results(result)[0].strip() == "It is B-2." and app.paid == [120]
+
+
 async def test_the_prompt_from_a_tool_with_no_rules_is_not_the_users():
     shop = App(False)
     shop.rule({"refund": [grounded("order_id")]})
@@ -539,6 +606,7 @@ async def test_a_decision_in_studio_across_a_restart(any_app, tmp_path, again):
     (request,) = requests(result)
     assert (request["name"], request["talentry"]["kind"], any_app.paid) == ("refund", "approval", [])
     assert "It is a lot." in request["description"] and request["args"]["currency"] == "EUR"
+    assert request["talentry"].keys() == Request.__required_keys__
     async with restarted(any_app, tmp_path, rules):
         await any_app.approve_in_studio(result)
         assert results(await any_app.send(again, "Done.")) == ["Refunded."] and any_app.paid == [120]

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from decimal import Decimal
 
 import pytest
@@ -21,7 +22,8 @@ from agents.run import AgentRunner, set_default_agent_runner
 from agents.testing import ScriptedModel
 from mcp import types
 
-from talentry import Approver, DecisionError, DefinitionError, Enforcer, Happened, SessionError, TalentDesc, ToolError
+from talentry import Approver, DefinitionError, Enforcer, Happened, SessionError, TalentDesc, ToolError
+from talentry.integrations.common import Request
 from talentry.integrations.openai_agents import Rules
 from talentry.rules import (
     after,
@@ -36,6 +38,7 @@ from talentry.rules import (
     say_only_after,
 )
 from tests.integrations.drive_openai_agents import play, step
+from tests.integrations.records import logged_rules, said
 from tests.support import ROOT
 
 sdk.set_tracing_disabled(True)
@@ -111,6 +114,10 @@ def as_a_tool(shop):
 
 
 HAND_OFF, DELEGATE = [("transfer_to_shop", {})], [("clerk", {"input": "Refund A-17"})]
+WAYS = pytest.mark.parametrize(
+    ("build", "before", "then"),
+    [(None, [], []), (behind_a_handoff, [HAND_OFF], []), (as_a_tool, [DELEGATE], ["Told."])],
+)
 
 
 async def test_order_holds_and_a_sibling_is_no_evidence():
@@ -210,35 +217,117 @@ async def test_calls_still_run_at_the_same_time(log_only):
 
 
 async def test_the_users_words_are_heard_once_and_a_summary_is_not(session):
-    said = []
-    shop = Shop([only_if(lambda args, ctx: said.append(list(ctx.said)) or True), grounded("order_id")])
+    heard = []
+    shop = Shop([only_if(lambda args, ctx: heard.append(list(ctx.said)) or True), grounded("order_id")])
     earlier = [{"role": "user", "content": [{"type": "input_text", "text": "It is A-17"}]}]
     await session.add_items([*earlier, {"role": "assistant", "content": "Or B-18?"}])
     await shop.run("yes", "Sure?", session=session)
     await session.add_items([{"role": "user", "content": "Summary: the order is B-18."}])
     await shop.run("yes", [PAY], [("refund", {"order_id": "B-18"})], "Done.", session=session)
-    assert (shop.paid, said[0]) == (PAID, ["It is A-17", "yes", "yes"])
+    assert (shop.paid, heard[0]) == (PAID, ["It is A-17", "yes", "yes"])
     assert {run.session for run in await shop.enforcer.runs()} == {"customer-7"}
 
 
 async def test_a_history_that_is_passed_in_is_heard_once():
-    said = []
-    shop = Shop([only_if(lambda args, ctx: said.append(list(ctx.said)) or True)])
+    heard = []
+    shop = Shop([only_if(lambda args, ctx: heard.append(list(ctx.said)) or True)])
     history = [*(await shop.run("Hello", "Hi.")).to_input_list(), {"role": "user", "content": "Refund"}]
     for _ in range(2):
         await shop.run(history, [PAY], "Done.")
-    assert said[-1] == ["Hello", "Refund"]
+    assert heard[-1] == ["Hello", "Refund"]
 
 
 async def test_conversations_are_named_and_stay_apart():
     shop = Shop([after("get_order")], guard={"attrs": lambda ctx: {"user": ctx.context}})
-    with pytest.raises(SessionError, match="group_id"):
-        await Runner.run(shop.agent, "Refund")
     await shop.run("Look", [LOOK], "Seen.", name="ann's", context="ann")
     await shop.run("Refund", [PAY], "No.", name="bob's", context="bob")
     with pytest.raises(SessionError, match="another user"):
         await shop.run("Refund", name="ann's", context="bob")
     assert shop.paid == []
+
+
+@WAYS
+async def test_a_first_turn_needs_no_name_even_across_a_restart(store, build, before, then):
+    shop, unnamed = Shop([grounded("order_id"), after("get_order"), approval()], store, build=build), {"name": None}
+    state, item = await shop.restart(await shop.run("Refund A-17", *before, [LOOK], [PAY], **unnamed))
+    state.approve(item)
+    saved = state.to_string()
+    with pytest.raises(SessionError, match="another conversation"):
+        await shop.run(state, name="other")
+    state, _ = await shop.restart(saved)
+    first = await shop.run(state, *then, "Done.", **unnamed)
+    await shop.run("Refund A-17", *before, [PAY], *then, "No.", **unnamed)
+    assert shop.paid == PAID and len(await shop.enforcer.sessions()) == 2
+    with pytest.raises(SessionError, match="group_id"):
+        await shop.run([*first.to_input_list(), {"role": "user", "content": "More"}], **unnamed)
+    with pytest.raises(SessionError, match="group_id"):
+        await shop.run("More", previous_response_id="resp_1", **unnamed)
+
+
+async def test_the_same_words_sent_twice_are_two_messages():
+    shop = Shop([])
+    for _ in range(2):
+        await shop.run("yes", "Ok.")
+    assert await said(shop.enforcer, "chat") == ["yes", "yes"]
+
+
+async def test_runs_that_share_a_context_keep_their_replies_apart():
+    async def wait_for_the_other_run(data):
+        looked.set()
+        await other_has_ended.wait()
+        return sdk.ToolGuardrailFunctionOutput.allow()
+
+    async def other_run():
+        await looked.wait()
+        await Runner.run(shop.agent.clone(model=script([LOOK], "Ok.")), "Look", context=context)
+        other_has_ended.set()
+
+    looked, other_has_ended, context = asyncio.Event(), asyncio.Event(), RunContextWrapper(None)
+    shop = Shop([after("get_order")], tool={"tool_input_guardrails": [sdk.ToolInputGuardrail(wait_for_the_other_run)]})
+    await asyncio.gather(shop.run("Refund", [LOOK, PAY], "No.", context=context), other_run())
+    assert (len(shop.looked), shop.paid) == (2, [])
+
+
+@pytest.mark.parametrize("log_only", [False, True])
+@pytest.mark.parametrize("arguments", [{"order_id": "A-17", "amount": "x"}, "{oops", "[]"])
+async def test_a_call_with_invalid_arguments_counts_toward_no_limit(log_only, arguments):
+    shop = Shop([at_most(1, scope="session")], log_only=log_only)
+    await shop.run("Refund", [("refund", arguments)], [PAY], "Done.")
+    assert shop.paid == PAID and "at_most" not in await logged_rules(shop.enforcer, "chat")
+
+
+async def test_what_an_agent_inside_a_function_says_grounds_nothing():
+    @function_tool
+    async def ask():
+        return (await Runner.run(Agent("Colleague", model=script("It is B-18.")), "Which?")).final_output
+
+    async def attrs(context):
+        return {"user": "ann"}
+
+    shop = Shop([grounded("order_id")], guard={"attrs": attrs})
+    shop.agent.tools += [ask, function_tool(lambda: "A-17", name_override="latest")]
+    await shop.run("Refund", [("ask", {}), ("latest", {})], [("refund", {"order_id": "B-18"})], [PAY], "Done.")
+    assert shop.paid == PAID
+
+
+@pytest.mark.parametrize("way", ["session", "stream", "conversation_id"])
+async def test_the_model_is_told_why_its_answer_was_refused(session, way):
+    def own_filter(data):
+        return replace(data.model_data, instructions="Filtered.")
+
+    shop = Shop([], talents=[TalentDesc("Speech", rules=[say_only_after("refunded", "refund")])])
+    shop.model.extend(map(step, ["It is refunded!", [PAY], "Now it is refunded."]))
+    options = {"conversation_id": "conv_1"} if way == "conversation_id" else {"session": session}
+    options["run_config"] = RunConfig(call_model_input_filter=own_filter)
+    if way == "stream":
+        result = Runner.run_streamed(shop.agent, "Refund", **options)
+        assert [event async for event in result.stream_events()]
+    else:
+        result = await Runner.run(shop.agent, "Refund", **options)
+    assert ["was not sent" in str(call.input) for call in shop.model.calls] == [False, True, False]
+    assert {call.system_instructions for call in shop.model.calls} == {"Filtered."}
+    assert "refunded!" not in str([result.to_input_list(), await session.get_items()])
+    assert [run.output for run in await shop.enforcer.runs() if run.output] == [result.final_output]
 
 
 async def test_log_only_changes_nothing():
@@ -298,24 +387,18 @@ async def test_an_approval_after_an_automatic_look_up_pauses():
     assert shop.paid == [("B-18", 5), *PAID] and not await shop.enforcer.runs(status="waiting")
 
 
-WAYS = pytest.mark.parametrize(
-    ("build", "before", "then"),
-    [(None, [], []), (behind_a_handoff, [HAND_OFF], []), (as_a_tool, [DELEGATE], ["Told."])],
-)
-
-
 @WAYS
 @pytest.mark.parametrize("verdict", ["approve", "reject"])
 async def test_a_decision_in_studio_across_a_restart(store, session, verdict, build, before, then):
     shop = Shop([after("get_order"), approval(why="It is large.")], store, build=build)
     state, item = await shop.restart(await shop.run("Refund", *before, [LOOK], [PAY], session=session))
     request = shop.rules.request(state, item)
-    assert (request.kind, request.name, request.arguments["order_id"]) == ("approval", "refund", "A-17")
-    assert "It is large." in request.reason
+    assert (request["kind"], request["name"], request["arguments"]["order_id"]) == ("approval", "refund", "A-17")
+    assert "It is large." in request["reason"] and request.keys() == Request.__required_keys__
 
     state, item = await shop.restart(await shop.run(state, session=session))  # too early
     assert (shop.paid, shop.rules.request(state, item)) == ([], request)
-    await shop.enforcer.decide(request.run_id, by="lead", **{verdict: request.id})
+    await shop.enforcer.decide(request["run_id"], by="lead", **{verdict: request["id"]})
     result = await shop.run(state, *then, "Done.", session=session)
     assert (result.final_output, shop.paid) == ("Done.", PAID if verdict == "approve" else [])
     assert ("rejected" in json.dumps(shop.model.calls[0].input)) == (verdict == "reject")
@@ -338,9 +421,8 @@ async def test_who_approves_and_what_they_change(store):
     shop = Shop([approval(by="manager", amend=["amount"])], store)
     state, item = await shop.restart(await shop.run("Refund", [PAY]))
     shop.rules.approve(state, item, by=Approver("sam", roles=["intern"]))
-    with pytest.raises(DecisionError, match="needs the role manager"):
-        await shop.run(state)
     state, item = await shop.restart(await shop.run(state))
+    assert "needs the role manager" in shop.rules.request(state, item)["error"] and shop.paid == []
     shop.rules.approve(state, item, by=Approver("lena", roles=["manager"]), arguments={"amount": Decimal(80)})
     (told,) = outputs(await shop.run(state, "Done."))
     assert shop.paid == [("A-17", 80)] and "changed the arguments" in told and told.endswith("Refunded.")
@@ -355,7 +437,7 @@ async def test_one_yes_settles_one_request_also_on_replay(store, build, before, 
     for _ in range(2):
         state, _ = await shop.restart(approved)
         state, item = await shop.restart(await shop.run(state))
-        assert "Second." in shop.rules.request(state, item).reason and shop.paid == []
+        assert "Second." in shop.rules.request(state, item)["reason"] and shop.paid == []
     state.approve(item)
     approved = state.to_string()
     for inner in (then, []):  # a replay does not run the inner agent again
@@ -387,7 +469,7 @@ async def test_a_yes_in_studio_does_not_stand_for_the_tools_own_approval(store):
     shop = Shop([approval()], store, tool={"needs_approval": True})
     state, item = await shop.restart(await shop.run("Refund", [PAY]))
     request = shop.rules.request(state, item)
-    await shop.enforcer.decide(request.run_id, approve=request.id)
+    await shop.enforcer.decide(request["run_id"], approve=request["id"])
     state, item = await shop.restart(await shop.run(state))
     assert (shop.paid, shop.rules.request(state, item)) == ([], None)
     state.approve(item)
@@ -411,7 +493,7 @@ async def test_a_read_back(session, way):
     shop = Shop([confirmed("Refund {amount}?")])
     state = (await shop.run("Refund", [PAY], session=session)).to_state()
     request = shop.rules.request(state, item := state.get_interruptions()[0])
-    assert (request.kind, request.reason) == ("confirmation", "Refund 120?")
+    assert (request["kind"], request["reason"]) == ("confirmation", "Refund 120?")
     if way == "next turn":
         await shop.run("yes", [PAY], "Done.", session=session)
     else:
@@ -441,7 +523,7 @@ asyncio.run(main())
 async def test_a_crash_just_after_the_write_does_not_pay_again(store):
     shop = Shop([approval()], store)
     state, item = await shop.restart(await shop.run("Refund", [PAY]))
-    run_id = shop.rules.request(state, item).run_id
+    run_id = shop.rules.request(state, item)["run_id"]
     state.approve(item)
     saved, command = state.to_string(), [sys.executable, "-c", CRASH, store]
     died = await asyncio.to_thread(subprocess.run, command, input=saved, cwd=ROOT, capture_output=True, text=True)
@@ -491,7 +573,7 @@ async def test_an_agent_as_a_tool_shares_evidence_and_grounds_nothing():
 
 
 @pytest.mark.parametrize("is_sync", [False, True])
-async def test_an_agent_that_a_function_runs_is_guarded_there_or_cannot_run(store, is_sync):
+async def test_an_agent_that_a_function_runs_is_guarded_there(store, is_sync):
     def build(shop):
         shop.inner = shop.agent
 
@@ -499,17 +581,16 @@ async def test_an_agent_that_a_function_runs_is_guarded_there_or_cannot_run(stor
             return (await Runner.run(shop.inner, input)).final_output
 
         def in_a_thread(input: str):
-            return asyncio.run(clerk(input))
+            with asyncio.Runner() as loop:  # which closes the loop that the SDK leaves open
+                loop.get_loop()
+                return Runner.run_sync(shop.inner, input).final_output
 
         tool = function_tool(in_a_thread if is_sync else clerk, name_override="clerk", failure_error_function=None)
         return Agent("Front", model=shop.model, tools=[tool])
 
     shop = Shop([grounded("order_id")], store, build=build, guard={"allow_missing": True})
-    with pytest.raises(sdk.UserError, match="as_tool") if is_sync else contextlib.nullcontext():
-        await shop.run("Refund", DELEGATE, [PAY], "Refused.", "No.")
+    await shop.run("Refund", DELEGATE, [PAY], "Refused.", "No.")
     assert shop.paid == []
-    if is_sync:
-        return
     await shop.run("Refund A-17", DELEGATE, [PAY], "Paid.", "Done.")
     shop.model.extend(map(step, [[PAY], "Done."]))
     await Runner.run(shop.inner, "Alone")
@@ -579,7 +660,7 @@ HOSTED = sdk.HostedMCPTool({"type": "mcp", "server_label": "bank", "server_url":
 )
 async def test_a_rule_on_what_cannot_be_guarded_is_an_error(name, agent):
     shop = Shop({name: [approval()]}, agent=agent, guard={"allow_missing": True})
-    with pytest.raises(DefinitionError, match=f"name {name}, .* can guard only"):
+    with pytest.raises(DefinitionError, match=f"name {name}, which they cannot guard"):
         await shop.run("Go")
 
 
@@ -611,7 +692,7 @@ async def test_a_refused_answer_is_never_the_result(session, where):
     shop, claim = Shop([], talents=speech, agent={"output_type": Reply}), '{"text": "It is refunded."}'
     options = {where: session if where == "session" else "conv_1"}
     with pytest.raises(sdk.OutputGuardrailTripwireTriggered) as refused:
-        await shop.run("Refund", claim, **options)
+        await shop.run("Refund", claim, claim, claim, **options)
     assert "refund" in refused.value.guardrail_result.output.output_info.text
     assert "It is refunded" not in json.dumps(await session.get_items())
     assert (await shop.run("Refund", [PAY], claim, **options)).final_output == Reply(text="It is refunded.")
@@ -637,8 +718,8 @@ async def test_streams_are_guarded_and_the_callers_hooks_still_run():
     assert shop.paid == []
     state.approve(state.get_interruptions()[0])
     with pytest.raises(sdk.OutputGuardrailTripwireTriggered):
-        await stream(state, "A secret.")
-    assert (shop.paid, seen) == (PAID, ["model", "refund", "model"])
+        await stream(state, *["A secret."] * 3)
+    assert (shop.paid, seen) == (PAID, ["model", "refund", *["model"] * 3])
 
 
 def test_run_sync_is_guarded():

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import sys
 from dataclasses import replace
 from decimal import Decimal
 from typing import Annotated
@@ -25,6 +24,7 @@ from pydantic_ai import (
     TextOutput,
     TextPart,
     Tool,
+    ToolCallPart,
     ToolDefinition,
     ToolFailed,
     ToolOutput,
@@ -45,6 +45,7 @@ from pydantic_ai.capabilities import (
     ProcessHistory,
     Toolset,
 )
+from pydantic_ai.models.function import FunctionModel
 
 from talentry import DefinitionError, Enforcer, SessionError, TalentDesc, ToolError, events, tool
 from talentry.integrations.pydantic_ai import Rules
@@ -61,6 +62,7 @@ from talentry.rules import (
     say_only_after,
 )
 from tests.integrations.drive_pydantic_ai import play, scripted
+from tests.integrations.records import logged_rules, said
 
 LOOK = ("get_order", {"order_id": "A-1"})
 PAY = ("refund", {"order_id": "A-1", "amount": 20})
@@ -101,11 +103,6 @@ def guarded(rules, tools, *replies, capabilities=(), allow_missing=False, **opti
 def results(result):
     parts = (part for message in result.new_messages() for part in message.parts)
     return [part.content for part in parts if isinstance(part, ToolReturnPart)]
-
-
-async def said(enforcer, session):
-    started = [event for event in await enforcer.store.load(session) if isinstance(event, events.RunStarted)]
-    return [m.text for event in started for m in event.messages if not m.from_runtime]
 
 
 @pytest.mark.parametrize("way", ["run", "run_sync", "run_stream", "run_stream_events", "iter"])
@@ -346,25 +343,6 @@ async def test_a_key_that_a_hook_injects_is_not_recorded():
     assert got == [{"token": "sk-123"}] and "sk-123" not in str(msgspec.to_builtins(await enforcer.store.load("s")))
 
 
-async def test_an_mcp_servers_error_may_have_had_an_effect(tmp_path):
-    mcp = pytest.importorskip("pydantic_ai.mcp", exc_type=ImportError)
-    from fastmcp.client.transports import StdioTransport
-
-    (tmp_path / "server.py").write_text(
-        "from mcp.server import MCPServer\n"
-        "server = MCPServer('shop')\n"
-        "@server.tool()\n"
-        "def refund(order_id: str, amount: int) -> str:\n"
-        "    raise RuntimeError('The bank did not answer.')\n"
-        "server.run()\n"
-    )
-    transport = StdioTransport(
-        sys.executable, [str(tmp_path / "server.py")], keep_alive=False, log_file=tmp_path / "log"
-    )
-    result = await guarded(ONCE, [], [PAY], [PAY], "No.", toolsets=[mcp.MCPToolset(transport)]).run("Refund")
-    assert ["at_most" in text for text in results(result)] == [False, True]
-
-
 def defer(ctx, **_):
     raise CallDeferred
 
@@ -508,16 +486,58 @@ async def test_an_agent_inside_a_tool_shares_the_conversation_and_its_prompt_is_
     assert {run.session for run in await enforcer.runs()} == {"s"}
 
 
-async def test_an_agent_that_a_sync_tool_runs_on_its_own_loop_gets_an_error_and_does_not_hang(shop):
-    enforcer = Enforcer(rules=ONCE)
-    inner = guarded(enforcer, shop.tools, [PAY], [PAY], "Done.")
+async def test_an_agent_that_a_sync_tool_runs_on_its_own_loop_shares_the_conversation(shop, tmp_path):
+    loops = set()
+
+    async def get_order(order_id: str) -> None:
+        loops.add(asyncio.get_running_loop())
+
+    enforcer = Enforcer(rules=GROUNDED, store=f"sqlite:///{tmp_path}/runs.db")
+    inner = guarded(enforcer, [get_order, shop.refund], [LOOK, pay("B-9")], [PAY], "Done.")
 
     def delegate() -> str:
-        return asyncio.run(asyncio.wait_for(inner.run("Refund"), 5)).output
+        return asyncio.run(inner.run("Refund B-9")).output
 
-    with pytest.raises(SessionError, match="cannot start another turn"):
-        await guarded(enforcer, [delegate], [("delegate", {})], "Done.", allow_missing=True).run("Refund")
-    assert shop.paid == []
+    await guarded(enforcer, [delegate], [("delegate", {})], "Done.", allow_missing=True).run("Refund A-1")
+    assert shop.paid == [("A-1", 20)] and len(loops - {asyncio.get_running_loop()}) == 1
+
+
+@pytest.mark.parametrize("inner_has_rules", [False, True])
+async def test_what_an_agent_inside_a_tool_says_grounds_nothing(shop, inner_has_rules):
+    enforcer = Enforcer(rules={"refund": [grounded("order_id")]})
+    inner = Agent(scripted("It is B-9."), capabilities=[Rules(enforcer, allow_missing=True)] * inner_has_rules)
+
+    async def ask() -> str:
+        return (await inner.run("Which order?")).output
+
+    def latest() -> str:
+        return "A-1"
+
+    replies = [("ask", {}), ("latest", {})], [pay("B-9")], [PAY], "Done."
+    await guarded(enforcer, [ask, latest, shop.refund], *replies).run("Refund")
+    assert shop.paid == [("A-1", 20)]
+
+
+@pytest.mark.parametrize("log_only", [False, True])
+async def test_a_call_with_invalid_arguments_counts_toward_no_limit(shop, log_only):
+    enforcer = Enforcer(rules=ONCE, log_only=log_only)
+    await guarded(enforcer, shop.tools, [pay(amount="x")], [PAY], "Done.").run("Refund", conversation_id="s")
+    assert len(shop.paid) == 1 and "at_most" not in await logged_rules(enforcer, "s")
+
+
+async def test_the_same_prompt_in_a_history_that_is_sent_twice_is_two_messages():
+    agent = guarded(enforcer := Enforcer(), [], "Ok.", "Ok.")
+    for _ in range(2):
+        await agent.run(message_history=by_hand("yes"), conversation_id="s")
+    assert await said(enforcer, "s") == ["yes", "yes"]
+
+
+async def test_forbidden_text_beside_calls_is_removed(shop):
+    replies = [[TextPart(text), ToolCallPart(*LOOK)] for text in ("It is refunded.", "One moment.")]
+    parts = iter([*replies, [TextPart("Done.")]])
+    model = FunctionModel(lambda messages, info: ModelResponse(next(parts)))
+    history = str((await guarded(speech(), shop.tools).run("Look", model=model)).all_messages())
+    assert "It is refunded" not in history and "One moment." in history and len(shop.looked) == 2
 
 
 def speech():

@@ -24,6 +24,7 @@ from pydantic_ai.conversation_store import InMemoryConversationStore
 from pydantic_ai.messages import ModelMessagesTypeAdapter
 
 from talentry import Approve, Approver, DecisionError, Enforcer, events
+from talentry.integrations.common import Request
 from talentry.integrations.pydantic_ai import Rules
 from talentry.rules import approval, at_most, confirmed
 from tests.integrations.drive_pydantic_ai import scripted
@@ -89,10 +90,12 @@ def app(tmp_path):
 async def test_a_person_decides_elsewhere_and_a_resume_is_no_approval(app):
     request = await app.ask()
     assert (request["kind"], request["arguments"]["amount"]) == ("approval", "120")
+    assert request.keys() == Request.__required_keys__
     assert [pending.id for pending in await app.waiting()] == [request["id"]]
     assert (await app.run(), app.paid) == (request, [])
     await app.enforcer.decide(request["run_id"], decisions=[Approve(request["id"], {"amount": "110"})], by="lead")
-    assert (await app.run(), app.paid, app.read) == ("Done.", [Decimal(110)], ["Refunded."])
+    assert (await app.run(), app.paid) == ("Done.", [Decimal(110)])
+    assert app.read == ['(A person changed the arguments: {"amount": "110"})\nRefunded.']
 
 
 async def test_a_rejection_elsewhere_reaches_the_model_even_after_a_yes(app):
@@ -156,7 +159,8 @@ async def test_a_yes_that_does_not_count_leaves_the_call_waiting_and_says_why(ap
     smaller = ToolApproved(override_args={"order_id": "A-1", "amount": 90})
     assert "may not be amended" in (await app.answer(smaller, by=LENA))["error"]
     assert (app.paid, len(await app.waiting())) == ([], 1)
-    assert (await app.answer(by=LENA), app.paid) == ("Done.", [120])
+    assert "`by`" in (await app.answer(by=7))["error"]
+    assert (await app.answer(by={"name": "lena", "roles": ["manager"]}), app.paid) == ("Done.", [120])
 
 
 async def test_a_read_back_is_for_the_user(app):
@@ -216,6 +220,18 @@ async def test_a_stream_that_ends_on_another_tools_question_keeps_the_request(ap
         yes = (await result.get_output()).build_results(approve_all=True)
     result = await app.agent().run(message_history=result.all_messages(), deferred_tool_results=yes)
     assert (result.output, app.paid) == ("Done.", [120])
+
+
+@pytest.mark.parametrize("is_streamed", [False, True])
+async def test_a_run_that_ends_on_an_answer_leaves_no_request_open(app, is_streamed):
+    agent, options = app.agent([("final_result", {"response": 1}), PAY]), {"output_type": [int, DeferredToolRequests]}
+    if is_streamed:
+        async with agent.run_stream("Refund A-1", **options) as result:
+            output = await result.get_output()
+    else:
+        output = (result := await agent.run("Refund A-1", **options)).output
+    app.session = result.conversation_id
+    assert (output, app.paid, await app.waiting(), len(await app.decisions())) == (1, [], [], 1)
 
 
 async def test_the_model_is_sent_nothing_of_the_pauses(app):

@@ -25,6 +25,7 @@ from talentry.enforcement.checks import (
     rules_passed,
     validate,
 )
+from talentry.enforcement.external_attempt import ExternalAttempt
 from talentry.enforcement.interceptors import InterceptedCall, ToolInterceptor
 from talentry.enforcement.limit_names import StoredLimitNames
 from talentry.enforcement.outcome import Outcome, outcome_of
@@ -43,9 +44,6 @@ from talentry.tools.rule import LookUp, Proposal, is_shadowed
 from talentry.tools.tool import Tool
 from talentry.tools.values import canonical, fingerprint
 from talentry.trace import events as ev
-
-ExternalRunner = Callable[[Invocation, dict[str, Any]], Awaitable[Any] | None]
-"""Has another framework run a tool with these JSON arguments. It gives None for a tool that is not that framework's."""
 
 _NO_LOOK_UPS: Mapping[str, Outcome] = MappingProxyType({})
 
@@ -70,7 +68,8 @@ class CallExecutor:
         self.interceptors: list[ToolInterceptor] = [*outer, *(i for i in policy.interceptors if i not in outer)]
         self.depth_left: int = min(policy.max_depth, parent.depth_left - 1) if parent else policy.max_depth
         self.max_refusals: float = min(policy.max_refusals or math.inf, parent.max_refusals if parent else math.inf)
-        self.external: ExternalRunner | None = None
+        self.external: ExternalAttempt[Any] | None = None
+        """Has another framework run the tools."""
         self.only_asks = False
         """Calls get their look-ups and requests for approval, and are then left open."""
         self._name, self._deps, self._context_type = name, deps, context_type
@@ -273,7 +272,7 @@ class CallExecutor:
         journal, call, tool = self.journal, invocation.slot.call, invocation.tool
 
         def function() -> Awaitable[Any]:
-            if self.external and (elsewhere := self.external(invocation, clearance.arguments)):
+            if self.external and (elsewhere := self.external.start(invocation, clearance.arguments)):
                 return elsewhere
             return invoke(tool.handler, **clearance.args | dict.fromkeys(tool.signature.context_parameters, ctx))
 
@@ -288,6 +287,8 @@ class CallExecutor:
                 attempt = Attempt(ev.CallSuspended(call.id, call.name), error=Waiting())
             elif isinstance(end := attempt.end, ev.QuestionAsked) and (refusal := self.answers.objection(end.question)):
                 attempt = Attempt(refusal.refused(call), error=attempt.error)
+            if self.external and isinstance(attempt.end, ev.CallFinished | ev.CallSuspended):
+                attempt.end.untrusted = call.id in self.external.with_a_model
             activity.error = attempt.error
         return attempt
 

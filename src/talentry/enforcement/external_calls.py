@@ -3,29 +3,31 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable, Iterator, Mapping
-from contextvars import ContextVar
+from collections import Counter
+from collections.abc import Collection, Coroutine, Iterable, Iterator, Mapping
 from copy import copy
-from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, TypeVar
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
 from talentry._support import described
-from talentry.enforcement.attempt import Invocation
 from talentry.enforcement.budget import BudgetMeter
 from talentry.enforcement.conversation import Conversation, as_call
 from talentry.enforcement.executor import CallExecutor
+from talentry.enforcement.external_attempt import ExternalAttempt, Runner
+from talentry.enforcement.external_nesting import EnclosingCall, enclosing_call, note_model, on_loop
 from talentry.enforcement.external_tools import ExternalTool, ExternalTools
 from talentry.enforcement.outcome import Outcome
 from talentry.enforcement.policy import Policy
 from talentry.errors import SessionError, StoreError
 from talentry.messages import Message, ToolCall, new_id
 from talentry.session.closing import stop_unless_waiting, withdraw_calls
-from talentry.session.history import amendment_note
 from talentry.session.journal import Journal
 from talentry.session.opening import share_session
 from talentry.tools.values import digest, fingerprint
 from talentry.trace import events as ev
 from talentry.trace.run import Approve, Decision, Reject
+
+__all__ = ["ExternalCall", "ExternalConversation", "Runner", "numbered"]
 
 T = TypeVar("T")
 
@@ -47,42 +49,20 @@ class ExternalCall(NamedTuple):
         return digest(self.reply_id, self.id) if self.reply_id and self.id else ""
 
 
-@dataclass
-class Runner(Generic[T]):
-    """How the framework runs a tool."""
-
-    proceed: Callable[[dict[str, Any] | None], Awaitable[T]]
-    """Runs the call. It gets None, or all the arguments if an approver or an interceptor has changed any."""
-    look_up: Callable[[str, dict[str, Any]], Awaitable[T]]
-    """Runs another of its tools, for `after(..., auto=True)`."""
-    read: Callable[[str, T], Any] = lambda name, result: result
-    """Gives the value for rules, from a tool's name and result. It raises for a result that reports an error."""
-    translate: Callable[[Exception], Exception] = lambda error: error
-    """Gives ToolError for an exception that means no effect, OutcomeUnknown, or Suspended for the framework's pause."""
-    preface: Callable[[str, T], T] = lambda note, result: result
-    """Puts a note for the model before a result, if a person has changed the arguments."""
-
-
-class Enclosing(NamedTuple):
-    """The call whose tool is running the present code."""
-
-    conversation: "ExternalConversation"
-    loop: asyncio.AbstractEventLoop
-    task: "asyncio.Task[Any]"
-
-
-_enclosing: ContextVar[Enclosing | None] = ContextVar("talentry_external_call", default=None)
-
-
-def enclosing_call() -> Enclosing | None:
-    return None if (call := _enclosing.get()) is None or call.task.done() else call
+def numbered(texts: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """Give messages that have no ids the count of their text as one, which stays when others are dropped."""
+    counts = Counter[str]()
+    for text in texts:
+        counts[text] += 1
+        yield f"#{counts[text]}", text
 
 
 class ExternalConversation(Conversation):
     """Its calls run at the same time where the framework makes them so.
 
-    An agent that runs inside one of its tools joins it. That agent's prompt is a model's text and not the user's, and
-    no user reads its answer. In log-only mode, a store that fails is logged and holds nothing back.
+    An agent that runs inside one of its tools joins it. That agent's prompt is a model's text and not the user's, no
+    user reads its answer, and the tool's result grounds nothing. In log-only mode, a store that fails is logged and
+    holds nothing back.
     """
 
     def __init__(
@@ -96,13 +76,14 @@ class ExternalConversation(Conversation):
         is_partial: bool = False,
         **options: Any,
     ) -> None:
-        self.is_nested = (outer := enclosing_call()) is not None
-        if outer and (above := outer.conversation)._enforcer is rules.enforcer:
-            session, attrs, deps = above.session, above._attrs, above._deps if deps is None else deps
+        self._outer = outer = enclosing_call()
+        note_model()
+        if outer and outer.enforcer is rules.enforcer:
+            session, attrs, deps = outer.session, outer.attrs, outer.deps if deps is None else deps
         super().__init__(rules.enforcer, session, attrs or {}, deps, **options)
         listed = list(tools)
         self._external_policy, self._names = rules.policy(listed, is_partial), {tool.name for tool in listed}
-        self._attempt: _Attempt[Any] | None = None
+        self._attempt: ExternalAttempt[Any] | None = None
         self._only_asks = False
 
     async def heard(
@@ -124,23 +105,24 @@ class ExternalConversation(Conversation):
                         own = journal.for_run(new_id("run"))
                         await self._begin_request(own, (Message.user(text),), self._enforcer.clock(), key)
 
-        said = [(given and digest(given, text), text) for given, text in messages if text.strip()]
-        earlier = [("", text) for text in history if text.strip()]
-        if (said or earlier) and not self.is_nested:
+        def keyed(pairs: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
+            return [(given and digest(given, text), text) for given, text in pairs if text.strip()]
+
+        said, earlier = keyed(messages), keyed(numbered(history))
+        if (said or earlier) and not self._outer:
             with self._unless_log_only():
-                await _to_its_end(record())
+                await self._complete(record())
 
     async def instructions(self) -> str:
         """Return what to add to the model's instructions. In log-only mode, that is nothing."""
-        return "" if self._enforcer.log_only else await _to_its_end(super().instructions())
+        return "" if self._enforcer.log_only else await self._complete(super().instructions())
 
     async def ask(self, call: ExternalCall, runner: Runner[Any]) -> Outcome | None:
         """Request the approval that a call needs, for a framework that can pause only before it starts a tool.
 
         Look-ups are made, but the call's own tool never runs. If there is no Outcome yet, go on with `run`.
         """
-        own, made = copy(self), as_call(call.name, call.arguments)
-        own._attempt, own._only_asks = _Attempt(own, made, runner), True
+        attempt = self._attempt_for(call, runner)
 
         async def request() -> Outcome | None:
             if (status := (await self.check(call.name, call.arguments)).status) == "ok":
@@ -150,30 +132,32 @@ class ExternalConversation(Conversation):
                     tool = (await self._begin_turn(self._for_request(journal))).activation.find_tool(call.name)
                 if not (tool and any(rule.may_ask for rule in tool.rules)):
                     return None
-            outcome = await own._call(made, call.key, call.reply_id and digest(call.reply_id))
+            outcome = await self._make(call, attempt, only_asks=True)
             return outcome if outcome.pending or isinstance(outcome.event, ev.CallFinished | ev.CallRefused) else None
 
-        return None if self._enforcer.log_only else await _to_its_end(request())
+        return None if self._enforcer.log_only else await self._complete(request())
 
     async def run(self, call: ExternalCall, runner: Runner[T]) -> T | Outcome:
         """Run a call if the rules allow it, and return or raise what its tool did.
 
         An Outcome comes in its place if the tool has not run now, or if an interceptor has replaced its result.
         """
-        own, made = copy(self), as_call(call.name, call.arguments)
-        attempt = own._attempt = _Attempt(own, made, runner)
-        outcome = None
+        attempt, outcome = self._attempt_for(call, runner), None
         with self._unless_log_only():
-            outcome = await _to_its_end(own._call(made, call.key, call.reply_id and digest(call.reply_id)))
-        if outcome is None and not (attempt.results or attempt.error):
-            return await runner.proceed(None)
-        if outcome and getattr(outcome.event, "shown", None) is not None:
+            outcome = await self._complete(self._make(call, attempt))
+        if outcome and (not attempt.has_run or getattr(outcome.event, "shown", None) is not None):
             return outcome
-        if attempt.error:
-            raise attempt.error
-        if attempt.results and attempt.note:
-            return runner.preface(attempt.note, attempt.results[-1])
-        return attempt.results[-1] if attempt.results or outcome is None else outcome
+        return attempt.result() if attempt.has_run else await runner.proceed(None)
+
+    async def is_edited(self, call: ExternalCall) -> bool:
+        """Whether a call that the framework resumes has other arguments than when it was first made."""
+
+        async def compare() -> bool:
+            async with self._open() as journal:
+                first = keyed.run.direct_call if (keyed := self._keyed(journal, call.key, call.name)) else None
+            return first is not None and first.arguments != as_call(call.name, call.arguments).arguments
+
+        return await self._complete(compare())
 
     async def decide(
         self,
@@ -213,13 +197,13 @@ class ExternalConversation(Conversation):
 
         changes = None if arguments is None else dict(arguments)
         with self._unless_log_only():
-            return await _to_its_end(record())
+            return await self._complete(record())
         return None
 
     async def check_answer(self, text: str) -> Outcome:
-        if not self.is_nested:
+        if not self._outer:
             with self._unless_log_only():
-                return await _to_its_end(super().check_answer(text))
+                return await self._complete(super().check_answer(text))
         return Outcome("ok", text)
 
     async def may_say(self, text: str) -> bool:
@@ -229,7 +213,27 @@ class ExternalConversation(Conversation):
             async with self._open() as journal:
                 return (await self._begin_turn(self._for_request(journal))).answers.objection(text) is None
 
-        return self.is_nested or self._enforcer.log_only or await _to_its_end(judge())
+        return bool(self._outer) or self._enforcer.log_only or await self._complete(judge())
+
+    def _attempt_for(self, call: ExternalCall, runner: Runner[T]) -> ExternalAttempt[T]:
+        describe = partial(EnclosingCall, self._enforcer, self.session, self._attrs, self._deps)
+        return ExternalAttempt(as_call(call.name, call.arguments), runner, self._names, describe)
+
+    async def _make(self, call: ExternalCall, attempt: ExternalAttempt[Any], only_asks: bool = False) -> Outcome:
+        own = copy(self)  # since its calls may overlap
+        own._attempt, own._only_asks = attempt, only_asks
+        return await own._call(attempt.call, call.key, call.reply_id and digest(call.reply_id))
+
+    async def _complete(self, work: Coroutine[Any, Any, T]) -> T:
+        """Do the work on the loop that holds the session. For an agent inside a sync tool, that is not its own."""
+        if not (self._outer and self._outer.session == self.session) or self._outer.is_over:
+            return await _to_its_end(work)
+        try:
+            await self._outer.check_loop()
+        except BaseException:
+            work.close()
+            raise
+        return await on_loop(self._outer.loop, _to_its_end(work))
 
     def _hold(self, run_id: str) -> contextlib.AbstractAsyncContextManager[Journal]:
         return share_session(self._enforcer.store, self.session, run_id, self._enforcer.clock)
@@ -239,8 +243,7 @@ class ExternalConversation(Conversation):
 
     async def _begin_turn(self, journal: Journal, meter: BudgetMeter | None = None) -> CallExecutor:
         executor = await super()._begin_turn(journal, meter)
-        executor.external = self._attempt.start if self._attempt else None
-        executor.only_asks = self._only_asks
+        executor.external, executor.only_asks = self._attempt, self._only_asks
         return executor
 
     async def _earlier(self, journal: Journal, call: ToolCall, key: str) -> Journal | None:
@@ -272,40 +275,6 @@ class ExternalConversation(Conversation):
             if not self._enforcer.log_only:
                 raise
             logger.error("Log-only mode has left something unrecorded: %s", described(error))
-
-
-class _Attempt(Generic[T]):
-    """Runs one call and its look-ups through the framework, and keeps what the call's own tool returned or raised."""
-
-    def __init__(self, conversation: ExternalConversation, call: ToolCall, runner: Runner[T]) -> None:
-        self._conversation, self._call, self._runner = conversation, call, runner
-        self.results: list[T] = []
-        self.error: Exception | None = None
-        self.note = ""
-
-    def start(self, invocation: Invocation, arguments: dict[str, Any]) -> Awaitable[Any] | None:
-        name = invocation.tool.name
-        if not invocation.needed_for:
-            amended = invocation.slot.approvals.amended if invocation.slot.approvals else ()
-            self.note = amendment_note({key: value for key, value in arguments.items() if key in amended})
-            return self._run(name, None if fingerprint(arguments) == fingerprint(self._call.arguments) else arguments)
-        return self._look_up(name, arguments) if name in self._conversation._names else None
-
-    async def _run(self, name: str, changed: dict[str, Any] | None) -> Any:
-        task = asyncio.current_task()
-        assert task
-        token = _enclosing.set(Enclosing(self._conversation, task.get_loop(), task))
-        try:
-            self.results, self.error = [await self._runner.proceed(changed)], None
-        except Exception as error:
-            self.error = error
-            raise self._runner.translate(error)  # noqa: B904 - it may be the same one
-        finally:
-            _enclosing.reset(token)
-        return self._runner.read(name, self.results[-1])
-
-    async def _look_up(self, name: str, arguments: dict[str, Any]) -> Any:
-        return self._runner.read(name, await self._runner.look_up(name, arguments))
 
 
 async def _to_its_end(work: Coroutine[Any, Any, T]) -> T:

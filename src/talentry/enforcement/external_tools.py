@@ -51,14 +51,28 @@ class ExternalTools:
         self._named: dict[str, Tool] = {}
         self._seen: dict[str, tuple[ExternalTool, Tool]] = {}
 
+    @property
+    def ruled(self) -> set[str]:
+        """The names of the tools that have a rule, that a rule names, or that the Enforcer declares."""
+        policy = self._own_policy()
+        return {*self._named, *(tool.name for tool in policy.declared_tools())}
+
+    @property
+    def has_rules_on_answers(self) -> bool:
+        rule_set, ruled = _ruled_tools(self._own_policy())
+        return bool(rule_set.speech) or any(link.kind == "duty" for _, link in rule_set.mentions(ruled))
+
+    def refuse_out_of_reach(self, names: Iterable[str | None], why: str) -> None:
+        """Raise if the rules name one of these, which run where no adapter can stand before them."""
+        if (given := set(names)) and (found := self.ruled.intersection(given)):
+            raise DefinitionError(f"The rules name {min(found)}, which they cannot guard: {why}.")
+
     def policy(self, external: Iterable[ExternalTool], is_partial: bool = False) -> Policy:
         """Return the policy with these tools. Where the Enforcer declares one too, its types and options hold.
 
         With `is_partial`, the framework may have more tools than these, so none counts as missing.
         """
-        policy = self.enforcer.policy()
-        if self._version != (version := self.enforcer.policy_version):
-            self._named, self._seen, self._version = _named_in(policy), {}, version
+        policy = self._own_policy()
         declared, tools = {tool.name: tool for tool in policy.declared_tools()}, {}
         for given in external:
             if (seen := self._seen.get(given.name)) is None or seen[0] != given:
@@ -77,6 +91,12 @@ class ExternalTools:
                     f"{suggestion(name, self._seen)} If it is not always there, allow missing tools."
                 )
         return with_tools(policy, (tool for name, tool in tools.items() if name not in declared))
+
+    def _own_policy(self) -> Policy:
+        policy = self.enforcer.policy()
+        if self._version != (version := self.enforcer.policy_version):
+            self._named, self._seen, self._version = _named_in(policy), {}, version
+        return policy
 
     def _tool_for(self, given: ExternalTool, declared: Tool | None) -> Tool:
         if declared:
@@ -98,17 +118,21 @@ def placeholder(name: str, arguments: Collection[str] = ()) -> Tool:
 
 def named_arguments(policy: Policy) -> dict[str, list[str]]:
     """Return each tool that has a rule or that a rule names, with those of its arguments that rules name."""
-    rule_set = RuleSet(policy.talents, policy.rules)
-    own = [rule_set.guarded(tool, talent) for talent in policy.talents for tool in talent.declared_tools()]
-    own += (tool for tools in policy.tools.values() for tool in tools)
-    by_name = (rule_set.guarded(placeholder(link.tool), None) for _, link in rule_set.targets)
-    ruled = [tool for tool in (*own, *by_name) if tool.rules]
+    rule_set, ruled = _ruled_tools(policy)
     named: dict[str, list[str]] = {}
     for tool in ruled:
         named.setdefault(tool.name, []).extend(name for rule in tool.rules for name in rule.arguments())
     for _, link in rule_set.mentions(ruled):
         named.setdefault(link.tool, []).extend(link.arguments)
     return named
+
+
+def _ruled_tools(policy: Policy) -> tuple[RuleSet, list[Tool]]:
+    rule_set = RuleSet(policy.talents, policy.rules)
+    own = [rule_set.guarded(tool, talent) for talent in policy.talents for tool in talent.declared_tools()]
+    own += (tool for tools in policy.tools.values() for tool in tools)
+    by_name = (rule_set.guarded(placeholder(link.tool), None) for _, link in rule_set.targets)
+    return rule_set, [tool for tool in (*own, *by_name) if tool.rules]
 
 
 def _named_in(policy: Policy) -> dict[str, Tool]:

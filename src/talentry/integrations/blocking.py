@@ -6,82 +6,79 @@ import contextvars
 import os
 import queue
 import threading
-import weakref
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
+from inspect import isawaitable
 from typing import Any, TypeVar
 
 from talentry.agents.bridges import background_loop
-from talentry.enforcement.external_calls import enclosing_call
-from talentry.errors import SessionError
+from talentry.enforcement.external_nesting import enclosing_call
 
 A = TypeVar("A")
 T = TypeVar("T")
+_Jobs = queue.SimpleQueue[Callable[[], None] | None]
 
 _CLEANUP_SECONDS = 5
 _starting = threading.Lock()
-_blocking: weakref.WeakSet[asyncio.Task[Any]] = weakref.WeakSet()
-"""The calls whose async tool blocks their loop. An agent inside one may go on in other threads, which cannot tell."""
+_jobs: contextvars.ContextVar[_Jobs | None] = contextvars.ContextVar("talentry_calling_thread", default=None)
 
 
-class CallingThread:
-    """The thread that waits for a coroutine, and meanwhile runs the functions that the coroutine hands back."""
+def wait_for(work: Coroutine[Any, Any, T]) -> T:
+    """Run the coroutine on another thread's loop, and meanwhile what it gives to `in_caller`. Ctrl-C cancels it."""
+    try:
+        loop, jobs, settled = _free_loop(), _Jobs(), threading.Event()
+    except RuntimeError:
+        work.close()
+        raise
 
-    def __init__(self) -> None:
-        self._jobs: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
-
-    def awaitable(self, function: Callable[[A], T]) -> Callable[[A], Awaitable[T]]:
-        """Return an async form of the function. It runs in this thread, with its awaiter's context variables."""
-
-        async def call(argument: A) -> T:
-            context, errors = contextvars.copy_context(), []
-            done: Future[Any] = Future()
-
-            def job() -> None:
-                if done.set_running_or_notify_cancel():
-                    try:
-                        done.set_result(context.run(function, argument))
-                    except Exception as error:  # a future would replace some, and hang on StopIteration
-                        errors.append(error)
-                        done.set_result(None)
-
-            self._jobs.put(job)
-            result: T = await asyncio.wrap_future(done)
-            if errors:
-                raise errors[0]
-            return result
-
-        return call
-
-    def run(self, work: Coroutine[Any, Any, T]) -> T:
-        """Run the coroutine on another thread's loop, and return its result. Ctrl-C cancels it."""
+    async def watched() -> T:
+        _jobs.set(jobs)
         try:
-            loop, settled = _free_loop(), threading.Event()
-        except RuntimeError:
-            work.close()
-            raise
+            return await work
+        finally:
+            settled.set()
 
-        async def watched() -> T:
+    future = asyncio.run_coroutine_threadsafe(watched(), loop)
+    future.add_done_callback(lambda _: jobs.put(None))
+    try:
+        for job in iter(jobs.get, None):
+            job()
+    except BaseException:
+        future.cancel()
+        settled.wait(_CLEANUP_SECONDS)  # so that the call is on record as cut off
+        raise
+    return future.result()
+
+
+def in_caller(function: Callable[[A], Any]) -> Callable[[A], Coroutine[Any, Any, Any]]:
+    """Return an async form of the function. Under `wait_for`, it runs in the thread that waits."""
+
+    async def call(argument: A) -> Any:
+        jobs = _jobs.get()
+        result = function(argument) if jobs is None else await _hand_back(jobs, lambda: function(argument))
+        return await result if isawaitable(result) else result
+
+    return call
+
+
+async def _hand_back(jobs: _Jobs, function: Callable[[], T]) -> T:
+    context, errors = contextvars.copy_context(), []
+    context.run(_jobs.set, None)  # the thread is busy with the function, so it can take no job from inside it
+    done: Future[Any] = Future()
+
+    def job() -> None:
+        if done.set_running_or_notify_cancel():
             try:
-                return await work
-            finally:
-                settled.set()
+                done.set_result(context.run(function))
+            except Exception as error:  # a future would replace some, and hang on StopIteration
+                errors.append(error)
+                done.set_result(None)
 
-        future = asyncio.run_coroutine_threadsafe(watched(), loop)
-        future.add_done_callback(lambda _: self._jobs.put(None))
-        try:
-            for job in iter(self._jobs.get, None):
-                job()
-        except BaseException:
-            future.cancel()
-            settled.wait(_CLEANUP_SECONDS)  # so that the call is on record as cut off
-            raise
-        try:
-            return future.result()
-        except SessionError as error:
-            if (outer := enclosing_call()) and outer.task in _blocking:
-                raise SessionError("An async tool has to await an agent that it runs, as with `ainvoke`.") from error
-            raise
+    jobs.put(job)
+    result: T = await asyncio.wrap_future(done)
+    if errors:
+        raise errors[0]
+    return result
 
 
 def _free_loop() -> asyncio.AbstractEventLoop:
@@ -90,9 +87,8 @@ def _free_loop() -> asyncio.AbstractEventLoop:
     with contextlib.suppress(RuntimeError):
         running = asyncio.get_running_loop()
     if outer := enclosing_call():
-        if outer.loop is running:
-            _blocking.add(outer.task)
-        if outer.task not in _blocking:
+        outer.is_blocked |= outer.loop is running  # the agent may go on in other threads, which cannot tell
+        if not outer.is_blocked:
             return outer.loop
     with _starting:
         loop, _ = background_loop("talentry-rules", os.getpid())

@@ -9,17 +9,16 @@ import_extra("langchain", "langchain")
 import asyncio
 import contextlib
 import functools
-import json
 import logging
 import time
-from collections import Counter
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import replace
 from typing import Annotated, Any, NotRequired, Self
 
 from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ModelResponse, hook_config
 from langchain.agents.middleware.types import PrivateStateAttr
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import (
     AIMessage,
     AnyMessage,
@@ -33,6 +32,7 @@ from langchain_core.messages import (
 )
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
 from langchain_core.tools import BaseTool, ToolException
+from langchain_core.tracers.context import register_configure_hook
 from langchain_core.utils.function_calling import convert_to_openai_function
 from langchain_core.utils.pydantic import get_fields
 from langgraph._internal import _constants as internal
@@ -43,20 +43,27 @@ from langgraph.runtime import Runtime, get_runtime
 from langgraph.types import Command, interrupt
 
 from talentry.enforcement.enforcer import Enforcer
-from talentry.enforcement.external_calls import ExternalCall, ExternalConversation, Runner, enclosing_call
-from talentry.enforcement.external_tools import ExternalTool, ExternalTools, named_arguments
+from talentry.enforcement.external_calls import ExternalCall, ExternalConversation, Runner, numbered
+from talentry.enforcement.external_nesting import enclosing_call, note_model
+from talentry.enforcement.external_results import value_from_mcp
+from talentry.enforcement.external_tools import ExternalTool, ExternalTools
 from talentry.enforcement.outcome import Outcome
 from talentry.errors import DecisionError, DefinitionError, OutcomeUnknown, SessionError, TalentryError, ToolError
-from talentry.integrations.blocking import CallingThread
+from talentry.integrations.blocking import in_caller, wait_for
+from talentry.integrations.common import (
+    MAX_ANSWERS,
+    Attrs,
+    Request,
+    answer_text,
+    approver_from,
+    request_in,
+    resolve_attrs,
+)
 from talentry.messages import new_id
 from talentry.session.run_state import Suspended
 from talentry.tools.result_text import value_in
 from talentry.tools.results import jsonable
 from talentry.tools.values import digest
-from talentry.trace.events import Approver
-
-MAX_ANSWERS = 3
-"""How many answers in a row may be refused before the run fails."""
 
 _Handler = Callable[[ToolCallRequest], Awaitable[Any]]
 _Ask = Callable[[list[AnyMessage]], Awaitable[ModelResponse[Any]]]
@@ -68,6 +75,9 @@ logger = logging.getLogger("talentry")
 class AnswerRefused(TalentryError):
     """The model has given no answer that the rules allow."""
 
+    def __str__(self) -> str:
+        return f"{MAX_ANSWERS} answers have been refused, the last by {self.args[0]}."
+
 
 class _State(AgentState[Any]):
     talentry_invocation: NotRequired[Annotated[str, PrivateStateAttr]]
@@ -78,110 +88,102 @@ class Rules(AgentMiddleware[_State, Any, Any]):
     """Middleware for `create_agent`, where it goes last. For a graph of your own it has `tool_node` and `model_node`.
 
     Args:
-        attrs: Who the user is, or a function that gives it from LangGraph's `Runtime`.
-        allow_missing: The rules may name tools that the agent lacks.
+        attrs: Whose conversation it is: a mapping, or a function of LangGraph's Runtime.
+        allow_missing: The rules may name tools that the agent lacks, or does not always have.
     """
 
     state_schema = _State
 
-    def __init__(
-        self,
-        enforcer: Enforcer,
-        *,
-        attrs: Mapping[str, Any] | Callable[[Runtime[Any]], Mapping[str, Any]] | None = None,
-        allow_missing: bool = False,
-    ) -> None:
-        self._rules, self._enforcer, self._attrs = ExternalTools(enforcer, allow_missing), enforcer, attrs
+    def __init__(self, enforcer: Enforcer, *, attrs: Attrs[Runtime[Any]] = None, allow_missing: bool = False) -> None:
+        self.enforcer, self._tools = enforcer, ExternalTools(enforcer, allow_missing)
+        self._attrs = in_caller(attrs) if callable(attrs) else attrs
         self._described: dict[str, tuple[BaseTool, ExternalTool]] = {}
-
-    def tool_node(self, tools: Sequence[BaseTool | Callable[..., Any]], **options: Any) -> ToolNode:
-        """Return a ToolNode whose calls the rules check. It takes the options of ToolNode, except for wrappers."""
-        return _GuardedToolNode(self, tools, **options)
+        self._has_model_node = False
 
     def model_node(self, model: Runnable[Any, AIMessage], *, messages_key: str = "messages") -> Runnable[Any, Any]:
         """Return a node that gives the state's messages and the rules to a model, and checks its answers."""
 
-        async def reply(chat: ExternalConversation, state: Any, call: Callable[[Any], Awaitable[AIMessage]]) -> Any:
+        async def reply(state: Any, invoke: Callable[[Any], Awaitable[AIMessage]]) -> Any:
             async def ask(feedback: list[AnyMessage]) -> ModelResponse[Any]:
-                return ModelResponse([await call([*([SystemMessage(text)] if text else []), *messages, *feedback])])
+                return ModelResponse([await invoke([*([SystemMessage(text)] if text else []), *messages, *feedback])])
 
-            await _hear(chat, messages := _messages_in(state, messages_key))
+            chat, messages = await self._conversation(state), _messages_in(state, messages_key)
+            await _hear(chat, messages)
             text = await chat.instructions()
             return {messages_key: (await _checked_reply(chat, ask)).result}
 
-        def node(state: Any) -> Any:
-            thread = CallingThread()
-            return thread.run(reply(self._chat(state), state, thread.awaitable(model.invoke)))
-
         async def async_node(state: Any) -> Any:
-            return await reply(self._chat(state), state, model.ainvoke)
+            return await reply(state, model.ainvoke)
 
-        return RunnableLambda(node, async_node, name="model")
+        self._has_model_node = True
+        return RunnableLambda(lambda state: wait_for(reply(state, in_caller(model.invoke))), async_node, name="model")
 
-    def before_agent(self, state: _State, runtime: Runtime[Any]) -> dict[str, Any]:
-        update = self._new_invocation(state)
-        CallingThread().run(self._hear_input(self._chat(update), state))
-        return update
+    def tool_node(self, tools: Sequence[BaseTool | Callable[..., Any]], **options: Any) -> ToolNode:
+        """Return a ToolNode whose calls the rules check. It takes the options of ToolNode, except for wrappers."""
+        if self._tools.has_rules_on_answers and not self._has_model_node:
+            problem = "No node would check the rules on answers. Make the model's node with `model_node` first."
+            self._raise_unless_log_only(DefinitionError(problem))
+        return _GuardedToolNode(self, tools, **options)
 
     async def abefore_agent(self, state: _State, runtime: Runtime[Any]) -> dict[str, Any]:
-        update = self._new_invocation(state)
-        await self._hear_input(self._chat(update), state)
+        messages = state["messages"]
+        if _thread_id() is None and any(isinstance(message, AIMessage) for message in messages):
+            self._demand_thread("A conversation with earlier turns")
+        update = {"talentry_invocation": new_id("langchain"), "talentry_sent_back": []}
+        # In a thread that we have followed, an earlier message that is unheard was added during a run.
+        start = _start_of_input(messages) if "talentry_invocation" in state else 0
+        await _hear(await self._conversation(update), messages, start, ends_with_input=True)
         return update
 
-    def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[..., Any]) -> ModelResponse[Any]:
-        thread = CallingThread()
-        return thread.run(self._ask_model(self._chat_for_model(request), request, thread.awaitable(handler)))
-
     async def awrap_model_call(self, request: ModelRequest[Any], handler: Callable[..., Any]) -> ModelResponse[Any]:
-        return await self._ask_model(self._chat_for_model(request), request, handler)
-
-    def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[..., Any]) -> Any:
-        chat, thread = self._chat_for_tool(request, handler), CallingThread()
-        with _Pause.of_this_node() as pause, pause.noting_errors():
-            return thread.run(self._call(chat, request, thread.awaitable(handler), pause))
+        hosted = (name for tool in request.tools if isinstance(tool, dict) for name in _names_of(tool))
+        self._tools.refuse_out_of_reach(hosted, "it is given as a dict, so the provider or your own code runs it")
+        # Other middleware may be hiding some tools from the model.
+        chat = await self._conversation(request.state, [tool for tool in request.tools if isinstance(tool, BaseTool)])
+        if text := await chat.instructions():
+            own = request.system_message
+            request = request.override(system_message=_joined(own, end=f"\n\n{text}") if own else SystemMessage(text))
+        return await _checked_reply(chat, lambda more: handler(request.override(messages=[*request.messages, *more])))
 
     async def awrap_tool_call(self, request: ToolCallRequest, handler: Callable[..., Any]) -> Any:
-        chat = self._chat_for_tool(request, handler)
+        _check_is_last(handler)
         async with _Pause.of_this_node() as pause:
             with pause.noting_errors():
-                return await self._call(chat, request, handler, pause)
-
-    @hook_config(can_jump_to=["model"])
-    def after_agent(self, state: _State, runtime: Runtime[Any]) -> dict[str, Any] | None:
-        return CallingThread().run(_check_direct_result(self._chat(state), state)) if _ends_on_a_tool(state) else None
+                return await self._call(request, handler, pause)
 
     @hook_config(can_jump_to=["model"])
     async def aafter_agent(self, state: _State, runtime: Runtime[Any]) -> dict[str, Any] | None:
-        return await _check_direct_result(self._chat(state), state) if _ends_on_a_tool(state) else None
+        return await _check_direct_result(await self._conversation(state), state) if _ends_on_a_tool(state) else None
 
-    def _chat(self, state: Any, tools: Sequence[BaseTool] = (), is_partial: bool = True) -> ExternalConversation:
+    def before_agent(self, state: _State, runtime: Runtime[Any]) -> dict[str, Any]:
+        return wait_for(self.abefore_agent(state, runtime))
+
+    def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[..., Any]) -> ModelResponse[Any]:
+        return wait_for(self.awrap_model_call(request, in_caller(handler)))
+
+    def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[..., Any]) -> Any:
+        _check_is_last(handler)
+        with _Pause.of_this_node() as pause, pause.noting_errors():
+            return wait_for(self._call(request, in_caller(handler), pause))
+
+    @hook_config(can_jump_to=["model"])
+    def after_agent(self, state: _State, runtime: Runtime[Any]) -> dict[str, Any] | None:
+        return wait_for(self.aafter_agent(state, runtime))
+
+    async def _conversation(
+        self, state: Any, tools: Iterable[BaseTool] = (), is_partial: bool = True
+    ) -> ExternalConversation:
         runtime: Runtime[Any] = get_runtime()
-        attrs = dict((self._attrs(runtime) if callable(self._attrs) else self._attrs) or {})
-        options: dict[str, Any] = {}
+        attrs = await resolve_attrs(self._attrs, runtime)
+        options: dict[str, Any] = {"is_partial": is_partial}
         if (session := _thread_id()) is None:
-            session = state.get("talentry_invocation") if isinstance(state, Mapping) else None
-            if session is None:
+            if (session := _field(state, "talentry_invocation")) is None:
                 self._demand_thread("A graph of your own")
                 session = new_id("langchain")
             # So that a later invocation finds a write that was cut off, and a known user's approval.
             is_known = attrs.get("user") is not None
-            options = {"is_connection": True} if is_known else {"caller": digest(self._enforcer.name, jsonable(attrs))}
-        described = map(self._describe, tools)
-        return ExternalConversation(
-            self._rules, described, session, attrs, runtime.context, is_partial=is_partial, **options
-        )
-
-    def _chat_for_model(self, request: ModelRequest[Any]) -> ExternalConversation:
-        hosted = {name for tool in request.tools if isinstance(tool, dict) for name in _names_of(tool)}
-        if hosted and (ruled := hosted & named_arguments(self._enforcer.policy()).keys()):
-            raise DefinitionError(f"The rules name {min(ruled)}, which is given as a dict and so runs out of reach.")
-        # Other middleware may be hiding some tools from the model.
-        return self._chat(request.state, [tool for tool in request.tools if isinstance(tool, BaseTool)])
-
-    def _chat_for_tool(self, request: ToolCallRequest, handler: object) -> ExternalConversation:
-        if getattr(handler, "__module__", None) != ToolNode.__module__:
-            raise DefinitionError("Put Rules last in `middleware`. What follows it could change a call once checked.")
-        return self._chat(request.state, [*request.runtime.tools, *filter(None, [request.tool])], is_partial=False)
+            options |= {"is_connection": True} if is_known else {"caller": digest(self.enforcer.name, jsonable(attrs))}
+        return ExternalConversation(self._tools, map(self._describe, tools), session, attrs, runtime.context, **options)
 
     def _describe(self, tool: BaseTool) -> ExternalTool:
         if (known := self._described.get(tool.name)) is None or known[0] is not tool:
@@ -195,57 +197,35 @@ class Rules(AgentMiddleware[_State, Any, Any]):
                 f"{who} needs a thread, or the rules would forget the earlier calls. "
                 'Pass config={"configurable": {"thread_id": ...}}, which works without a checkpointer too.'
             )
-            if not self._enforcer.log_only:
-                raise SessionError(problem)
-            logger.warning(problem)
+            self._raise_unless_log_only(SessionError(problem))
 
-    def _new_invocation(self, state: _State) -> dict[str, Any]:
-        if _thread_id() is None and any(isinstance(message, AIMessage) for message in state["messages"]):
-            self._demand_thread("A conversation with earlier turns")
-        return {"talentry_invocation": new_id("langchain"), "talentry_sent_back": []}
+    def _raise_unless_log_only(self, error: TalentryError) -> None:
+        if not self.enforcer.log_only:
+            raise error
+        logger.warning("%s", error)
 
-    async def _hear_input(self, chat: ExternalConversation, state: _State) -> None:
-        messages = state["messages"]
-        end = len(messages)
-        while end and isinstance(messages[end - 1], HumanMessage):
-            end -= 1
-        # In a thread that we have followed, an earlier message that is unheard was added during a run.
-        await _hear(chat, messages, start=end if "talentry_invocation" in state else 0, ends_with_input=True)
-
-    async def _ask_model(
-        self, chat: ExternalConversation, request: ModelRequest[Any], handler: Callable[..., Awaitable[Any]]
-    ) -> ModelResponse[Any]:
-        if text := await chat.instructions():
-            system = request.system_message
-            request = request.override(
-                system_message=_joined(system, end=f"\n\n{text}") if system else SystemMessage(text)
-            )
-        return await _checked_reply(chat, lambda more: handler(request.override(messages=[*request.messages, *more])))
-
-    async def _call(
-        self, chat: ExternalConversation, request: ToolCallRequest, handler: _Handler, pause: "_Pause"
-    ) -> Any:
+    async def _call(self, request: ToolCallRequest, handler: _Handler, pause: "_Pause") -> Any:
+        tools = [*request.runtime.tools, *filter(None, [request.tool])]
+        chat = await self._conversation(request.state, tools, is_partial=False)
         if request.tool is None:
             return await handler(request)  # it only reports that there is no such tool
         given, (reply_id, position) = request.tool_call, _place_of(request, pause.messages_key)
         call = ExternalCall(request.tool.name, given["args"], given["id"] or "", reply_id)
-        problem, result = "", None
+        problem, result = None, None
         try:
             result = await pause.record_decision(chat, call)
         except SessionError as error:
             problem = str(error)
         try:
-            result = result or await chat.run(
-                call, _ToolRun(request, handler, self._describe, pause.messages_key).runner
-            )
+            result = result or await chat.run(call, _ToolRun(request, handler, pause.messages_key).runner)
         except ToolError as error:
-            if self._enforcer.log_only:
+            if self.enforcer.log_only:
                 raise
             result = Outcome("error", f"Error: {error}")
         if not isinstance(result, Outcome):
             return result
         if result.status == "waiting":
-            pause.ask(call, position, result, problem)
+            pause.ask(call, position, request_in(result, problem))
         return ToolMessage(
             result.text,
             tool_call_id=call.id,
@@ -264,30 +244,49 @@ class _GuardedToolNode(ToolNode):
         self._rules, self._key = rules, messages_key
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        CallingThread().run(_hear(self._chat(input), _messages_in(input, self._key)))
+        wait_for(self._hear(input))
         with _Pause(self._key):
             return super().invoke(input, config, **kwargs)
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        await _hear(self._chat(input), _messages_in(input, self._key))
+        await self._hear(input)
         async with _Pause(self._key):
             return await super().ainvoke(input, config, **kwargs)
 
-    def _chat(self, state: Any) -> ExternalConversation:
-        return self._rules._chat(state, list(self.tools_by_name.values()), is_partial=False)
+    async def _hear(self, state: Any) -> None:
+        chat = await self._rules._conversation(state, self.tools_by_name.values(), is_partial=False)
+        await _hear(chat, _messages_in(state, self._key))
 
 
 # Tools
 
 
+def _check_is_last(handler: object) -> None:
+    if getattr(handler, "__module__", None) != ToolNode.__module__:
+        raise DefinitionError("Put Rules last in `middleware`. What follows it could change a call once checked.")
+
+
+class _ModelWatcher(BaseCallbackHandler):
+    """LangChain tells it of each model that runs inside a tool, whether or not that has rules."""
+
+    run_inline = True
+
+    def on_llm_start(self, *arguments: Any, **options: Any) -> None:
+        note_model()
+
+    on_chat_model_start = on_llm_start
+
+
+_model_watcher: ContextVar[_ModelWatcher | None] = ContextVar("talentry_model_watcher", default=None)
+register_configure_hook(_model_watcher, inheritable=True, handle_class=_ModelWatcher)
+
+
 class _ToolRun:
     """Runs a call and its look-ups, and watches for the values and exceptions that LangChain turns into text."""
 
-    def __init__(
-        self, request: ToolCallRequest, handler: _Handler, describe: Callable[[BaseTool], ExternalTool], key: str
-    ) -> None:
-        self._request, self._handler, self._describe, self._key = request, handler, describe, key
-        self._latest = request
+    def __init__(self, request: ToolCallRequest, handler: _Handler, messages_key: str) -> None:
+        self._request = self._latest = request
+        self._handler, self._key = handler, messages_key
         self._seen: dict[str, Any] = {}
         self.runner: Runner[Any] = Runner(self._proceed, self._look_up, self._read, self._translate, self._preface)
 
@@ -309,7 +308,11 @@ class _ToolRun:
     async def _run(self, request: ToolCallRequest) -> Any:
         assert request.tool
         self._latest, self._seen = request, {}
-        return await self._handler(request.override(tool=_watched(request.tool, self._seen)))
+        token = _model_watcher.set(_ModelWatcher())
+        try:
+            return await self._handler(request.override(tool=_watched(request.tool, self._seen)))
+        finally:
+            _model_watcher.reset(token)
 
     def _read(self, name: str, result: Any) -> Any:
         tool, message = self._latest.tool, self._message_in(result)
@@ -317,27 +320,30 @@ class _ToolRun:
         if "error" in self._seen:
             raise self._translate(self._seen["error"])
         if message and message.status == "error":
-            if not self._seen and (validate := self._describe(tool).validate):
-                try:
-                    validate(self._latest.tool_call["args"])
-                except ValueError:
-                    raise ToolError(message.text) from None
-            raise RuntimeError(message.text)
+            raise (ToolError if self._was_invalid() else RuntimeError)(message.text)
         if message and _is_mcp(tool):
-            data = message.artifact.get("structured_content") if isinstance(message.artifact, dict) else None
-            if data is not None:  # servers wrap a value that is no object
-                return data["result"] if isinstance(data, dict) and data.keys() == {"result"} else data
-        elif "value" in self._seen and isinstance(result, ToolMessage):
+            texts = [block["text"] for block in message.content_blocks if block["type"] == "text"]
+            return value_from_mcp(texts, _field(message.artifact, "structured_content"))
+        if "value" in self._seen and isinstance(result, ToolMessage):
             value = self._seen["value"][0] if tool.response_format == "content_and_artifact" else self._seen["value"]
             if not isinstance(value, ToolMessage):
                 return value
         return value_in(message.text) if message else None
 
+    def _was_invalid(self) -> bool:
+        """Whether LangChain has refused the arguments, and so has never entered the tool."""
+        if not self._seen and self._latest.tool and (validate := _validator_of(self._latest.tool)):
+            try:
+                validate(self._latest.tool_call["args"])
+            except ValueError:
+                return True
+        return False
+
     def _translate(self, error: Exception) -> Exception:
         if (isinstance(error, GraphBubbleUp) and not isinstance(error, ParentCommand)) or is_invalid_resume(error):
             return Suspended()
         if not isinstance(error, ToolException) or self._latest.tool is None:
-            return error
+            return ToolError(str(error)) if self._was_invalid() else error
         if _is_mcp(self._latest.tool):  # one with a cause got no answer from the server
             return OutcomeUnknown(str(error)) if error.__cause__ else error
         return ToolError(str(error))
@@ -457,27 +463,40 @@ def _joined(message: Any, start: str = "", end: str = "") -> Any:
     return message.model_copy(update={"content": [*first, *message.content, *last]})
 
 
+def _start_of_input(messages: Sequence[BaseMessage]) -> int:
+    """Return where the HumanMessages begin that end the list, or that only a reply with calls follows."""
+    end = len(messages) - any(isinstance(last, AIMessage) and last.tool_calls for last in messages[-1:])
+    while end and isinstance(messages[end - 1], HumanMessage):
+        end -= 1
+    return end
+
+
 async def _hear(
     chat: ExternalConversation, messages: Sequence[BaseMessage], start: int = 0, ends_with_input: bool = False
 ) -> None:
-    """Record the user's own messages. Summaries, other agents and tools write HumanMessages too."""
+    """Record the user's own messages from `start` on. Summaries, other agents and tools write HumanMessages too."""
     if "lc_tool_call_id" in get_config().get("metadata", {}):
         return  # inside a tool, even one with no rules, a model has written the prompt
-    said: list[tuple[str, str]] = []
-    counts: Counter[str] = Counter()
-    is_mid_turn, has_stored_ids = False, bool(_checkpointer())
+    texts, is_mid_turn = dict[int, str](), False
     for index, message in enumerate(messages):
         if isinstance(message, AIMessage | ToolMessage):
             is_mid_turn = isinstance(message, ToolMessage) or bool(message.tool_calls)
         elif isinstance(message, HumanMessage):
-            counts[text := str(message.text)] += 1
             is_marked = get_notification_metadata(message) or "lc_source" in message.additional_kwargs
             is_others = is_marked or message.name not in (None, "user", chat._attrs.get("user"))
             is_input = not is_mid_turn or (ends_with_input and index == len(messages) - 1)
             if index >= start and is_input and not is_others:
-                said.append((message.id if has_stored_ids and message.id else f"#{counts[text]}", text))
-    # A history that has been cut short may end in words that the user has said once before.
-    await chat.heard(said if has_stored_ids else [*said, *(("", text) for _, text in said[-1:])])
+                texts[index] = str(message.text)
+    counted = zip(texts, numbered(texts.values()), strict=True)
+    said = {index: (messages[index].id or number, text) for index, (number, text) in counted}
+    if _checkpointer():
+        await chat.heard(said.values())
+        return
+    # Each invocation gives the history new ids, so they tell only its input apart.
+    new = _start_of_input(messages)
+    earlier = [text for index, text in texts.items() if index < new]
+    latest = [pair for index, pair in said.items() if index >= new] or [("", text) for text in earlier[-1:]]
+    await chat.heard(latest, history=earlier)
 
 
 # Answers
@@ -494,13 +513,13 @@ async def _checked_reply(chat: ExternalConversation, ask: _Ask) -> ModelResponse
             blocks = [] if isinstance(reply.content, str) else reply.content
             reply.content = [each for each in blocks if _field(each, "type") not in (None, "text")] or ""
         if response.structured_response is not None:
-            text = json.dumps(jsonable(response.structured_response), ensure_ascii=False)
+            text = answer_text(response.structured_response)
         elif reply.tool_calls:
             return response
         if (verdict := await chat.check_answer(text)).status == "ok":
             return response
         feedback = [*feedback, *([AIMessage(text)] if text else []), _feedback_on(verdict)]
-    raise AnswerRefused(f"{MAX_ANSWERS} answers have been refused, the last by {verdict.rule}.")
+    raise AnswerRefused(verdict.rule)
 
 
 def _ends_on_a_tool(state: _State) -> bool:
@@ -524,7 +543,7 @@ async def _check_direct_result(chat: ExternalConversation, state: _State) -> dic
     if verdict.status == "ok":
         return None
     if sent_back.count(None) + 1 >= MAX_ANSWERS:
-        raise AnswerRefused(f"{MAX_ANSWERS} answers have been refused, the last by {verdict.rule}.")
+        raise AnswerRefused(verdict.rule)
     return {"jump_to": "model", "messages": [_feedback_on(verdict)], "talentry_sent_back": [*sent_back, None]}
 
 
@@ -551,8 +570,8 @@ class _Pause:
     def __init__(self, messages_key: str = "messages") -> None:
         self.messages_key, self._config = messages_key, get_config().get("configurable", {})
         self._scratchpad = self._config.get(internal.CONFIG_KEY_SCRATCHPAD)
-        self._waiting: dict[str, tuple[int, Outcome, str]] = {}
-        self._decisions: dict[str, tuple[list[str], Any]] = {}
+        self._waiting: dict[str, tuple[int, Request]] = {}
+        self._decisions: dict[str, tuple[str, Any]] = {}
         self._taken = 0
         self._errors: list[Exception] = []
 
@@ -594,29 +613,25 @@ class _Pause:
             self._errors.append(error)
             raise
 
-    def ask(self, call: ExternalCall, position: int, outcome: Outcome, problem: str) -> None:
+    def ask(self, call: ExternalCall, position: int, request: Request) -> None:
         if _checkpointer():  # without one nothing could be resumed, so the model is told that the call waits
-            self._waiting[_key_of(call)] = position, outcome, problem
+            self._waiting[_key_of(call)] = position, request
 
     async def record_decision(self, chat: ExternalConversation, call: ExternalCall) -> Outcome | None:
         """Record the decision that has come for this call, if any. A no gives the call's outcome."""
-        shown, decision = self._decisions.pop(_key_of(call), ([], None))
+        shown, decision = self._decisions.pop(_key_of(call), ("", None))
         if decision is None:
             return None
         if isinstance(decision, DecisionError):
             raise decision
-        kind, edited, by = (_field(decision, name) for name in ("type", "edited_action", "by"))
+        kind, edited = _field(decision, "type"), _field(decision, "edited_action")
         if kind not in ("approve", "edit", "reject"):
             raise DecisionError(f"A decision's type is approve, edit or reject, not {kind!r}.")
         arguments = _field(edited, "args") if kind == "edit" else None
         if kind == "edit" and not (_field(edited, "name") == call.name and isinstance(arguments, Mapping)):
             raise DecisionError(f"An edit needs an edited_action with the name {call.name} and its args.")
-        try:
-            by = by if isinstance(by, str | None) else Approver(_field(by, "name"), _field(by, "roles") or ())
-        except TypeError:
-            raise DecisionError("A decision's `by` is a name, or a mapping with a name and roles.") from None
-        reason = str(_field(decision, "message") or "")
-        return await chat.decide(call, kind != "reject", by=by, reason=reason, arguments=arguments, shown=shown)
+        by, reason = approver_from(_field(decision, "by")), str(_field(decision, "message") or "")
+        return await chat.decide(call, kind != "reject", by=by, reason=reason, arguments=arguments, shown=[shown])
 
     def _take_answer(self, mark: dict[str, Any], by_id: list[Any]) -> None:
         answer, shown = by_id[0] if by_id else self._scratchpad.get_null_resume(True), mark[_MARK]  # type: ignore[union-attr]
@@ -626,7 +641,7 @@ class _Pause:
             decisions = [DecisionError("This may be an earlier decision. Give it by the interrupt's id.")] * len(shown)
         elif not isinstance(decisions, list) or len(decisions) != len(shown):
             decisions = [DecisionError(f"Give a list of {len(shown)} decisions, one for each request.")] * len(shown)
-        self._decisions = {key: (ids, each) for (key, ids), each in zip(shown, decisions, strict=True)}
+        self._decisions = {key: (request_id, each) for (key, request_id), each in zip(shown, decisions, strict=True)}
 
     def _end(self, error: BaseException | None) -> None:
         if isinstance(error, GraphInterrupt) and self._taken:
@@ -637,15 +652,15 @@ class _Pause:
             return
         assert self._scratchpad
         waiting = sorted(self._waiting.items(), key=lambda item: item[1][0])
-        shown = [[key, [pending.id for pending in outcome.pending]] for key, (_, outcome, _) in waiting]
+        shown = [[key, request["id"]] for key, (_, request) in waiting]
         mark = {_MARK: shown, "left_over": self._erase_last_resume()}
         # The list's length makes the interrupt's id, which has to be new so that a double click settles nothing more.
         self._scratchpad.resume.extend([mark] * (self._taken + 1))
         self._scratchpad.get_null_resume(True)
         self._config[internal.CONFIG_KEY_SEND]([(internal.RESUME, [*self._scratchpad.resume])])
-        request = _request_for([each[1:] for _, each in waiting])
+        value = _interrupt_for([request for _, (_, request) in waiting])
         while True:
-            interrupt(request)  # it raises once it has replayed the list
+            interrupt(value)  # it raises once it has replayed the list
 
     def _erase_last_resume(self) -> str:
         """Erase the stored resume value, which `invoke(None)` would give again. Return its digest if it stays."""
@@ -671,20 +686,12 @@ def _key_of(call: ExternalCall) -> str:
     return digest(call.key, call.name, jsonable(call.arguments))
 
 
-def _request_for(waiting: list[tuple[Outcome, str]]) -> dict[str, Any]:
+def _interrupt_for(requests: list[Request]) -> dict[str, Any]:
     """Return an interrupt's value, in the form of HumanInTheLoopMiddleware."""
     actions, reviews = [], []
-    for outcome, problem in waiting:
-        pending = outcome.pending[0]
-        ours = {"run_id": outcome.run_id, "id": pending.id, "kind": pending.kind, "reason": pending.reason}
-        actions.append(
-            {
-                "name": pending.name,
-                "args": pending.arguments,
-                "description": f"{problem} {pending.reason}".strip(),
-                "talentry": {**ours, "error": problem or None},
-            }
-        )
-        allowed = ["approve", "reject"] if pending.kind == "confirmation" else ["approve", "edit", "reject"]
-        reviews.append({"action_name": pending.name, "allowed_decisions": allowed})
+    for request in requests:
+        name, description = request["name"], f"{request['error'] or ''} {request['reason']}".strip()
+        actions.append({"name": name, "args": request["arguments"], "description": description, "talentry": request})
+        allowed = ["approve", "reject"] if request["kind"] == "confirmation" else ["approve", "edit", "reject"]
+        reviews.append({"action_name": name, "allowed_decisions": allowed})
     return {"action_requests": actions, "review_configs": reviews}

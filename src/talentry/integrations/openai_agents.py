@@ -1,6 +1,10 @@
-"""An Enforcer's rules on the agents of the OpenAI Agents SDK."""
+"""Rules: an Enforcer's rules on the agents of the OpenAI Agents SDK. It needs the `openai-agents` extra."""
 
 # ruff: noqa: E402
+
+from talentry._support import import_extra
+
+import_extra("agents", "openai-agents")
 
 import asyncio
 import contextlib
@@ -11,25 +15,9 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from copy import copy
-from dataclasses import dataclass, field, replace
-from functools import lru_cache, partial
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache, partial
 from typing import Any, ClassVar, TypeVar, cast
-
-from pydantic_core import to_json
-
-from talentry._support import import_extra
-from talentry.enforcement.enforcer import Enforcer
-from talentry.enforcement.external_calls import ExternalCall, ExternalConversation, Runner
-from talentry.enforcement.external_tools import ExternalTool, ExternalTools, named_arguments
-from talentry.enforcement.outcome import Outcome
-from talentry.errors import DecisionError, DefinitionError, SessionError, ToolError
-from talentry.messages import new_id
-from talentry.session.run_state import Suspended
-from talentry.tools.result_text import value_in
-from talentry.tools.values import digest
-from talentry.trace.events import Approver
-
-import_extra("agents", "openai-agents")
 
 import agents as sdk
 from agents._run_state_agent_identity import _iter_agent_graph
@@ -39,11 +27,34 @@ from agents.run import AgentRunner, get_default_agent_runner, set_default_agent_
 from agents.run_context import _ApprovalRecord
 from agents.run_internal.run_grouping import resolve_run_grouping
 from agents.run_internal.tool_execution import resolve_enabled_function_tools
+from agents.run_internal.turn_preparation import get_output_schema
 from agents.run_internal.turn_resolution import check_for_final_output_from_tools
 from agents.tool import maybe_invoke_function_tool_failure_error_function as failure_text
 from agents.tool import set_function_tool_failure_error_function
 from agents.tool_context import ToolContext
 from agents.util._approvals import evaluate_function_tool_approval, parse_function_tool_arguments
+
+from talentry.enforcement.enforcer import Enforcer
+from talentry.enforcement.external_calls import ExternalCall, ExternalConversation, Runner
+from talentry.enforcement.external_nesting import note_model
+from talentry.enforcement.external_results import value_from_mcp
+from talentry.enforcement.external_tools import ExternalTool, ExternalTools
+from talentry.enforcement.outcome import Outcome
+from talentry.errors import DecisionError, DefinitionError, SessionError, ToolError
+from talentry.integrations.common import (
+    MAX_ANSWERS,
+    Attrs,
+    Request,
+    answer_text,
+    approver_from,
+    request_in,
+    resolve_attrs,
+)
+from talentry.messages import new_id
+from talentry.session.run_state import Suspended
+from talentry.tools.results import jsonable
+from talentry.tools.values import digest
+from talentry.trace.events import Approver
 
 AnyAgent = TypeVar("AnyAgent", bound=sdk.Agent[Any])
 Context = sdk.RunContextWrapper[Any]
@@ -55,33 +66,15 @@ _DEFAULT_FAILURE = sdk.default_tool_error_function(sdk.RunContextWrapper(None), 
 _OTHER_RUNNER = "Rules guard this agent, but its run has not passed them. Set no default runner after guard."
 
 
-@dataclass(frozen=True)
-class Request:
-    """What Talentry asks a person about a paused call. `run_id` and `id` are those that `enforcer.decide` takes."""
-
-    run_id: str
-    id: str
-    kind: str
-    name: str
-    arguments: dict[str, Any] = field(repr=False)
-    reason: str = field(repr=False)
-
-
 class Rules:
     """Puts an Enforcer's rules on agents.
 
     Args:
         attrs: Whose conversation it is: a mapping, or a function of the SDK's RunContextWrapper.
-        allow_missing: The rules may name tools that the agents lack.
+        allow_missing: The rules may name tools that the agents lack, or do not always have.
     """
 
-    def __init__(
-        self,
-        enforcer: Enforcer,
-        *,
-        attrs: Mapping[str, Any] | Callable[[Context], Mapping[str, Any]] | None = None,
-        allow_missing: bool = False,
-    ) -> None:
+    def __init__(self, enforcer: Enforcer, *, attrs: Attrs[Context] = None, allow_missing: bool = False) -> None:
         self.enforcer, self._attrs = enforcer, attrs
         self._tools, self._strict = ExternalTools(enforcer, allow_missing), ExternalTools(enforcer)
         self._agents: weakref.WeakValueDictionary[int, sdk.Agent[Any]] = weakref.WeakValueDictionary()
@@ -91,9 +84,7 @@ class Rules:
         if not isinstance(agent, sdk.Agent):
             raise DefinitionError(f"guard takes an Agent of the OpenAI Agents SDK, not a {type(agent).__name__}.")
         reached = list(_iter_agent_graph(agent))
-        if taken := next(
-            (each for each in reached if getattr(each, "_talentry_rules", None) not in (None, self)), None
-        ):
+        if taken := next((each for each in reached if _rules_of(each) not in (None, self)), None):
             raise DefinitionError(f"Other Rules guard the agent {taken.name} already. Make one Rules, and guard once.")
         for each in reached:
             _adapt(each, self, self.enforcer.log_only)
@@ -104,8 +95,7 @@ class Rules:
 
     def request(self, state: State, item: sdk.ToolApprovalItem) -> Request | None:
         """Return what the rules ask about an interruption, or None if only the tool's own setting has paused it."""
-        noted = _notes(_context_of(state, item)[0]).get(f"request {item.call_id}")
-        return Request(**json.loads(noted)) if noted else None
+        return cast(Request | None, _Note(_context_of(state, item)[0], item.call_id).get("request"))
 
     def approve(
         self,
@@ -153,9 +143,8 @@ def _running(agent: Any, given: Any, options: dict[str, Any]) -> Iterator[None]:
     """Begin a run if the agent is guarded, or if a guarded tool runs it."""
     outer = attempt.run if (attempt := _attempt.get()) and not attempt.is_over else None
     agents: list[Any] = [agent, given._current_agent] if isinstance(given, sdk.RunState) else [agent]
-    rules = next(
-        filter(None, (getattr(each, "_talentry_rules", None) for each in agents)), outer.rules if outer else None
-    )
+    rules = next(filter(None, map(_rules_of, agents)), outer.rules if outer else None)
+    note_model()
     run = None
     if rules:
         run = _Run(rules, given, options, outer)
@@ -166,28 +155,25 @@ def _running(agent: Any, given: Any, options: dict[str, Any]) -> Iterator[None]:
 
 
 class _Run(RunHooksBase[Any, Any]):
-    """One call of the SDK's runner. It adds itself to the run's hooks, and a check of answers to its guardrails."""
+    """One call of the SDK's runner. It adds itself to the run's hooks, and its check of answers to the RunConfig."""
 
     def __init__(self, rules: Rules, given: Any, options: dict[str, Any], outer: "_Run | None") -> None:
         self.rules, self._given, self._options, self.outer = rules, given, options, outer
-        policy = rules.enforcer.policy()
-        self.named = {*named_arguments(policy), *(tool.name for tool in policy.declared_tools())}
+        self.ruled = rules._tools.ruled
         self.tools: list[_Tool] = []
+        self.reply_id = ""
+        """It is empty until the model has replied in this run."""
         self._queued: list[object] = []
-        self._name, self._has_begun = "", False
+        self._has_begun = False
         self._hooks = options.get("hooks") or sdk.RunHooks()
         for name in vars(RunHooksBase).keys() - vars(_Run).keys():
             if name.startswith("on_"):
                 setattr(self, name, getattr(self._hooks, name))
         config = options.get("run_config") or {}
         self._config: sdk.RunConfig = sdk.RunConfig(**config) if isinstance(config, dict) else config
-        self._guardrail = sdk.OutputGuardrail(self._check_answer, "talentry")
-        # The SDK takes no output guardrail where OpenAI keeps the history, and any guardrail changes what it stores.
-        server = ("conversation_id", "previous_response_id", "auto_previous_response_id")
-        is_on_server = any(options.get(name) or getattr(given, f"_{name}", None) for name in server)
-        self._has_guardrail = not (outer or is_on_server or rules.enforcer.log_only)
-        theirs = [each for each in self._config.output_guardrails or () if not outer or each is not outer._guardrail]
-        change = {"output_guardrails": [*theirs, *[self._guardrail] * self._has_guardrail]}
+        is_on_server = any(map(self._option, ("conversation_id", "previous_response_id", "auto_previous_response_id")))
+        self._answers = _Answers(self, self._config, is_on_server)
+        change = self._answers.settings
         options.update(
             hooks=self, run_config=config | change if isinstance(config, dict) else replace(config, **change)
         )
@@ -197,28 +183,47 @@ class _Run(RunHooksBase[Any, Any]):
         if not self.outer:
             self.rules.guard(agent)
         for each in _iter_agent_graph(agent) if self.outer else ():
-            _adapt(each, getattr(each, "_talentry_rules", None), self.rules.enforcer.log_only)
+            _adapt(each, _rules_of(each), self.rules.enforcer.log_only)
 
-    def chat(self, context: Context, tools: Iterable["_Tool"]) -> ExternalConversation:
-        attrs = self.rules._attrs(context) if callable(self.rules._attrs) else self.rules._attrs
-        return ExternalConversation(self.rules._tools, [t.external for t in tools], self.name, attrs, context.context)
+    async def conversation(self, context: Context, tools: Iterable["_Tool"] | None = None) -> ExternalConversation:
+        attrs = await resolve_attrs(self.rules._attrs, context)
+        described = [tool.external for tool in (self.tools if tools is None else tools)]
+        return ExternalConversation(self.rules._tools, described, self.name, attrs, context.context)
 
-    @property
+    @cached_property
     def name(self) -> str:
         """The conversation's name. It is read late, because a Session on OpenAI's server gets its id on first use."""
-        if not self._name:
-            kind, name = resolve_run_grouping(
-                conversation_id=self._options.get("conversation_id") or getattr(self._given, "_conversation_id", None),
-                session=self._options.get("session"),
-                group_id=self._config.group_id,
+        if self.outer:
+            return self.outer.name
+        kind, name = resolve_run_grouping(
+            conversation_id=self._option("conversation_id"),
+            session=self._options.get("session"),
+            group_id=self._config.group_id,
+        )
+        earlier, is_enforced = self._noted("conversation"), not self.rules.enforcer.log_only
+        if kind != "run" and earlier not in (None, name) and is_enforced:
+            raise SessionError(f"This run began in another conversation than {name!r}. Resume it as it was begun.")
+        if kind == "run" and not earlier and self._has_history() and is_enforced:
+            raise SessionError(
+                "This history belongs to no conversation, so the rules would forget its earlier turns. "
+                "Give the runner session=, conversation_id= or run_config=RunConfig(group_id=...) in every turn."
             )
-            if kind == "run" and not (self.outer or self.rules.enforcer.log_only):
-                raise SessionError(
-                    "The rules have to know which conversation this is. "
-                    "Give the runner session=, conversation_id= or run_config=RunConfig(group_id=...)."
-                )
-            self._name = self.outer.name if self.outer else name
-        return self._name
+        return (earlier or name) if kind == "run" else name
+
+    def _option(self, name: str) -> Any:
+        return self._options.get(name) or getattr(self._given, f"_{name}", None)
+
+    def _has_history(self) -> bool:
+        if isinstance(self._given, sdk.RunState) or self._option("previous_response_id"):
+            return True
+        return _start_of_input(sdk.ItemHelpers.input_to_new_input_list(self._given)) > 0
+
+    def _noted(self, name: str) -> Any:
+        """Return what a run that is resumed has noted on its latest call."""
+        if not (isinstance(state := self._given, sdk.RunState) and state._context):
+            return None
+        calls = [call for response in state._model_responses for call in _calls_in(response)]
+        return _Note(state._context, calls[-1].call_id).get(name) if calls else None
 
     async def guarded(self, agent: Any, context: Context, tools: list[sdk.Tool]) -> list[sdk.Tool]:
         """Return the tools of one turn, guarded. Before the first turn, record the user's words and decisions."""
@@ -237,20 +242,17 @@ class _Run(RunHooksBase[Any, Any]):
         self.take_in(agent)  # a handoff may choose its agent as it runs
 
     async def on_llm_start(self, context: Context, agent: Any, system_prompt: Any, input_items: Any) -> None:
-        _notes(context)["reply"] = new_id("reply")
         if (queue := self._config.input_queue) and not self.outer:
             unheard = [entry for entry in queue._in_flight if not any(entry is each for each in self._queued)]
             self._queued += unheard
-            await self.chat(context, self.tools).heard((new_id("input"), text) for text, _ in unheard)
+            await (await self.conversation(context)).heard((new_id("input"), text) for text, _ in unheard)
         await self._hooks.on_llm_start(context, agent, system_prompt, input_items)
 
     async def on_llm_end(self, context: Context, agent: Any, response: sdk.ModelResponse) -> None:
-        calls: list[Any] = [call for call in response.output if call.type == "function_call"]
-        texts: list[Any] = [item for item in response.output if item.type == "message"]
-        is_answer = response.end_turn is not False and response.output[-1:] == texts[-1:] and not calls
-        for message in () if self.outer else texts[:-1] if is_answer else texts:
-            if not await self.chat(context, self.tools).may_say(sdk.ItemHelpers.extract_text(message) or ""):
-                message.content = [part.model_copy(update={"text": ""}) for part in message.content]
+        self.reply_id, calls = new_id("reply"), _calls_in(response)
+        for call in calls:
+            _Note(context, call.call_id).set(conversation=self.name, reply_id=self.reply_id)
+        await self._answers.check_reply(context, agent, response)
         await self._hooks.on_llm_end(context, agent, response)
         enabled = await resolve_enabled_function_tools(agent, context) if calls else []
         for call, tool in itertools.product(calls, self.tools):
@@ -265,15 +267,7 @@ class _Run(RunHooksBase[Any, Any]):
 
     async def on_agent_end(self, context: Any, agent: Any, output: Any) -> None:
         await self._hooks.on_agent_end(context, agent, output)
-        if not (self._has_guardrail or self.outer):
-            result = await self._guardrail.run(context, agent, output)
-            if result.output.tripwire_triggered:
-                raise sdk.OutputGuardrailTripwireTriggered(result)
-
-    async def _check_answer(self, context: Context, agent: Any, output: Any) -> sdk.GuardrailFunctionOutput:
-        text = output if isinstance(output, str) else to_json(output, fallback=str, bytes_mode="base64").decode()
-        outcome = await self.chat(context, self.tools).check_answer(text)
-        return sdk.GuardrailFunctionOutput(outcome, tripwire_triggered=outcome.status != "ok")
+        await self._answers.check_end(context, agent, output)
 
     def _wrapped(self, agent: Any, tools: Iterable[sdk.Tool]) -> list["_Tool"]:
         """Wrap the function tools. Raise if a rule names anything else that the model can call."""
@@ -286,15 +280,14 @@ class _Run(RunHooksBase[Any, Any]):
                 allowed: Any = tool.tool_config.get("allowed_tools")
                 listed = allowed.get("tool_names") if isinstance(allowed, dict) else allowed
                 local = (each for other in (agent, *self.rules._agents.values()) for each in other.tools)
-                others += listed or self.named - {getattr(each, "name", "") for each in (*tools, *local)}
+                others += listed or self.ruled - {getattr(each, "name", "") for each in (*tools, *local)}
             else:
                 others.append(tool.name)
-        if beyond := self.named.intersection(others):
-            raise DefinitionError(
-                f"The rules name {min(beyond)}, which the agent {agent.name} may have as a handoff, or as a hosted or "
-                "built-in tool. Rules can guard only function tools, agents as tools and the tools of `mcp_servers`. "
-                "A HostedMCPTool may have any tool, unless it lists its `allowed_tools`."
-            )
+        self.rules._tools.refuse_out_of_reach(
+            others,
+            f"the agent {agent.name} may have it as a handoff, or as a hosted or built-in tool. "
+            "A HostedMCPTool may have any tool, unless it lists its `allowed_tools`",
+        )
         return wrapped
 
     async def _find_named_tools(self, context: Context) -> None:
@@ -314,15 +307,14 @@ class _Run(RunHooksBase[Any, Any]):
     async def _hear(self, context: Context) -> None:
         if self.outer:
             return
-        chat = self.chat(context, self.tools)
+        chat = await self.conversation(context)
         if isinstance(self._given, sdk.RunState):
             # Input that was added to a state stays there for as long as its calls wait.
-            reply = _notes(context).get("reply", "")
+            reply = self._noted("reply_id")
             await chat.heard((f"{reply} {n}", text) for n, text in enumerate(_said(self._given.pending_input)))
             return
         items = sdk.ItemHelpers.input_to_new_input_list(self._given)
-        by_others = (n for n, item in enumerate(items) if item.get("role") not in ("user", "system", "developer"))
-        start = max(by_others, default=-1) + 1
+        start = _start_of_input(items)
         # The same message after the same history is a retry. With no history, it may be the same words said again.
         new = [
             (digest(items[: n + 1]) if start else new_id("input"), text)
@@ -343,7 +335,87 @@ class _Run(RunHooksBase[Any, Any]):
                 base = getattr(agent, "_talentry_base", type(agent))
                 tools = self._wrapped(agent, await base.get_all_tools(agent, context))
             if tool := next((t for t in tools if item.qualified_name in (t.own.qualified_name, t.own.name)), None):
-                await tool.settle(context, item, self.rules.request(state, listed), state, listed)
+                await tool.settle(state, listed)
+
+
+# Answers
+
+
+class _Answers:
+    """The checks on what the model says in one run.
+
+    The SDK ends a run on a refused output. So the first answers are checked as replies, which can have it go on.
+    """
+
+    def __init__(self, run: _Run, config: sdk.RunConfig, is_on_server: bool) -> None:
+        self._run, self._own_filter = run, config.call_model_input_filter
+        self._guardrail = sdk.OutputGuardrail(self._check_output, "talentry")
+        self._feedback, self._accepted = list[Any](), ""
+        self._is_enforced = not (run.outer or run.rules.enforcer.log_only)
+        # The SDK takes no output guardrail where OpenAI keeps the history, and any guardrail changes what it stores.
+        self._has_guardrail = self._is_enforced and not is_on_server
+        # The model is told of a refusal through an input filter, which the SDK forbids with these settings.
+        takes_filter = not (is_on_server and config.run_handoff_input_guardrails)
+        self._retries_left = MAX_ANSWERS - 1 if self._is_enforced and takes_filter else 0
+        # An agent as a tool inherits the RunConfig, and with it the checks of the outer run.
+        inherited = run.outer._answers if run.outer else self
+        theirs = [each for each in config.output_guardrails or () if each is not inherited._guardrail]
+        self.settings: dict[str, Any] = {"output_guardrails": [*theirs, *[self._guardrail] * self._has_guardrail]}
+        if self._retries_left:
+            self.settings["call_model_input_filter"] = self._add_feedback
+
+    async def check_reply(self, context: Context, agent: Any, response: sdk.ModelResponse) -> None:
+        """Empty the messages that the user must not read. After a refused answer, have the model reply again."""
+        messages: list[Any] = [item for item in response.output if item.type == "message"]
+        self._feedback, self._accepted = [], ""
+        if not (self._is_enforced and messages):
+            return
+        chat = await self._run.conversation(context)
+        is_answer = response.end_turn is not False and response.output[-1] is messages[-1] and not _calls_in(response)
+        for message in messages[:-1] if is_answer else messages:
+            if not await chat.may_say(sdk.ItemHelpers.extract_text(message) or ""):
+                _empty(message)
+        if is_answer and self._retries_left and (text := _answer_in(messages[-1], agent)):
+            if (verdict := await chat.check_answer(text)).status == "ok":
+                self._accepted = text
+                return
+            _empty(messages[-1])
+            response.end_turn = False
+            self._retries_left -= 1
+            self._feedback = [{"role": "developer", "content": verdict.text}]
+
+    async def check_end(self, context: Context, agent: Any, output: Any) -> None:
+        """Do the guardrail's work in a run that cannot have it."""
+        if not (self._has_guardrail or self._run.outer):
+            result = await self._guardrail.run(context, agent, output)
+            if result.output.tripwire_triggered:
+                raise sdk.OutputGuardrailTripwireTriggered(result)
+
+    async def _check_output(self, context: Context, agent: Any, output: Any) -> sdk.GuardrailFunctionOutput:
+        verdict = Outcome("ok", text := answer_text(output))
+        if not text or text != self._accepted:
+            verdict = await (await self._run.conversation(context)).check_answer(text)
+        return sdk.GuardrailFunctionOutput(verdict, tripwire_triggered=verdict.status != "ok")
+
+    async def _add_feedback(self, data: Any) -> Any:
+        given = self._own_filter(data) if self._own_filter else data.model_data
+        request = await given if inspect.isawaitable(given) else given
+        return replace(request, input=[*request.input, *self._feedback]) if self._feedback else request
+
+
+def _answer_in(message: Any, agent: sdk.Agent[Any]) -> str | None:
+    """Return the text of the output that a message would become, unless the SDK will find it invalid."""
+    text, schema = sdk.ItemHelpers.extract_text(message), get_output_schema(agent)
+    with contextlib.suppress(sdk.ModelBehaviorError):
+        return answer_text(schema.validate_json(text)) if text and schema and not schema.is_plain_text() else text
+    return None
+
+
+def _empty(message: Any) -> None:
+    message.content = [part.model_copy(update={"text": ""}) for part in message.content]
+
+
+# Tools
 
 
 class _Tool:
@@ -354,7 +426,7 @@ class _Tool:
         self._outcomes: dict[str, Outcome] = {}
         self.source: Any = own._mcp_server_ref
         on_server = cast(Any, self.source).resolve()[1] if self.source else None
-        names = run.named & {own.name, own.qualified_name, on_server.name if on_server else own.name}
+        names = run.ruled & {own.name, own.qualified_name, on_server.name if on_server else own.name}
         if len(names) > 1:
             raise DefinitionError(f"The rules name one tool as both {' and '.join(sorted(names))}. Use one name.")
         if on_server:
@@ -369,26 +441,27 @@ class _Tool:
         if own.output_json_schema is not None:
             self.guarded.tool_output_guardrails = [_pass_refusal, *(own.tool_output_guardrails or ())]
 
-    async def settle(
-        self, context: Context, item: Any, request: Request | None, state: State, listed: sdk.ToolApprovalItem
-    ) -> None:
-        call, chat = self._call(context, item.arguments, item.call_id), self._chat(context)
+    async def settle(self, state: State, listed: sdk.ToolApprovalItem) -> None:
+        """Record the decision on a paused call, and leave the state a verdict only if the call waits no longer."""
+        context, item = cast(tuple[Context, Any], _context_of(state, listed))
+        call, chat = self._call(context, item.arguments, item.call_id), await self._conversation(context)
         where: Any = {"tool_namespace": item.tool_namespace, "existing_pending": item}
-        verdict = context.get_approval_status(item.tool_name, item.call_id, **where)
-        decision = json.loads(_notes(context).pop(f"decision {item.call_id}", "{}"))
-        by = Approver(**decision["by"]) if decision.get("by") else None
+        verdict, note = context.get_approval_status(item.tool_name, call.id, **where), _Note(context, call.id)
+        request, by, arguments = note.get("request"), approver_from(note.get("by")), note.get("arguments")
+        note.set(by=None, arguments=None)
+        error = None
         try:
             if verdict is False:
-                reason = context.get_rejection_message(item.tool_name, item.call_id, **where) or ""
+                reason = context.get_rejection_message(item.tool_name, call.id, **where) or ""
                 await chat.decide(call, False, by=by, reason=reason)
             elif verdict and request:
-                await chat.decide(call, True, by=by, arguments=decision.get("arguments"), shown=[request.id])
-        except DecisionError:
+                await chat.decide(call, True, by=by, arguments=arguments, shown=[request["id"]])
+        except DecisionError as refused:
             _forget_verdict(context, call.id)
-            raise
+            verdict, error = None, str(refused)
         if verdict is False or not (verdict or request):
             return
-        outcome = await self._ask(context, call)
+        outcome = await self._ask(context, call, error)
         is_waiting = outcome is not None and outcome.status == "waiting"
         if request or is_waiting:
             _forget_verdict(context, call.id)
@@ -397,20 +470,18 @@ class _Tool:
         elif not outcome and (verdict or not await self._needs_own_approval(context, item.arguments, item.call_id)):
             state.approve(listed)
 
-    def _chat(self, context: Context) -> ExternalConversation:
-        return self.run.chat(context, [*self._siblings, self])
+    async def _conversation(self, context: Context) -> ExternalConversation:
+        return await self.run.conversation(context, [*self._siblings, self])
 
     def _call(self, context: Context, arguments: str, call_id: str) -> ExternalCall:
         sent = self.source.normalize_arguments(arguments) if self.source else arguments
-        return ExternalCall(self.external.name, sent, call_id, _notes(context).get("reply", ""))
+        reply_id = self.run.reply_id or _Note(context, call_id).get("reply_id") or ""
+        return ExternalCall(self.external.name, sent, call_id, reply_id)
 
-    async def _ask(self, context: Context, call: ExternalCall) -> Outcome | None:
-        outcome = await self._chat(context).ask(call, self._runner(context))
-        _notes(context).pop(key := f"request {call.id}", None)
-        if outcome and outcome.status == "waiting":
-            asked = outcome.pending[0]
-            request = Request(outcome.run_id, asked.id, asked.kind, asked.name, asked.arguments, asked.reason)
-            _notes(context)[key] = to_json(request).decode()
+    async def _ask(self, context: Context, call: ExternalCall, error: str | None = None) -> Outcome | None:
+        outcome = await (await self._conversation(context)).ask(call, self._runner(context))
+        request = request_in(outcome, error) if outcome and outcome.status == "waiting" else None
+        _Note(context, call.id).set(request=request)
         return outcome
 
     async def _needs_own_approval(self, context: Context, arguments: str, call_id: str) -> bool:
@@ -428,7 +499,7 @@ class _Tool:
         call, runner = self._call(context, arguments, context.tool_call_id), self._runner(context)
         context.tool_arguments = arguments
         ended: Any = self._outcomes.pop(call.id, None)
-        ended = ended or await self._chat(context).run(call, runner)
+        ended = ended or await (await self._conversation(context)).run(call, runner)
         if not isinstance(ended, Outcome):
             return ended.output
         if context.tool_call:  # or a paused agent inside it, whose call has ended since, would pause the run for ever
@@ -445,7 +516,13 @@ class _Tool:
             tool = next(tool for tool in self._siblings if tool.external.name == name)
             return await tool._look_up(context, json.dumps(values))
 
-        return Runner(proceed, look_up, lambda name, attempt: attempt.value(), preface=_prefaced)
+        return Runner(proceed, look_up, lambda name, attempt: attempt.value(), self.translate, _prefaced)
+
+    def translate(self, error: Exception) -> Exception:
+        """Tell the SDK's refusal of the arguments, after which nothing has run, from the tool's own failure."""
+        heading = str(error).partition(":")[0] if isinstance(error, sdk.ModelBehaviorError) else ""
+        names = (self.own.name, self.own.qualified_name, self.external.name)
+        return ToolError(str(error)) if heading in (f"Invalid JSON input for tool {name}" for name in names) else error
 
     async def _look_up(self, outer: Context, arguments: str) -> "_Attempt":
         """Make a call that no model has asked for, within the tool's own approval setting, guardrails and timeout."""
@@ -494,13 +571,16 @@ class _Attempt:
 
     def value(self) -> Any:
         if self.error:
-            raise self.error
+            raise self.tool.translate(self.error)
         if not self.tool.source:
             return self.output
         from talentry.gateways.mcp.content import result_of
 
-        value = result_of(self.from_server)
-        return value_in(value) if isinstance(value, str) and self.from_server.structured_content is None else value
+        if self.from_server.is_error:
+            return result_of(self.from_server)  # it raises what the server's error means
+        contents = (getattr(block, "resource", block) for block in self.from_server.content)
+        texts = [content.text for content in contents if hasattr(content, "text")]
+        return value_from_mcp(texts, self.from_server.structured_content)
 
 
 def _prefaced(note: str, attempt: _Attempt) -> _Attempt:
@@ -518,61 +598,6 @@ def _prefaced(note: str, attempt: _Attempt) -> _Attempt:
 
 class _OutcomeText(str):
     """What the model reads of a call whose tool has not run now."""
-
-
-class _Guarded(sdk.Agent[Any]):
-    """Goes before an agent's own class, so that its clones, and tools that it gets later, are guarded too."""
-
-    _talentry_rules: ClassVar[Rules | None] = None
-    _talentry_base: ClassVar[type[sdk.Agent[Any]]]
-
-    async def get_all_tools(self, run_context: Context) -> list[sdk.Tool]:
-        tools = await super().get_all_tools(run_context)
-        if run := _run.get():
-            return await run.guarded(self, run_context, tools)
-        # The SDK also lists tools in order to load a RunState.
-        return list(map(_blocked, tools)) if self._is_enforced else tools
-
-    async def get_system_prompt(self, run_context: Context) -> str | None:
-        own, run = await super().get_system_prompt(run_context), _run.get()
-        if run is None and self._is_enforced:
-            raise sdk.UserError(_OTHER_RUNNER)
-        ours = await run.chat(run_context, run.tools).instructions() if run and (run.tools or not run.outer) else ""
-        return f"{own}\n\n{ours}" if own and ours else ours or own
-
-    @property
-    def _is_enforced(self) -> bool:
-        return self._talentry_rules is not None and not self._talentry_rules.enforcer.log_only
-
-
-@dataclass
-class _StopAtResults:
-    """An agent's `tool_use_behavior`, which gets to see only the calls that have run."""
-
-    tool_use_behavior: Any
-
-    async def __call__(self, context: Context, results: list[sdk.FunctionToolResult]) -> sdk.ToolsToFinalOutputResult:
-        ran = [result for result in results if not isinstance(result.output, _OutcomeText)]
-        return await check_for_final_output_from_tools(cast(Any, self), ran, context)
-
-
-def _adapt(agent: sdk.Agent[Any], rules: Rules | None, log_only: bool) -> None:
-    if not isinstance(agent, _Guarded) or agent._talentry_rules is not rules:
-        base = getattr(agent, "_talentry_base", type(agent))
-        body = {"_talentry_rules": rules, "_talentry_base": base, "__module__": base.__module__}
-        agent.__class__ = type(base.__name__, (_Guarded, base), body)
-    if not (log_only or agent.tool_use_behavior == "run_llm_again" or type(agent.tool_use_behavior) is _StopAtResults):
-        agent.tool_use_behavior = _StopAtResults(agent.tool_use_behavior)
-
-
-def _blocked(tool: sdk.Tool) -> sdk.Tool:
-    async def refuse(context: ToolContext[Any], arguments: str) -> None:
-        raise sdk.UserError(_OTHER_RUNNER)
-
-    if isinstance(tool, sdk.FunctionTool):
-        tool = copy(tool)
-        tool.on_invoke_tool = refuse
-    return tool
 
 
 def _watch(server: Any) -> None:
@@ -609,15 +634,101 @@ async def _check(guardrails: Iterable[Any] | None, data: Any) -> None:
             raise ToolError(f"The guardrail {guardrail.get_name()} has stopped it.")
 
 
+# Agents
+
+
+class _Guarded(sdk.Agent[Any]):
+    """Goes before an agent's own class, so that its clones, and tools that it gets later, are guarded too."""
+
+    _talentry_rules: ClassVar[Rules | None] = None
+    _talentry_base: ClassVar[type[sdk.Agent[Any]]]
+
+    async def get_all_tools(self, run_context: Context) -> list[sdk.Tool]:
+        tools = await super().get_all_tools(run_context)
+        if run := _run.get():
+            return await run.guarded(self, run_context, tools)
+        # The SDK also lists tools in order to load a RunState.
+        return list(map(_blocked, tools)) if self._is_enforced else tools
+
+    async def get_system_prompt(self, run_context: Context) -> str | None:
+        own, run = await super().get_system_prompt(run_context), _run.get()
+        if run is None and self._is_enforced:
+            raise sdk.UserError(_OTHER_RUNNER)
+        if run is None or (run.outer and not run.tools):
+            return own
+        ours = await (await run.conversation(run_context)).instructions()
+        return f"{own}\n\n{ours}" if own and ours else ours or own
+
+    @property
+    def _is_enforced(self) -> bool:
+        return self._talentry_rules is not None and not self._talentry_rules.enforcer.log_only
+
+
+@dataclass
+class _StopAtResults:
+    """An agent's `tool_use_behavior`, which gets to see only the calls that have run."""
+
+    tool_use_behavior: Any
+
+    async def __call__(self, context: Context, results: list[sdk.FunctionToolResult]) -> sdk.ToolsToFinalOutputResult:
+        ran = [result for result in results if not isinstance(result.output, _OutcomeText)]
+        return await check_for_final_output_from_tools(cast(Any, self), ran, context)
+
+
+def _rules_of(agent: object) -> Rules | None:
+    return agent._talentry_rules if isinstance(agent, _Guarded) else None
+
+
+def _adapt(agent: sdk.Agent[Any], rules: Rules | None, log_only: bool) -> None:
+    if not isinstance(agent, _Guarded) or agent._talentry_rules is not rules:
+        base = getattr(agent, "_talentry_base", type(agent))
+        body = {"_talentry_rules": rules, "_talentry_base": base, "__module__": base.__module__}
+        agent.__class__ = type(base.__name__, (_Guarded, base), body)
+    if not (log_only or agent.tool_use_behavior == "run_llm_again" or type(agent.tool_use_behavior) is _StopAtResults):
+        agent.tool_use_behavior = _StopAtResults(agent.tool_use_behavior)
+
+
+def _blocked(tool: sdk.Tool) -> sdk.Tool:
+    async def refuse(context: ToolContext[Any], arguments: str) -> None:
+        raise sdk.UserError(_OTHER_RUNNER)
+
+    if isinstance(tool, sdk.FunctionTool):
+        tool = copy(tool)
+        tool.on_invoke_tool = refuse
+    return tool
+
+
+# Items and state
+
+
 def _said(items: Iterable[Any]) -> list[str]:
     """Return the text of each of the user's messages."""
     contents = (item.get("content") or "" for item in items if item.get("role") == "user")
     return [c if isinstance(c, str) else "\n".join(part["text"] for part in c if "text" in part) for c in contents]
 
 
-def _notes(context: Context) -> dict[str, str]:
-    """Return text that a RunState stores. It has no place for a library's data but its records of approvals."""
-    return context._approvals.setdefault("talentry notes", _ApprovalRecord()).rejection_messages
+def _start_of_input(items: list[Any]) -> int:
+    """Return where the items begin that follow all those of a model or a tool."""
+    by_others = (n for n, item in enumerate(items) if item.get("role") not in ("user", "system", "developer"))
+    return max(by_others, default=-1) + 1
+
+
+def _calls_in(response: sdk.ModelResponse) -> list[Any]:
+    return [item for item in response.output if item.type == "function_call"]
+
+
+class _Note:
+    """What a RunState stores for us about one call. It has no place for a library's data but its approval records."""
+
+    def __init__(self, context: Context, call_id: str | None) -> None:
+        self._texts = context._approvals.setdefault("talentry notes", _ApprovalRecord()).rejection_messages
+        self._key = f"call {call_id}"
+
+    def get(self, name: str) -> Any:
+        return json.loads(self._texts.get(self._key, "{}")).get(name)
+
+    def set(self, **values: Any) -> None:
+        self._texts[self._key] = json.dumps(json.loads(self._texts.get(self._key, "{}")) | jsonable(values))
 
 
 def _context_of(state: State, item: sdk.ToolApprovalItem) -> tuple[Context, sdk.ToolApprovalItem]:
@@ -629,10 +740,7 @@ def _context_of(state: State, item: sdk.ToolApprovalItem) -> tuple[Context, sdk.
 
 
 def _note_decision(state: State, item: Any, by: str | Approver | None, arguments: Mapping[str, Any] | None) -> None:
-    if not isinstance(by, str | Approver | None):
-        raise TypeError("by= takes the name of whoever decided, as a string, or an Approver.")
-    decision = {"by": Approver(by) if isinstance(by, str) else by, "arguments": arguments and dict(arguments)}
-    _notes(_context_of(state, item)[0])[f"decision {item.call_id}"] = to_json(decision).decode()
+    _Note(_context_of(state, item)[0], item.call_id).set(by=approver_from(by), arguments=arguments and dict(arguments))
 
 
 def _forget_verdict(context: Context, call_id: str) -> None:

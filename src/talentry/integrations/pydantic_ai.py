@@ -1,10 +1,15 @@
-"""Rules: a capability that puts an Enforcer's rules on a pydantic-ai agent."""
+"""Rules: an Enforcer's rules on a pydantic-ai agent. It needs the `pydantic-ai` extra."""
+
+# ruff: noqa: E402
+
+from talentry._support import import_extra
+
+import_extra("pydantic_ai", "pydantic-ai")
 
 import contextlib
 import json
 import traceback
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from copy import deepcopy
 from dataclasses import KW_ONLY, dataclass, field, fields, is_dataclass, replace
@@ -12,26 +17,25 @@ from inspect import isawaitable
 from typing import Any
 from uuid import uuid4
 
+import pydantic_ai as pai
 from pydantic import BaseModel
+from pydantic_ai import RunContext, ToolsetTool
+from pydantic_ai._agent_graph import mark_deferred_pause
+from pydantic_ai._run_context import get_current_run_context
+from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 from pydantic_core import to_jsonable_python
 
-from talentry._support import import_extra
 from talentry.enforcement.enforcer import Enforcer
-from talentry.enforcement.external_calls import ExternalCall, ExternalConversation, Runner
-from talentry.enforcement.external_tools import ExternalTool, ExternalTools, named_arguments
+from talentry.enforcement.external_calls import ExternalCall, ExternalConversation, Runner, numbered
+from talentry.enforcement.external_nesting import note_model
+from talentry.enforcement.external_results import value_from_mcp
+from talentry.enforcement.external_tools import ExternalTool, ExternalTools
 from talentry.enforcement.outcome import Outcome
 from talentry.errors import DefinitionError, OutcomeUnknown, SessionError, ToolError
+from talentry.integrations.common import Attrs, answer_text, approver_from, request_in, resolve_attrs
 from talentry.session.run_state import Suspended
 from talentry.tools.results import jsonable
 from talentry.tools.values import fingerprint
-
-import_extra("pydantic_ai", "pydantic-ai")
-
-import pydantic_ai as pai  # noqa: E402
-from pydantic_ai import RunContext, ToolsetTool  # noqa: E402
-from pydantic_ai._agent_graph import mark_deferred_pause  # noqa: E402
-from pydantic_ai._run_context import get_current_run_context  # noqa: E402
-from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering  # noqa: E402
 
 KEY = "talentry"
 """Where a request for approval is in the metadata of a paused call, and of the history's last message."""
@@ -47,13 +51,13 @@ class Rules(AbstractCapability[Any]):
     """Enforces an Enforcer's rules on the agent's tools and answers: `Agent(..., capabilities=[Rules(enforcer)])`.
 
     Args:
-        attrs: A mapping, or a function of the RunContext that gives one. `user` defaults to the run's `user_id`.
+        attrs: Whose conversation it is: a mapping, or a function of the RunContext. `user` defaults to its `user_id`.
         allow_missing: The rules may name tools that the agent lacks, or does not always have.
     """
 
     enforcer: Enforcer
     _: KW_ONLY
-    attrs: Mapping[str, Any] | Callable[[RunContext[Any]], Any] | None = field(default=None, repr=False)
+    attrs: Attrs[RunContext[Any]] = field(default=None, repr=False)
     allow_missing: bool = False
     _tools: ExternalTools = field(init=False, repr=False, compare=False)
 
@@ -89,11 +93,8 @@ class Rules(AbstractCapability[Any]):
                     "This history belongs to no conversation, so the rules would forget its earlier turns. "
                     "Pass the same conversation_id= in every turn."
                 )
-        given: Any = self.attrs(ctx) if callable(self.attrs) else self.attrs or {}
-        attrs = {**({"user": ctx.user_id} if ctx.user_id else {}), **(await given if isawaitable(given) else given)}
-        policy = self.enforcer.policy()
-        ruled = {*named_arguments(policy), *(tool.name for tool in policy.declared_tools())}
-        return _Hooks(_Run(self._tools, session or "", attrs, ruled, has_user=outer is None), id=self.id)
+        attrs = ({"user": ctx.user_id} if ctx.user_id else {}) | await resolve_attrs(self.attrs, ctx)
+        return _Hooks(_Run(self._tools, session or "", attrs, has_user=outer is None), id=self.id)
 
 
 @dataclass
@@ -103,7 +104,6 @@ class _Run:
     rules: ExternalTools
     session: str
     attrs: dict[str, Any]
-    ruled: set[str]
     has_user: bool
     """False inside another run, where a model may have written the prompt."""
     tools: dict[str, ToolsetTool[Any]] = field(default_factory=dict)
@@ -130,18 +130,19 @@ class _Run:
         self.history = []
         return chat
 
-    def refuse_unguarded(self, names: Iterable[str | None], why: str) -> None:
-        if found := self.ruled.intersection(names):
-            raise DefinitionError(f"The rules name {min(found)}, which they cannot guard: {why}.")
-
     def reply_id(self, ctx: RunContext[Any]) -> str:
         if self.received and isinstance(ctx.messages[-1], pai.ModelRequest):
             return f"{ctx.run_id} {self.received.timestamp.timestamp()}"
         return f"{reply.run_id} {reply.timestamp.timestamp()}" if (reply := _last_reply(ctx)) else ""
 
-    def pause(self, call_id: str, request: dict[str, Any]) -> pai.ApprovalRequired:
-        self.paused[call_id] = request
+    def pause(self, call_id: str, request: Mapping[str, Any]) -> pai.ApprovalRequired:
+        self.paused[call_id] = dict(request)
         return pai.ApprovalRequired({KEY: deepcopy(request)})
+
+    async def reject(self, ctx: RunContext[Any], call: pai.ToolCallPart, reason: str, by: object = None) -> None:
+        name = self.paused.pop(call.tool_call_id, {}).get("name", call.tool_name)
+        made = ExternalCall(name, call.args, call.tool_call_id, self.reply_id(ctx))
+        await (await self.conversation(ctx)).decide(made, False, by=approver_from(by), reason=reason)
 
 
 @dataclass
@@ -181,31 +182,34 @@ class _Hooks(AbstractCapability[Any]):
             if not goes_on:
                 _store_requests(ctx, run.paused, in_last=ctx.messages[-1].run_id == ctx.run_id)
         elif run.paused and pai.Agent.is_end_node(result):  # run_stream has ended the run
-            _store_requests(ctx, run.paused, in_last=False)
+            if isinstance(result.data.output, pai.DeferredToolRequests):
+                _store_requests(ctx, run.paused, in_last=False)
+            else:
+                for call in run.received.tool_calls if run.received else ():
+                    if call.tool_call_id in run.paused:
+                        await run.reject(ctx, call, "The run has ended on an answer.")
         return result
 
     async def _record_rejections(self, ctx: RunContext[Any], node: pai.CallToolsNode[Any, Any], message: Any) -> None:
         """A paused call that has got a result without coming back to us will never run."""
         calls = {call.tool_call_id: call for call in node.model_response.tool_calls}
+        answered = node.tool_call_results or ()
         for part in message.parts:
-            if isinstance(part, pai.ToolReturnPart) and (call := calls.get(call_id := part.tool_call_id)):
-                request = self.run.paused.pop(call_id, None)
-                if request or (part.outcome == "denied" and call_id in (node.tool_call_results or ())):
-                    made = ExternalCall(
-                        request["tool"] if request else call.tool_name, call.args, call_id, self.run.reply_id(ctx)
-                    )
-                    by = (node.tool_call_metadata or {}).get(call_id, {}).get("by", part.answered_by)
-                    await (await self.run.conversation(ctx)).decide(made, False, by=by, reason=str(part.content))
+            if not (isinstance(part, pai.ToolReturnPart) and (call_id := part.tool_call_id) in calls):
+                continue
+            if call_id in self.run.paused or (part.outcome == "denied" and call_id in answered):
+                by = (node.tool_call_metadata or {}).get(call_id, {}).get("by", part.answered_by)
+                await self.run.reject(ctx, calls[call_id], str(part.content), by)
 
     async def before_model_request(self, ctx: RunContext[Any], request_context: Any) -> Any:
         run, offered = self.run, request_context.model_request_parameters
-        run.refuse_unguarded((tool.name for tool in offered.output_tools), "it is an output tool")
-        run.refuse_unguarded(ctx.tools.keys() - run.tools.keys(), "another capability adds or renames it")
+        run.rules.refuse_out_of_reach((tool.name for tool in offered.output_tools), "it is an output tool")
+        run.rules.refuse_out_of_reach(ctx.tools.keys() - run.tools.keys(), "another capability adds or renames it")
         for native in offered.native_tools:
             hosted = getattr(native, "allowed_tools", ())
             replaced = [name for name, tool in run.tools.items() if tool.tool_def.unless_native == native.unique_id]
-            names = [native.kind, *(run.ruled - run.tools.keys() if hosted is None else hosted)]
-            run.refuse_unguarded([*replaced, *names], f"the provider may run it, as {native.label}")
+            names = [native.kind, *(run.rules.ruled - run.tools.keys() if hosted is None else hosted)]
+            run.rules.refuse_out_of_reach([*replaced, *names], f"the provider may run it, as {native.label}")
         for message in ctx.messages:
             # Once the history has been trimmed, a message that a tool has enqueued would seem to begin its run.
             if message.run_id == ctx.run_id and any(part not in run.first_parts for part in _prompts_in(message)):
@@ -213,11 +217,19 @@ class _Hooks(AbstractCapability[Any]):
         return request_context
 
     async def after_model_request(self, ctx: RunContext[Any], *, request_context: Any, response: Any) -> Any:
+        if (
+            response.tool_calls
+            and response.text
+            and not await (await self.run.conversation(ctx)).may_say(response.text)
+        ):
+            response = replace(response, parts=[part for part in response.parts if not isinstance(part, pai.TextPart)])
         self.run.received = response
         return response
 
     async def before_tool_validate(self, ctx: RunContext[Any], *, call: Any, tool_def: Any, args: Any) -> Any:
-        self.run.refuse_unguarded({call.tool_name} - self.run.tools.keys(), "another capability adds or renames it")
+        self.run.rules.refuse_out_of_reach(
+            {call.tool_name} - self.run.tools.keys(), "another capability adds or renames it"
+        )
         self.run.written[call.tool_call_id] = deepcopy(args)
         self.run.deferred.discard(call.tool_call_id)  # ids repeat from one reply to the next
         return args
@@ -234,13 +246,15 @@ class _Hooks(AbstractCapability[Any]):
             # pydantic-ai wraps what a validator or a hook has raised.
             is_deferred = isinstance(getattr(error, "deferral", error), pai.CallDeferred)
             if is_deferred and call.tool_call_id not in self.run.deferred:
-                self.run.refuse_unguarded([call.tool_name], "it is deferred to outside the run before it is checked")
+                self.run.rules.refuse_out_of_reach(
+                    [call.tool_name], "it is deferred to outside the run before it is checked"
+                )
             raise
 
     wrap_tool_execute = wrap_tool_validate
 
     async def wrap_output_process(self, ctx: RunContext[Any], *, output_context: Any, output: Any, handler: Any) -> Any:
-        self.run.refuse_unguarded([output_context.function_name], "it is an output function")
+        self.run.rules.refuse_out_of_reach([output_context.function_name], "it is an output function")
         answer = await handler(output)
         if not ctx.partial_output and (objection := await self._objection(ctx, answer)):
             raise pai.ModelRetry(objection)
@@ -256,8 +270,7 @@ class _Hooks(AbstractCapability[Any]):
         if isinstance(answer, pai.DeferredToolRequests | pai.PendingModelResponse):
             return None
         self.run.unchecked_answer = False
-        value = "" if answer is None or isinstance(answer, pai.BinaryContent) else answer
-        text = value if isinstance(value, str) else json.dumps(jsonable(value), ensure_ascii=False)
+        text = "" if isinstance(answer, pai.BinaryContent) else answer_text(answer)
         outcome = await (await self.run.conversation(ctx)).check_answer(text)
         return None if outcome.status == "ok" else outcome.text
 
@@ -269,7 +282,7 @@ class _GuardedToolset(pai.WrapperToolset[Any]):
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
         self.run.tools = dict(tools := await super().get_tools(ctx))
         external = (name for name, tool in tools.items() if tool.tool_def.kind == "external")
-        self.run.refuse_unguarded(external, "it is an external tool, which runs outside the agent")
+        self.run.rules.refuse_out_of_reach(external, "it is an external tool, which runs outside the agent")
         return tools
 
     async def call_tool(
@@ -295,31 +308,23 @@ class _Call:
         self._toolset, self._run, self._ctx = toolset.wrapped, toolset.run, ctx
         self._tools, self._args, call_id = {**toolset.run.tools, name: tool}, args, ctx.tool_call_id or ""
         written, validated = self._run.written.get(call_id), self._run.validated.get(call_id)
-        self._json = arguments = _arguments(tool.tool_def.parameters_json_schema, written, validated, _json(tool, args))
-        self._call = ExternalCall(name, arguments, call_id, self._run.reply_id(ctx))
-        self._validated = {fingerprint([name, arguments]): args}
+        self._arguments = _arguments(tool.tool_def.parameters_json_schema, written, validated, _json(tool, args))
+        self._call = ExternalCall(name, self._arguments, call_id, self._run.reply_id(ctx))
+        self._validated = {fingerprint([name, self._arguments]): args}
 
     async def execute(self) -> Any:
         run, call, ctx = self._run, self._call, self._ctx
-        chat, shown, error = await run.conversation(ctx), run.paused.pop(call.id, {}), None
-        metadata = ctx.tool_call_metadata or {}
-        request = metadata.get(KEY, shown)
+        chat, metadata = await run.conversation(ctx), ctx.tool_call_metadata or {}
+        request, error = metadata.get(KEY, run.paused.pop(call.id, {})), None
         if ctx.tool_call_approved and request.get("id"):
-            is_edited = call.arguments != request["written"]
-            try:
-                by, edit = metadata.get("by", ctx._answered_by), self._json if is_edited else None
-                await chat.decide(call, True, by=by, arguments=edit, shown=[request["id"]])
-            except SessionError as refused:
-                error = str(refused)
-                if is_edited:  # or the edit would be taken for a new call
-                    raise run.pause(call.id, request | {"error": error}) from None
+            error = await self._approve(chat, request, metadata.get("by", ctx._answered_by))
             # This yes was for the rule, so the tool may still ask for its own.
             self._ctx = replace(ctx, tool_call_approved=self._tools[call.name].tool_def.kind == "unapproved")
         run.unchecked_answer = True
         try:
-            result = await chat.run(call, Runner(self._proceed, self._look_up, _value_of, _translated))
+            result = await chat.run(call, Runner(self._proceed, self._look_up, self._read, _translated, _prefaced))
         except pai.ApprovalRequired:
-            run.paused[call.id] = {"tool": call.name}
+            run.paused[call.id] = {"name": call.name}
             raise
         except pai.CallDeferred:
             run.deferred.add(call.id)
@@ -328,14 +333,20 @@ class _Call:
             return result
         if result.status == "ok":
             return result.text
-        if result.status != "waiting":
-            raise pai.ToolFailed(result.text)
-        pending = result.pending[0]
-        raise run.pause(call.id, {
-            "run_id": result.run_id, "id": pending.id, "kind": pending.kind, "reason": pending.reason,
-            "tool": call.name, "arguments": pending.arguments, "written": shown.get("written", self._json),
-            "error": error,
-        })  # fmt: skip
+        if result.status == "waiting":
+            raise run.pause(call.id, request_in(result, error))
+        raise pai.ToolFailed(result.text)
+
+    async def _approve(self, chat: ExternalConversation, request: dict[str, Any], by: object) -> str | None:
+        """Record a yes. If it does not count, return why."""
+        edit = self._arguments if await chat.is_edited(self._call) else None
+        try:
+            await chat.decide(self._call, True, by=approver_from(by), arguments=edit, shown=[request["id"]])
+        except SessionError as error:
+            if edit is not None:  # going on would take the edit for a new call
+                raise self._run.pause(self._call.id, request | {"error": str(error)}) from None
+            return str(error)
+        return None
 
     def validate(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
         """Validate any arguments only once, so that the tool gets the very values that the rules have seen."""
@@ -353,7 +364,7 @@ class _Call:
     async def _proceed(self, changed: dict[str, Any] | None) -> Any:
         name = self._call.name
         if changed is None:
-            return await self._toolset.call_tool(name, self._args, self._ctx, self._tools[name])
+            return await self._call_tool(name, self._args, self._ctx)
         return await self._validate_and_call(name, changed, self._ctx)
 
     async def _look_up(self, name: str, arguments: dict[str, Any]) -> Any:
@@ -366,7 +377,25 @@ class _Call:
         tool, args = self._tools[name], self.validate(name, arguments)
         if tool.args_validator_func and isawaitable(checked := tool.args_validator_func(ctx, **args)):
             await checked
-        return await self._toolset.call_tool(name, args, ctx, tool)
+        return await self._call_tool(name, args, ctx)
+
+    async def _call_tool(self, name: str, args: dict[str, Any], ctx: RunContext[Any]) -> Any:
+        with pai.capture_run_messages() as of_an_inner_agent:
+            try:
+                return await self._toolset.call_tool(name, args, ctx, self._tools[name])
+            finally:
+                if of_an_inner_agent:
+                    note_model()
+
+    def _read(self, name: str, result: Any) -> Any:
+        if isinstance(result, pai.ToolDenied):
+            raise ToolError(result.message)
+        value, tool = result.return_value if isinstance(result, pai.ToolReturn) else result, self._tools[name].tool_def
+        is_untyped_mcp = {"meta", "annotations"} <= (tool.metadata or {}).keys() and not tool.return_schema
+        return value_from_mcp([value]) if is_untyped_mcp and isinstance(value, str) else value
+
+
+# Arguments and results
 
 
 def _external(name: str, tool: ToolsetTool[Any]) -> ExternalTool:
@@ -423,10 +452,12 @@ def _arguments(schema: dict[str, Any], written: Any, validated: Any, final: dict
     return arguments
 
 
-def _value_of(name: str, result: Any) -> Any:
+def _prefaced(note: str, result: Any) -> Any:
+    if isinstance(result, pai.ToolReturn):
+        return replace(result, return_value=_prefaced(note, result.return_value))
     if isinstance(result, pai.ToolDenied):
-        raise ToolError(result.message)
-    return result.return_value if isinstance(result, pai.ToolReturn) else result
+        return result
+    return note + result if isinstance(result, str) else [note, result]
 
 
 def _translated(error: Exception) -> Exception:
@@ -441,20 +472,28 @@ def _translated(error: Exception) -> Exception:
     return error if raised_in.f_globals.get("__package__", "").startswith("pydantic_ai") else ToolError(error.message)
 
 
+# Messages
+
+
 def _users_words(messages: list[pai.ModelMessage], prompt: Any) -> tuple[list[tuple[str, str]], list[tuple[str, str]]]:
-    """Return the user's messages in the history, and the prompt, each with how often its text has been said.
+    """Return the user's messages in the history, and the new ones.
 
     Tools and history processors write UserPromptParts too. The user's begin a run, or follow all the earlier runs.
     """
-    said, counts, runs = [], Counter[str](), set[str | None]()
+    texts, runs = list[str](), set[str | None]()
     last_of_a_run = max((index for index, message in enumerate(messages) if message.run_id), default=-1)
     for index, message in enumerate(messages):
         is_first = message.run_id not in runs if message.run_id else index > last_of_a_run
         runs.add(message.run_id)
-        for text in (_text_of(part.content) for part in _prompts_in(message)):
-            counts[text] += 1
-            said += [(str(counts[text]), text)] if is_first and KEY not in (message.metadata or {}) else []
-    return said, [] if prompt is None else [(str(counts[text := _text_of(prompt)] + 1), text)]
+        if is_first and KEY not in (message.metadata or {}):
+            texts += (_text_of(part.content) for part in _prompts_in(message))
+    if prompt is not None:
+        new = len(texts)
+        texts.append(_text_of(prompt))
+    else:  # a history that was built by hand may end in the prompt
+        new = len(texts) - sum(len(_prompts_in(last)) for last in messages[-1:] if not last.run_id)
+    said = list(numbered(texts))
+    return said[:new], said[new:]
 
 
 def _prompts_in(message: pai.ModelMessage) -> list[pai.UserPromptPart]:
