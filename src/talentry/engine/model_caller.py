@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from talentry._support import estimate_tokens
 from talentry.enforcement.executor import CallExecutor
+from talentry.enforcement.external_nesting import note_model
 from talentry.enforcement.sentences import SentenceBuffer
 from talentry.enforcement.system_text import system_text
 from talentry.engine.compaction import Compactor
@@ -78,6 +79,7 @@ class ModelCaller:
         return reply
 
     async def _call_model(self, request: Request, *, stream: bool = True) -> Reply:
+        note_model()
         streaming = stream and self._journal.streaming and not self._may_send_back()
         self._sent = request
         activity = Activity("model", self._run.id, (self._setup.model, request))
