@@ -272,7 +272,7 @@ class CallExecutor:
         journal, call, tool = self.journal, invocation.slot.call, invocation.tool
 
         def function() -> Awaitable[Any]:
-            if self.external and (elsewhere := self.external.start(invocation, clearance.arguments)):
+            if self.external and (elsewhere := self.external.start(journal, invocation, clearance.arguments)):
                 return elsewhere
             return invoke(tool.handler, **clearance.args | dict.fromkeys(tool.signature.context_parameters, ctx))
 

@@ -10,6 +10,7 @@ from talentry.enforcement.attempt import Invocation
 from talentry.enforcement.external_nesting import EnclosingCall, inside, on_loop
 from talentry.messages import ToolCall
 from talentry.session.history import amendment_note
+from talentry.session.journal import Journal
 from talentry.tools.values import fingerprint
 
 T = TypeVar("T")
@@ -63,15 +64,14 @@ class ExternalAttempt(Generic[T]):
             raise self._ending
         return self._runner.preface(self._note, *self._ending) if self._note else self._ending[0]
 
-    def start(self, invocation: Invocation, arguments: dict[str, Any]) -> Awaitable[Any] | None:
+    def start(self, journal: Journal, invocation: Invocation, arguments: dict[str, Any]) -> Awaitable[Any] | None:
         """Run the call or a look-up, and give its value for rules. None means that the framework has no such tool."""
         if not invocation.needed_for:
+            self._note = amendment_note(journal.run.history.amended.get(invocation.slot.call.id))
             return self._proceed(invocation, arguments)
         return self._look_up(invocation, arguments) if invocation.tool.name in self._tools else None
 
     async def _proceed(self, invocation: Invocation, arguments: dict[str, Any]) -> Any:
-        amended = invocation.slot.approvals.amended if invocation.slot.approvals else ()
-        self._note = amendment_note({name: value for name, value in arguments.items() if name in amended})
         changed = None if fingerprint(arguments) == fingerprint(self.call.arguments) else arguments
         try:
             result = await self._run_tool(invocation, partial(self._runner.proceed, changed))
