@@ -111,6 +111,17 @@ async def test_calls_run_at_the_same_time_and_cannot_pass_a_limit_together(tmp_p
     app.enforcer.store.close()
 
 
+async def test_a_check_of_a_store_wide_limit_can_overlap_other_calls():
+    class Slow(MemoryStore):
+        async def append(self, session, batch, reservation=None):
+            await asyncio.sleep(0)
+            await super().append(session, batch, reservation)
+
+    app = Framework({"pay": [at_most(9, scope="store")]}, store=Slow())
+    work = (step for n in range(4) for step in (app.call("pay", {"amount": n}), app.chat().check("pay")))
+    assert [outcome.status for outcome in (await asyncio.gather(*work))[1::2]] == ["ok"] * 4
+
+
 async def test_an_approved_call_that_is_repeated_twice_at_once_runs_once(tmp_path):
     app = Framework({"pay": [approval()]}, store=f"sqlite:///{tmp_path}/r.db")
     waiting = await app.call("pay", {})

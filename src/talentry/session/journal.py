@@ -112,10 +112,11 @@ class Journal:
         if reservation is None:
             return
         # An append is all or nothing, so a last claim that never fits makes it a dry run on any store.
-        self._stamp(event := ModelTold(""))
         dry_run = reservation._replace(claims=(*reservation.claims, _NEVER_FITS))
         try:
-            await self.store.append(self.session.name, [event], dry_run)
+            async with self._shared.appending:  # or another call could take the event's number meanwhile
+                self._stamp(event := ModelTold(""))
+                await self.store.append(self.session.name, [event], dry_run)
         except LimitReached as full:
             if full.claim != _NEVER_FITS:
                 raise
