@@ -2,12 +2,12 @@
 
 from typing import Any
 
+from talentry.enforcement.external_results import value_from_mcp
 from talentry.errors import ToolError
 from talentry.gateways.mcp import wire
 from talentry.gateways.mcp.connection import ServerFailed
 from talentry.gateways.mcp.proxy.messages import Message, object_at
 from talentry.session.run_state import Suspended
-from talentry.tools.result_text import value_in
 
 
 def value_for_rules(response: Message, tool: Message) -> Any:
@@ -25,10 +25,7 @@ def value_for_rules(response: Message, tool: Message) -> Any:
         raise (ToolError if is_harmless else ServerFailed)("\n".join(texts) or str(data or "The tool failed."))
     if kind != "complete" or task_id_in(response):
         raise ServerFailed("The server has not finished the call.")
-    if data is None:
-        values = list(map(value_in, texts))
-        return values[0] if len(values) == 1 else values or None
-    return data["result"] if _is_wrapped(data, texts, tool) else data
+    return value_from_mcp(texts, data, object_at(tool, "outputSchema", "properties").keys() == {"result"})
 
 
 def task_id_in(response: Message) -> str | None:
@@ -46,9 +43,3 @@ def end_of_task(method: str, response: Message) -> Message | None:
     if task.get("status") in ("failed", "cancelled"):
         return {"error": object_at(task, "error") or {"message": f"The task's status is {task['status']}."}}
     return {"result": task["result"]} if task.get("status") == "completed" and "result" in task else None
-
-
-def _is_wrapped(data: Any, texts: list[str], tool: Message) -> bool:
-    """Whether an SDK has put a value that is no object into {"result": ...}. The text then has the bare value."""
-    is_declared = object_at(tool, "outputSchema", "properties").keys() == {"result"}
-    return is_declared and object_at(data).keys() == {"result"} and (len(texts) != 1 or value_in(texts[0]) != data)
