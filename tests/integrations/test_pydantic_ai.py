@@ -45,7 +45,7 @@ from pydantic_ai.capabilities import (
     ProcessHistory,
     Toolset,
 )
-from pydantic_ai.models.function import FunctionModel
+from pydantic_ai.models.function import DeltaToolCall, FunctionModel
 
 from talentry import DefinitionError, Enforcer, SessionError, TalentDesc, ToolError, events, tool
 from talentry.integrations.pydantic_ai import Rules
@@ -542,6 +542,18 @@ async def test_forbidden_text_beside_calls_is_removed(shop):
 
 def speech():
     return Enforcer(talents=[TalentDesc("Speech", rules=[say_only_after("refunded", "refund")])])
+
+
+async def test_forbidden_text_before_a_call_is_not_the_output_of_a_stream(shop):
+    async def stream(messages, info):
+        yield "It is refunded."
+        yield {1: DeltaToolCall(LOOK[0], json.dumps(LOOK[1]))}
+
+    with pytest.raises(UnexpectedModelBehavior):
+        async with guarded(speech(), shop.tools).run_stream(
+            "Look", model=FunctionModel(stream_function=stream)
+        ) as result:
+            await result.get_output()
 
 
 async def test_a_refused_answer_goes_back_to_the_model_a_bounded_number_of_times(shop):

@@ -14,6 +14,8 @@ C = TypeVar("C")
 
 Attrs: TypeAlias = Mapping[str, Any] | Callable[[C], Mapping[str, Any] | Awaitable[Mapping[str, Any]]] | None
 """Whose conversation it is: a mapping, or a sync or async function of the framework's context."""
+Decider: TypeAlias = str | Approver | Mapping[str, Any] | None
+"""Who has decided: a name, an Approver, or what an Approver becomes in JSON."""
 
 MAX_ANSWERS = 3
 """How many refused answers end a run, where the framework has no limit of its own."""
@@ -53,12 +55,11 @@ async def resolve_attrs(attrs: Attrs[C], context: C) -> dict[str, Any]:
     return dict(resolved or {})
 
 
-def approver_from(by: object) -> Approver | None:
-    """Read who has decided: a name, an Approver, or what an Approver becomes in JSON."""
+def approver_from(by: Decider) -> Approver | None:
     if isinstance(by, Approver | None):
         return by
     try:
-        return Approver(by["name"], by.get("roles") or ()) if isinstance(by, Mapping) else Approver(by)  # type: ignore[arg-type]
+        return Approver(by["name"], by.get("roles") or ()) if isinstance(by, Mapping) else Approver(by)
     except (KeyError, TypeError):
         raise DecisionError("A decision's `by` is a name, an Approver, or a mapping with a name and roles.") from None
 

@@ -44,6 +44,7 @@ from talentry.errors import DecisionError, DefinitionError, SessionError, ToolEr
 from talentry.integrations.common import (
     MAX_ANSWERS,
     Attrs,
+    Decider,
     Request,
     answer_text,
     approver_from,
@@ -54,7 +55,6 @@ from talentry.messages import new_id
 from talentry.session.run_state import Suspended
 from talentry.tools.results import jsonable
 from talentry.tools.values import digest
-from talentry.trace.events import Approver
 
 AnyAgent = TypeVar("AnyAgent", bound=sdk.Agent[Any])
 Context = sdk.RunContextWrapper[Any]
@@ -102,7 +102,7 @@ class Rules:
         state: State,
         item: sdk.ToolApprovalItem,
         *,
-        by: str | Approver | None = None,
+        by: Decider = None,
         arguments: Mapping[str, Any] | None = None,
     ) -> None:
         """Do `state.approve(item)`, and say who approves and which arguments they change. Resuming records it."""
@@ -111,9 +111,7 @@ class Rules:
         _note_decision(state, item, by, arguments)
         state.approve(item)
 
-    def reject(
-        self, state: State, item: sdk.ToolApprovalItem, *, by: str | Approver | None = None, reason: str = ""
-    ) -> None:
+    def reject(self, state: State, item: sdk.ToolApprovalItem, *, by: Decider = None, reason: str = "") -> None:
         """Do `state.reject(item)`, and say who rejects and why. Resuming records it."""
         _note_decision(state, item, by, None)
         state.reject(item, rejection_message=reason or None)
@@ -739,7 +737,7 @@ def _context_of(state: State, item: sdk.ToolApprovalItem) -> tuple[Context, sdk.
     return state._context, item
 
 
-def _note_decision(state: State, item: Any, by: str | Approver | None, arguments: Mapping[str, Any] | None) -> None:
+def _note_decision(state: State, item: Any, by: Decider, arguments: Mapping[str, Any] | None) -> None:
     _Note(_context_of(state, item)[0], item.call_id).set(by=approver_from(by), arguments=arguments and dict(arguments))
 
 

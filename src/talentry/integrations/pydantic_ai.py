@@ -32,7 +32,7 @@ from talentry.enforcement.external_results import value_from_mcp
 from talentry.enforcement.external_tools import ExternalTool, ExternalTools
 from talentry.enforcement.outcome import Outcome
 from talentry.errors import DefinitionError, OutcomeUnknown, SessionError, ToolError
-from talentry.integrations.common import Attrs, answer_text, approver_from, request_in, resolve_attrs
+from talentry.integrations.common import Attrs, Decider, answer_text, approver_from, request_in, resolve_attrs
 from talentry.session.run_state import Suspended
 from talentry.tools.results import jsonable
 from talentry.tools.values import fingerprint
@@ -139,7 +139,7 @@ class _Run:
         self.paused[call_id] = dict(request)
         return pai.ApprovalRequired({KEY: deepcopy(request)})
 
-    async def reject(self, ctx: RunContext[Any], call: pai.ToolCallPart, reason: str, by: object = None) -> None:
+    async def reject(self, ctx: RunContext[Any], call: pai.ToolCallPart, reason: str, by: Decider = None) -> None:
         name = self.paused.pop(call.tool_call_id, {}).get("name", call.tool_name)
         made = ExternalCall(name, call.args, call.tool_call_id, self.reply_id(ctx))
         await (await self.conversation(ctx)).decide(made, False, by=approver_from(by), reason=reason)
@@ -337,7 +337,7 @@ class _Call:
             raise run.pause(call.id, request_in(result, error))
         raise pai.ToolFailed(result.text)
 
-    async def _approve(self, chat: ExternalConversation, request: dict[str, Any], by: object) -> str | None:
+    async def _approve(self, chat: ExternalConversation, request: dict[str, Any], by: Decider) -> str | None:
         """Record a yes. If it does not count, return why."""
         edit = self._arguments if await chat.is_edited(self._call) else None
         try:
