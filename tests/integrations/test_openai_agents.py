@@ -264,6 +264,16 @@ async def test_a_first_turn_needs_no_name_even_across_a_restart(store, build, be
         await shop.run("More", previous_response_id="resp_1", **unnamed)
 
 
+async def test_an_agent_as_the_tool_of_one_with_no_rules_has_no_user_and_needs_a_name():
+    shop = Shop([grounded("order_id")])
+    clerk = shop.agent.as_tool("clerk", "Does refunds.", failure_error_function=None)
+    shop.agent = Agent("Front", model=shop.model, tools=[clerk])
+    assert outputs(await shop.run("Refund", DELEGATE, [PAY], "Refused.", "No.")) == ["Refused."]
+    with pytest.raises(sdk.UserError, match="has no name"):
+        await shop.run("Refund", DELEGATE, name=None)
+    assert shop.paid == []
+
+
 async def test_the_same_words_sent_twice_are_two_messages():
     shop = Shop([])
     for _ in range(2):

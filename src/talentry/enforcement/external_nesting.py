@@ -49,12 +49,20 @@ def enclosing_call() -> EnclosingCall | None:
 
 @contextlib.contextmanager
 def inside(call: EnclosingCall) -> Iterator[None]:
-    token = _enclosing.set(call)
+    try:
+        with setting(_enclosing, call):
+            yield
+    finally:
+        call.is_over = True
+
+
+@contextlib.contextmanager
+def setting(variable: ContextVar[T], value: T) -> Iterator[None]:
+    token = variable.set(value)
     try:
         yield
     finally:
-        call.is_over = True
-        _enclosing.reset(token)
+        variable.reset(token)
 
 
 def note_model() -> None:

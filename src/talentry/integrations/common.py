@@ -1,12 +1,14 @@
-"""What an application meets in the same form in every adapter: attrs, requests, approvers and answers."""
+"""What an application meets in the same form in every adapter: attrs, requests, approvers, answers and errors."""
 
 import json
+import logging
 from collections.abc import Awaitable, Callable, Mapping
 from inspect import isawaitable
 from typing import Any, TypeAlias, TypedDict, TypeVar
 
+from talentry.enforcement.enforcer import Enforcer
 from talentry.enforcement.outcome import Outcome
-from talentry.errors import DecisionError, DefinitionError
+from talentry.errors import DecisionError, DefinitionError, SessionError, TalentryError
 from talentry.tools.results import jsonable
 from talentry.trace.events import Approver
 
@@ -19,6 +21,8 @@ Decider: TypeAlias = str | Approver | Mapping[str, Any] | None
 
 MAX_ANSWERS = 3
 """How many refused answers end a run, where the framework has no limit of its own."""
+
+logger = logging.getLogger("talentry")
 
 
 class Request(TypedDict):
@@ -69,3 +73,15 @@ def answer_text(answer: object) -> str:
     if isinstance(answer, str | None):
         return answer or ""
     return json.dumps(jsonable(answer), ensure_ascii=False)
+
+
+def demand_name(enforcer: Enforcer, how: str) -> None:
+    """Object to a conversation that has, or may have, earlier turns and no name."""
+    problem = f"This conversation has no name, so the rules would forget its earlier turns. In every turn, pass {how}."
+    raise_unless_log_only(enforcer, SessionError(problem))
+
+
+def raise_unless_log_only(enforcer: Enforcer, error: TalentryError) -> None:
+    if not enforcer.log_only:
+        raise error
+    logger.warning("%s", error)

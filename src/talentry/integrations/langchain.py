@@ -9,7 +9,6 @@ import_extra("langchain", "langchain")
 import asyncio
 import contextlib
 import functools
-import logging
 import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
@@ -18,18 +17,9 @@ from typing import Annotated, Any, NotRequired, Self
 
 from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ModelResponse, hook_config
 from langchain.agents.middleware.types import PrivateStateAttr
+from langchain_core import messages as lc
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.messages import (
-    AIMessage,
-    AnyMessage,
-    BaseMessage,
-    HumanMessage,
-    SystemMessage,
-    ToolMessage,
-    add_notification_metadata,
-    convert_to_messages,
-    get_notification_metadata,
-)
+from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
 from langchain_core.tools import BaseTool, ToolException
 from langchain_core.tracers.context import register_configure_hook
@@ -44,21 +34,14 @@ from langgraph.types import Command, interrupt
 
 from talentry.enforcement.enforcer import Enforcer
 from talentry.enforcement.external_calls import ExternalCall, ExternalConversation, Runner, numbered
-from talentry.enforcement.external_nesting import enclosing_call, note_model
+from talentry.enforcement.external_nesting import enclosing_call, note_model, setting
 from talentry.enforcement.external_results import value_from_mcp
 from talentry.enforcement.external_tools import ExternalTool, ExternalTools
 from talentry.enforcement.outcome import Outcome
 from talentry.errors import DecisionError, DefinitionError, OutcomeUnknown, SessionError, TalentryError, ToolError
+from talentry.integrations import common
 from talentry.integrations.blocking import in_caller, wait_for
-from talentry.integrations.common import (
-    MAX_ANSWERS,
-    Attrs,
-    Request,
-    answer_text,
-    approver_from,
-    request_in,
-    resolve_attrs,
-)
+from talentry.integrations.common import Attrs, Request
 from talentry.messages import new_id
 from talentry.session.run_state import Suspended
 from talentry.tools.result_text import value_in
@@ -69,14 +52,12 @@ _Handler = Callable[[ToolCallRequest], Awaitable[Any]]
 _Ask = Callable[[list[AnyMessage]], Awaitable[ModelResponse[Any]]]
 _MCP_MODULES = ("langchain.mcp", "langchain_mcp_adapters")
 
-logger = logging.getLogger("talentry")
-
 
 class AnswerRefused(TalentryError):
     """The model has given no answer that the rules allow."""
 
     def __str__(self) -> str:
-        return f"{MAX_ANSWERS} answers have been refused, the last by {self.args[0]}."
+        return f"{common.MAX_ANSWERS} answers have been refused, the last by {self.args[0]}."
 
 
 class _State(AgentState[Any]):
@@ -122,13 +103,13 @@ class Rules(AgentMiddleware[_State, Any, Any]):
         """Return a ToolNode whose calls the rules check. It takes the options of ToolNode, except for wrappers."""
         if self._tools.has_rules_on_answers and not self._has_model_node:
             problem = "No node would check the rules on answers. Make the model's node with `model_node` first."
-            self._raise_unless_log_only(DefinitionError(problem))
+            common.raise_unless_log_only(self.enforcer, DefinitionError(problem))
         return _GuardedToolNode(self, tools, **options)
 
     async def abefore_agent(self, state: _State, runtime: Runtime[Any]) -> dict[str, Any]:
         messages = state["messages"]
         if _thread_id() is None and any(isinstance(message, AIMessage) for message in messages):
-            self._demand_thread("A conversation with earlier turns")
+            self._demand_thread()
         update = {"talentry_invocation": new_id("langchain"), "talentry_sent_back": []}
         # In a thread that we have followed, an earlier message that is unheard was added during a run.
         start = _start_of_input(messages) if "talentry_invocation" in state else 0
@@ -174,11 +155,11 @@ class Rules(AgentMiddleware[_State, Any, Any]):
         self, state: Any, tools: Iterable[BaseTool] = (), is_partial: bool = True
     ) -> ExternalConversation:
         runtime: Runtime[Any] = get_runtime()
-        attrs = await resolve_attrs(self._attrs, runtime)
+        attrs = await common.resolve_attrs(self._attrs, runtime)
         options: dict[str, Any] = {"is_partial": is_partial}
         if (session := _thread_id()) is None:
             if (session := _field(state, "talentry_invocation")) is None:
-                self._demand_thread("A graph of your own")
+                self._demand_thread()  # only create_agent tells us where an invocation begins
                 session = new_id("langchain")
             # So that a later invocation finds a write that was cut off, and a known user's approval.
             is_known = attrs.get("user") is not None
@@ -191,18 +172,11 @@ class Rules(AgentMiddleware[_State, Any, Any]):
             known = self._described[tool.name] = tool, ExternalTool(tool.name, parameters, _validator_of(tool))
         return known[1]
 
-    def _demand_thread(self, who: str) -> None:
+    def _demand_thread(self) -> None:
         if enclosing_call() is None:
-            problem = (
-                f"{who} needs a thread, or the rules would forget the earlier calls. "
-                'Pass config={"configurable": {"thread_id": ...}}, which works without a checkpointer too.'
+            common.demand_name(
+                self.enforcer, 'config={"configurable": {"thread_id": ...}}, which needs no checkpointer'
             )
-            self._raise_unless_log_only(SessionError(problem))
-
-    def _raise_unless_log_only(self, error: TalentryError) -> None:
-        if not self.enforcer.log_only:
-            raise error
-        logger.warning("%s", error)
 
     async def _call(self, request: ToolCallRequest, handler: _Handler, pause: "_Pause") -> Any:
         tools = [*request.runtime.tools, *filter(None, [request.tool])]
@@ -225,7 +199,7 @@ class Rules(AgentMiddleware[_State, Any, Any]):
         if not isinstance(result, Outcome):
             return result
         if result.status == "waiting":
-            pause.ask(call, position, request_in(result, problem))
+            pause.ask(call, position, common.request_in(result, problem))
         return ToolMessage(
             result.text,
             tool_call_id=call.id,
@@ -308,11 +282,8 @@ class _ToolRun:
     async def _run(self, request: ToolCallRequest) -> Any:
         assert request.tool
         self._latest, self._seen = request, {}
-        token = _model_watcher.set(_ModelWatcher())
-        try:
+        with setting(_model_watcher, _ModelWatcher()):
             return await self._handler(request.override(tool=_watched(request.tool, self._seen)))
-        finally:
-            _model_watcher.reset(token)
 
     def _read(self, name: str, result: Any) -> Any:
         tool, message = self._latest.tool, self._message_in(result)
@@ -356,10 +327,7 @@ class _ToolRun:
     def _message_in(self, result: Any) -> ToolMessage | None:
         """Find what the model will read in a tool's result: a message, a Command, or a list of those."""
         if isinstance(result, Command):
-            result = result.update if isinstance(result.update, list) else _field(result.update, self._key)
-            result = [
-                each if isinstance(each, BaseMessage) else convert_to_messages([each])[0] for each in result or ()
-            ]
+            result = _messages_in(result.update, self._key)
         if isinstance(result, list):
             return next(filter(None, map(self._message_in, result)), None)
         is_ours = isinstance(result, ToolMessage) and result.tool_call_id == self._latest.tool_call["id"]
@@ -442,7 +410,7 @@ def _messages_in(state: Any, key: str) -> list[BaseMessage]:
     if _field(state, "__type") == "tool_call_with_context":
         state = state["state"]
     listed = state if isinstance(state, list) else _field(state, key) or ()
-    return convert_to_messages(each for each in listed if _field(each, "type") != "tool_call")
+    return lc.convert_to_messages(each for each in listed if _field(each, "type") != "tool_call")
 
 
 def _place_of(request: ToolCallRequest, key: str) -> tuple[str, int]:
@@ -482,7 +450,7 @@ async def _hear(
         if isinstance(message, AIMessage | ToolMessage):
             is_mid_turn = isinstance(message, ToolMessage) or bool(message.tool_calls)
         elif isinstance(message, HumanMessage):
-            is_marked = get_notification_metadata(message) or "lc_source" in message.additional_kwargs
+            is_marked = lc.get_notification_metadata(message) or "lc_source" in message.additional_kwargs
             is_others = is_marked or message.name not in (None, "user", chat._attrs.get("user"))
             is_input = not is_mid_turn or (ends_with_input and index == len(messages) - 1)
             if index >= start and is_input and not is_others:
@@ -505,7 +473,7 @@ async def _hear(
 async def _checked_reply(chat: ExternalConversation, ask: _Ask) -> ModelResponse[Any]:
     """Ask the model until it makes calls or gives an allowed answer. What is refused never reaches the state."""
     feedback: list[AnyMessage] = []
-    for _ in range(MAX_ANSWERS):
+    for _ in range(common.MAX_ANSWERS):
         response = await ask(feedback)
         reply = next(message for message in response.result if isinstance(message, AIMessage))
         text = str(reply.text)
@@ -513,7 +481,7 @@ async def _checked_reply(chat: ExternalConversation, ask: _Ask) -> ModelResponse
             blocks = [] if isinstance(reply.content, str) else reply.content
             reply.content = [each for each in blocks if _field(each, "type") not in (None, "text")] or ""
         if response.structured_response is not None:
-            text = answer_text(response.structured_response)
+            text = common.answer_text(response.structured_response)
         elif reply.tool_calls:
             return response
         if (verdict := await chat.check_answer(text)).status == "ok":
@@ -542,14 +510,14 @@ async def _check_direct_result(chat: ExternalConversation, state: _State) -> dic
     verdict = await chat.check_answer("\n".join(result.text for result in reversed(results)))
     if verdict.status == "ok":
         return None
-    if sent_back.count(None) + 1 >= MAX_ANSWERS:
+    if sent_back.count(None) + 1 >= common.MAX_ANSWERS:
         raise AnswerRefused(verdict.rule)
     return {"jump_to": "model", "messages": [_feedback_on(verdict)], "talentry_sent_back": [*sent_back, None]}
 
 
 def _feedback_on(verdict: Outcome) -> HumanMessage:
     text = f"Your answer was refused ({verdict.rule}), and the user has not seen it. {verdict.text}"
-    return add_notification_metadata(HumanMessage(text), source="talentry")
+    return lc.add_notification_metadata(HumanMessage(text), source="talentry")
 
 
 # Pauses
@@ -630,7 +598,7 @@ class _Pause:
         arguments = _field(edited, "args") if kind == "edit" else None
         if kind == "edit" and not (_field(edited, "name") == call.name and isinstance(arguments, Mapping)):
             raise DecisionError(f"An edit needs an edited_action with the name {call.name} and its args.")
-        by, reason = approver_from(_field(decision, "by")), str(_field(decision, "message") or "")
+        by, reason = common.approver_from(_field(decision, "by")), str(_field(decision, "message") or "")
         return await chat.decide(call, kind != "reject", by=by, reason=reason, arguments=arguments, shown=[shown])
 
     def _take_answer(self, mark: dict[str, Any], by_id: list[Any]) -> None:

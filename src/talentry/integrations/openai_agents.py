@@ -36,21 +36,13 @@ from agents.util._approvals import evaluate_function_tool_approval, parse_functi
 
 from talentry.enforcement.enforcer import Enforcer
 from talentry.enforcement.external_calls import ExternalCall, ExternalConversation, Runner
-from talentry.enforcement.external_nesting import note_model
+from talentry.enforcement.external_nesting import note_model, setting
 from talentry.enforcement.external_results import value_from_mcp
 from talentry.enforcement.external_tools import ExternalTool, ExternalTools
 from talentry.enforcement.outcome import Outcome
 from talentry.errors import DecisionError, DefinitionError, SessionError, ToolError
-from talentry.integrations.common import (
-    MAX_ANSWERS,
-    Attrs,
-    Decider,
-    Request,
-    answer_text,
-    approver_from,
-    request_in,
-    resolve_attrs,
-)
+from talentry.integrations import common
+from talentry.integrations.common import Attrs, Decider, Request
 from talentry.messages import new_id
 from talentry.session.run_state import Suspended
 from talentry.tools.results import jsonable
@@ -62,6 +54,7 @@ State = sdk.RunState[Any, Any]
 
 _run: ContextVar["_Run | None"] = ContextVar("talentry_openai_run", default=None)
 _attempt: ContextVar["_Attempt | None"] = ContextVar("talentry_openai_attempt", default=None)
+_is_in_a_run: ContextVar[bool] = ContextVar("talentry_openai_in_a_run", default=False)
 _DEFAULT_FAILURE = sdk.default_tool_error_function(sdk.RunContextWrapper(None), Exception())
 _OTHER_RUNNER = "Rules guard this agent, but its run has not passed them. Set no default runner after guard."
 
@@ -148,7 +141,7 @@ def _running(agent: Any, given: Any, options: dict[str, Any]) -> Iterator[None]:
         run = _Run(rules, given, options, outer)
         for each in agents:
             run.take_in(each)
-    with _set(_run, run):
+    with setting(_run, run), setting(_is_in_a_run, True):
         yield
 
 
@@ -163,6 +156,7 @@ class _Run(RunHooksBase[Any, Any]):
         """It is empty until the model has replied in this run."""
         self._queued: list[object] = []
         self._has_begun = False
+        self._has_user = not _is_in_a_run.get()  # inside any run, even one with no rules, a model writes the prompt
         self._hooks = options.get("hooks") or sdk.RunHooks()
         for name in vars(RunHooksBase).keys() - vars(_Run).keys():
             if name.startswith("on_"):
@@ -184,7 +178,7 @@ class _Run(RunHooksBase[Any, Any]):
             _adapt(each, _rules_of(each), self.rules.enforcer.log_only)
 
     async def conversation(self, context: Context, tools: Iterable["_Tool"] | None = None) -> ExternalConversation:
-        attrs = await resolve_attrs(self.rules._attrs, context)
+        attrs = await common.resolve_attrs(self.rules._attrs, context)
         described = [tool.external for tool in (self.tools if tools is None else tools)]
         return ExternalConversation(self.rules._tools, described, self.name, attrs, context.context)
 
@@ -198,23 +192,21 @@ class _Run(RunHooksBase[Any, Any]):
             session=self._options.get("session"),
             group_id=self._config.group_id,
         )
-        earlier, is_enforced = self._noted("conversation"), not self.rules.enforcer.log_only
-        if kind != "run" and earlier not in (None, name) and is_enforced:
-            raise SessionError(f"This run began in another conversation than {name!r}. Resume it as it was begun.")
-        if kind == "run" and not earlier and self._has_history() and is_enforced:
-            raise SessionError(
-                "This history belongs to no conversation, so the rules would forget its earlier turns. "
-                "Give the runner session=, conversation_id= or run_config=RunConfig(group_id=...) in every turn."
-            )
+        earlier = self._noted("conversation")
+        if kind == "run" and not earlier and not self._is_first_turn():
+            common.demand_name(self.rules.enforcer, "session=, conversation_id= or run_config=RunConfig(group_id=...)")
+        elif kind != "run" and earlier not in (None, name):
+            problem = f"This run began in another conversation than {name!r}. Resume it as it was begun."
+            common.raise_unless_log_only(self.rules.enforcer, SessionError(problem))
         return (earlier or name) if kind == "run" else name
 
     def _option(self, name: str) -> Any:
         return self._options.get(name) or getattr(self._given, f"_{name}", None)
 
-    def _has_history(self) -> bool:
-        if isinstance(self._given, sdk.RunState) or self._option("previous_response_id"):
-            return True
-        return _start_of_input(sdk.ItemHelpers.input_to_new_input_list(self._given)) > 0
+    def _is_first_turn(self) -> bool:
+        if isinstance(self._given, sdk.RunState) or self._option("previous_response_id") or not self._has_user:
+            return False
+        return _start_of_input(sdk.ItemHelpers.input_to_new_input_list(self._given)) == 0
 
     def _noted(self, name: str) -> Any:
         """Return what a run that is resumed has noted on its latest call."""
@@ -303,7 +295,7 @@ class _Run(RunHooksBase[Any, Any]):
         self.rules._tools.policy(tool.external for tool in found)
 
     async def _hear(self, context: Context) -> None:
-        if self.outer:
+        if not self._has_user:
             return
         chat = await self.conversation(context)
         if isinstance(self._given, sdk.RunState):
@@ -354,7 +346,7 @@ class _Answers:
         self._has_guardrail = self._is_enforced and not is_on_server
         # The model is told of a refusal through an input filter, which the SDK forbids with these settings.
         takes_filter = not (is_on_server and config.run_handoff_input_guardrails)
-        self._retries_left = MAX_ANSWERS - 1 if self._is_enforced and takes_filter else 0
+        self._retries_left = common.MAX_ANSWERS - 1 if self._is_enforced and takes_filter else 0
         # An agent as a tool inherits the RunConfig, and with it the checks of the outer run.
         inherited = run.outer._answers if run.outer else self
         theirs = [each for each in config.output_guardrails or () if each is not inherited._guardrail]
@@ -390,7 +382,7 @@ class _Answers:
                 raise sdk.OutputGuardrailTripwireTriggered(result)
 
     async def _check_output(self, context: Context, agent: Any, output: Any) -> sdk.GuardrailFunctionOutput:
-        verdict = Outcome("ok", text := answer_text(output))
+        verdict = Outcome("ok", text := common.answer_text(output))
         if not text or text != self._accepted:
             verdict = await (await self._run.conversation(context)).check_answer(text)
         return sdk.GuardrailFunctionOutput(verdict, tripwire_triggered=verdict.status != "ok")
@@ -404,8 +396,10 @@ class _Answers:
 def _answer_in(message: Any, agent: sdk.Agent[Any]) -> str | None:
     """Return the text of the output that a message would become, unless the SDK will find it invalid."""
     text, schema = sdk.ItemHelpers.extract_text(message), get_output_schema(agent)
+    if not (text and schema) or schema.is_plain_text():
+        return text
     with contextlib.suppress(sdk.ModelBehaviorError):
-        return answer_text(schema.validate_json(text)) if text and schema and not schema.is_plain_text() else text
+        return common.answer_text(schema.validate_json(text))
     return None
 
 
@@ -445,7 +439,7 @@ class _Tool:
         call, chat = self._call(context, item.arguments, item.call_id), await self._conversation(context)
         where: Any = {"tool_namespace": item.tool_namespace, "existing_pending": item}
         verdict, note = context.get_approval_status(item.tool_name, call.id, **where), _Note(context, call.id)
-        request, by, arguments = note.get("request"), approver_from(note.get("by")), note.get("arguments")
+        request, by, arguments = note.get("request"), common.approver_from(note.get("by")), note.get("arguments")
         note.set(by=None, arguments=None)
         error = None
         try:
@@ -478,7 +472,7 @@ class _Tool:
 
     async def _ask(self, context: Context, call: ExternalCall, error: str | None = None) -> Outcome | None:
         outcome = await (await self._conversation(context)).ask(call, self._runner(context))
-        request = request_in(outcome, error) if outcome and outcome.status == "waiting" else None
+        request = common.request_in(outcome, error) if outcome and outcome.status == "waiting" else None
         _Note(context, call.id).set(request=request)
         return outcome
 
@@ -555,7 +549,7 @@ class _Attempt:
         if self.tool.source:
             _watch(self.tool.source())
         try:
-            with _set(_attempt, self):
+            with setting(_attempt, self):
                 self.output = await watched.on_invoke_tool(context, arguments)
         finally:
             self.is_over = True
@@ -738,7 +732,9 @@ def _context_of(state: State, item: sdk.ToolApprovalItem) -> tuple[Context, sdk.
 
 
 def _note_decision(state: State, item: Any, by: Decider, arguments: Mapping[str, Any] | None) -> None:
-    _Note(_context_of(state, item)[0], item.call_id).set(by=approver_from(by), arguments=arguments and dict(arguments))
+    _Note(_context_of(state, item)[0], item.call_id).set(
+        by=common.approver_from(by), arguments=arguments and dict(arguments)
+    )
 
 
 def _forget_verdict(context: Context, call_id: str) -> None:
@@ -748,12 +744,3 @@ def _forget_verdict(context: Context, call_id: str) -> None:
             if call_id in ids:
                 ids.remove(call_id)
                 record.default_decision = None
-
-
-@contextlib.contextmanager
-def _set(variable: ContextVar[Any], value: Any) -> Iterator[None]:
-    token = variable.set(value)
-    try:
-        yield
-    finally:
-        variable.reset(token)

@@ -27,12 +27,13 @@ from pydantic_core import to_jsonable_python
 
 from talentry.enforcement.enforcer import Enforcer
 from talentry.enforcement.external_calls import ExternalCall, ExternalConversation, Runner, numbered
-from talentry.enforcement.external_nesting import note_model
+from talentry.enforcement.external_nesting import note_model, setting
 from talentry.enforcement.external_results import value_from_mcp
 from talentry.enforcement.external_tools import ExternalTool, ExternalTools
 from talentry.enforcement.outcome import Outcome
 from talentry.errors import DefinitionError, OutcomeUnknown, SessionError, ToolError
-from talentry.integrations.common import Attrs, Decider, answer_text, approver_from, request_in, resolve_attrs
+from talentry.integrations import common
+from talentry.integrations.common import Attrs, Decider
 from talentry.session.run_state import Suspended
 from talentry.tools.results import jsonable
 from talentry.tools.values import fingerprint
@@ -89,11 +90,8 @@ class Rules(AbstractCapability[Any]):
             if outer and outer.tool_name:
                 session = outer.conversation_id
             elif _last_reply(ctx) is not None:
-                raise SessionError(
-                    "This history belongs to no conversation, so the rules would forget its earlier turns. "
-                    "Pass the same conversation_id= in every turn."
-                )
-        attrs = ({"user": ctx.user_id} if ctx.user_id else {}) | await resolve_attrs(self.attrs, ctx)
+                common.demand_name(self.enforcer, "the same conversation_id=")
+        attrs = ({"user": ctx.user_id} if ctx.user_id else {}) | await common.resolve_attrs(self.attrs, ctx)
         return _Hooks(_Run(self._tools, session or "", attrs, has_user=outer is None), id=self.id)
 
 
@@ -142,7 +140,7 @@ class _Run:
     async def reject(self, ctx: RunContext[Any], call: pai.ToolCallPart, reason: str, by: Decider = None) -> None:
         name = self.paused.pop(call.tool_call_id, {}).get("name", call.tool_name)
         made = ExternalCall(name, call.args, call.tool_call_id, self.reply_id(ctx))
-        await (await self.conversation(ctx)).decide(made, False, by=approver_from(by), reason=reason)
+        await (await self.conversation(ctx)).decide(made, False, by=common.approver_from(by), reason=reason)
 
 
 @dataclass
@@ -270,7 +268,7 @@ class _Hooks(AbstractCapability[Any]):
         if isinstance(answer, pai.DeferredToolRequests | pai.PendingModelResponse):
             return None
         self.run.unchecked_answer = False
-        text = "" if isinstance(answer, pai.BinaryContent) else answer_text(answer)
+        text = "" if isinstance(answer, pai.BinaryContent) else common.answer_text(answer)
         outcome = await (await self.run.conversation(ctx)).check_answer(text)
         return None if outcome.status == "ok" else outcome.text
 
@@ -288,15 +286,13 @@ class _GuardedToolset(pai.WrapperToolset[Any]):
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
-        token = _current_call.set(call := _Call(self, name, tool_args, ctx, tool))
         try:
-            return await call.execute()
+            with setting(_current_call, call := _Call(self, name, tool_args, ctx, tool)):
+                return await call.execute()
         except (ToolError, OutcomeUnknown) as error:
             if self.run.rules.enforcer.log_only:
                 raise
             raise pai.ToolFailed(str(error)) from error
-        finally:
-            _current_call.reset(token)
 
 
 class _Call:
@@ -334,14 +330,14 @@ class _Call:
         if result.status == "ok":
             return result.text
         if result.status == "waiting":
-            raise run.pause(call.id, request_in(result, error))
+            raise run.pause(call.id, common.request_in(result, error))
         raise pai.ToolFailed(result.text)
 
     async def _approve(self, chat: ExternalConversation, request: dict[str, Any], by: Decider) -> str | None:
         """Record a yes. If it does not count, return why."""
         edit = self._arguments if await chat.is_edited(self._call) else None
         try:
-            await chat.decide(self._call, True, by=approver_from(by), arguments=edit, shown=[request["id"]])
+            await chat.decide(self._call, True, by=common.approver_from(by), arguments=edit, shown=[request["id"]])
         except SessionError as error:
             if edit is not None:  # going on would take the edit for a new call
                 raise self._run.pause(self._call.id, request | {"error": str(error)}) from None
