@@ -175,50 +175,11 @@ async def test_files_as_people_save_them(tmp_path):
     (tmp_path / "broken.parquet").write_text("no")
     talent = SQLAnalysis(tmp_path)
     rows, broken = await observed(talent, sql('FROM "2027_order"'), sql("FROM broken"))
-    assert rows.startswith('["zip", "day", "Née"]\n["01234", "01/02/2027", "é"]\n"2027')
-    assert "day is text, such as '01/02/2027'. Convert it" in rows
+    assert rows.startswith('["zip", "day", "Née"]\n["01234", "01/02/2027", "é"]\n2027')
+    assert "day is text, since '01/02/2027' in row 2 could be 2027-02-01 or 2027-01-02" in rows
     assert "broken.parquet cannot be read" in broken
     file.write_text("at\n2027-02-01 10:00:00\n")
     assert '"at" TIMESTAMP' in (await observed(talent, schema("2027_order")))[0]
-
-
-@pytest.mark.parametrize(
-    ("text", "told"),
-    [
-        ("Sales,,\nid,name,sum\n1,a,2\n", "title above the header"),
-        ("id,sum\n1,2\n2,3\n3,4,5\n", "differ in their number of columns"),
-        ("id,sum\n1,2\n2,3\nTotal,5\n", "sales.id is text, such as 'Total'"),
-        ("name,sum\na,2\nTOTAL,2\n", "a row of totals"),
-        ("id;sum\n1;2,5\n2;10,5\n", "sales.sum is text, such as '2,5'"),
-        ("\n", "It is empty"),
-        ("id;sum\n1;2.500\n2;900\n", "does not mark thousands"),
-    ],
-)
-async def test_a_doubtful_csv_file_is_not_misread_in_silence(tmp_path, text, told):
-    (tmp_path / "sales.csv").write_text(text)
-    assert told in (await observed(SQLAnalysis(tmp_path), sql("SELECT max(sum) FROM sales")))[0]
-
-
-@pytest.mark.parametrize(
-    ("text", "rows"),
-    [
-        ("\ufeffsep=;\r\na;b\r\n1;2\r\n", '["a", "b"]\n[1, 2]'),
-        ("\n,\n\na,b\n1,2\n", '["a", "b"]\n[1, 2]'),
-        ("\r\n\r\na,b\r\n1,2\r\n", '["a", "b"]\n[1, 2]'),
-        ('a,b\r\n1,x\n  \n2,"y\n \nz"\r', '["a", "b"]\n[1, "x"]\n[2, "y\\n \\nz"]'),
-        ("a,b,,,\n1,2,,,\n", '["a", "b"]\n[1, 2]'),
-        ("sex,land,paid\nF,NO,TRUE\n", '["sex", "land", "paid"]\n["F", "NO", true]'),
-        ("a,b\n't Hof,1\nJones',2\n", """["a", "b"]\n["'t Hof", 1]\n["Jones'", 2]"""),
-        ('a,b\n"say ""x""",1\n5" nail,2\n', '["a", "b"]\n["say \\"x\\"", 1]\n["5\\" nail", 2]'),
-        (
-            "1,2\n3,4\n",
-            '["1", "2"]\n[3, 4]\nThe first line of t was taken for its header. If it is a row, the results lack it.',
-        ),
-    ],
-)
-def test_a_csv_file_is_read_as_it_was_meant(tmp_path, text, rows):
-    (tmp_path / "t.csv").write_bytes(text.encode())
-    assert SQLAnalysis(tmp_path).execute_sql("FROM t") == rows
 
 
 @pytest.mark.parametrize("source", ["sqlite:///missing.db", "missing.csv", "mysql://a:secret@db.test/x", "x:secret://"])

@@ -31,6 +31,10 @@ class Database(ABC):
     def tables(self) -> list[str]:
         """Return the tables' names, each as it is written in a query."""
 
+    def omissions(self) -> list[str]:
+        """Return a sentence for each part of the source that cannot be queried."""
+        return []
+
     @abstractmethod
     def describe(self, table: str) -> list[str]:
         """Return a line for each column and key of one of `tables()`."""
