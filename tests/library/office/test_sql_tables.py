@@ -118,7 +118,9 @@ def test_the_rest_of_the_file_and_a_name_settle_a_column(read, column):
     assert column("1.200|950", ",")[0] == ["1.200", "950"]
     values, told = column("1,200|950", ",")
     assert values == [1200, 950] and "was read as 1200" in told
-    assert column("1.10|1.1", name="appVersion") == (["1.10", "1.1"], "")
+    assert column("1.10|1.1", name="appVersion")[0] == ["1.10", "1.1"]
+    assert "'1.23457E+15' in row 2" in column("1.23457E+15", name="id")[1]
+    assert column("1.5", name="Sales per SKU") == ([1.5], "")
     assert "day numbers" in column("46450", name="Due date")[1]
     assert read("a\tb\nx\t1.200\n", "SELECT sum(b) FROM t")[1].startswith("t.b is text")
 
@@ -178,8 +180,8 @@ def test_totals_and_footnotes_are_left_out(read, end, told):
 def test_only_a_row_that_adds_up_is_a_total(read):
     groups = "id,sum\n1,2\n2,3\nNorth Total,5\n3,4\nSouth Total,4\nGrand Total,9\n"
     assert read(groups)[0] == [["id", "sum"], [1, 2], [2, 3], [3, 4]]
-    rows, told = read("firm,sum\nShell,2\nTotal,7\n")
-    assert rows[-1] == ["Total", 7] and "may be a row of totals" in told
+    rows, told = read("id,firm,sum\n1,Shell,2\n2,BP,4\n3,Total,7\n")
+    assert rows[-1] == [3, "Total", 7] and "may be a row of totals" in told
 
 
 @pytest.mark.parametrize(
@@ -190,6 +192,9 @@ def test_only_a_row_that_adds_up_is_a_total(read):
         ("a,b,c\n1,2,3\n4,5\n", "fewer values than columns, such as row 3"),
         ('a,b\n"x,1\ny,2\n', "Row 2 has a stray quote"),
         ("a,b\n,EUR\nx,1\ny,2\n", "'EUR' in row 2"),
+        ("a,b\nx,1\ny,2\nz,4\nAll,7\n", "t.b is the sum of the others"),
+        ("a,b\nTotal,5\nx,2\ny,3\n", "may be a row of totals"),
+        ("By,Ann\na,b\nx,2\ny,3\n", "header_row="),
         ("x,2\ny,4\n", "header_row={'t': N}"),
         ("\n", "It is empty"),
         ("," * 3000 + "a\n", "more than 2000 columns"),
@@ -202,6 +207,19 @@ def test_a_doubtful_layout_is_named(read, text, told):
 def test_repeated_names_take_their_group(read):
     rows, told = read("land,In,,Out,\n,a,b,a,b\nx,1,2,3,4\n")
     assert rows == [["land", "In a", "In b", "Out a", "Out b"], ["x", 1, 2, 3, 4]] and "taken from row 2" in told
+
+
+@pytest.mark.parametrize(
+    ("text", "header"),
+    [
+        ("Report,Staff,\nBy,Ann,\n,,\na,b,c\nx,y,z\n", ["a", "b", "c"]),
+        ("Account,12345\na,b\n2027-01-01,5\n2027-01-02,6\n", ["a", "b"]),
+        ("Names\n\na\nx\ny\n", ["a"]),
+        (",a,b\nx,2020,2021\ny,2022,2023\n", ["column0", "a", "b"]),
+    ],
+)
+def test_headers_with_little_to_tell_them_by(read, text, header):
+    assert read(text)[0][0] == header
 
 
 def test_a_stated_header_row(read):

@@ -16,10 +16,20 @@ from talentry.library.sql.spellings import contains, matches
 FIRST_YEAR = 1950
 _IS_MISSING = matches(f"(?i){MISSING}")
 _IS_ERROR = matches(f"(?i){ERROR}")
-_CODE_NAME = re.compile(r"(?i)(?<![a-z])(id|code|sku|zip|postcode|phone|tel|ip|version|isbn|ean|iban)\W*$")
+_IS_WHOLE = matches(r"[^.,]*\d[^.,]*")
+_UNAMBIGUOUS = {
+    "BIGINT": spellings.INTEGER,
+    "DATE": spellings.ISO_DATE,
+    "BOOLEAN": spellings.BOOLEAN,
+    "TIME": spellings.time(),
+    "TIMESTAMPTZ": spellings.INSTANT,
+}
+_CODE_NAME = re.compile(
+    r"(?i)(?<![a-z])(?<!per )(?<!by )(id|code|sku|zip|postcode|phone|tel|ip|version|isbn|ean|iban)\W*$"
+)
 _DATE_NAME = re.compile(r"(?i)(?<![a-z])(date|datum|day|created|updated|due|born)(?![a-z])")
 _LOOKS_LIKE_FIGURE = matches(
-    rf"([^\pL\pN]|{spellings.CURRENCY})*\pN[^\pL]*( ?\pL{{1,4}}\.?| ?[eE]\d+)?"
+    rf"([^\pL\pN]|{spellings.CURRENCY})*\pN[^\pL]*( ?\pL{{1,4}}\.?|[eE][-+]?\d+)?"
     r"|(\d\d?\.?[ -](de )?)\pL{3,10}\.?([ -](de )?\d{2,4})?|\pL[a-zäéû]{2,8}[ -]\d{2,4}|\d[^\pL]+T\d.*"
 )
 
@@ -78,12 +88,15 @@ class ColumnTypes:
 
     def _find_readings(self, column: Column) -> None:
         is_word = matches(r"(?i)true|false|-?inf(inity)?")
-        if not column.first(f"NOT {_IS_MISSING}") or column.first(
-            f"NOT ({contains('[0-9]')} OR {is_word} OR {_IS_MISSING})"
-        ):
+        is_text = f"NOT ({contains('[0-9]')} OR {is_word} OR {_IS_MISSING})"
+        if column.first(is_text) or not column.first(f"NOT {_IS_MISSING}"):
             return
-        unambiguous = {"BIGINT": spellings.INTEGER, "BOOLEAN": spellings.BOOLEAN}
-        for name, reading in (unambiguous | {"TIME": spellings.time(), "TIMESTAMPTZ": spellings.INSTANT}).items():
+        # Most columns of fractions are plain, and are spared the slower readings.
+        is_plain = not column.misfit(spellings.DECIMAL) and column.first(matches(r"-?(0\.\d+|\d+\.(\d\d?|\d{4,}))"))
+        if is_plain and not _has_code_name(column):
+            column.type, column.value, column.readings = "DOUBLE", spellings.DECIMAL, {".": spellings.DECIMAL}
+            return
+        for name, reading in _UNAMBIGUOUS.items():
             if not column.misfit(reading):
                 column.type, column.value = name, reading
                 return
@@ -102,12 +115,14 @@ class ColumnTypes:
         mark: str = next(iter(readings))
         if doubt := _disagreement(column, readings):
             usual = {",": ".", ";": ","}.get(self._separator)
+            # A program that pads 1.200 with zeros would pad 950 as well.
+            is_uneven = column.first(contains(r"\.\d\d0")) and column.first(_IS_WHOLE)
             fix = "give SQLAnalysis decimal='.' or decimal=','"
             if said := stated(self._settings.decimal, self._table, column.name):
                 mark = said
-            elif len(proven) == 1 and usual in (None, *proven):
+            elif len(proven) == 1 and usual in (None, *proven) and (proven == {","} or not is_uneven):
                 [mark] = proven
-            elif usual == "." and not proven and not (column.first(contains(r"\.")) and column.first(_IS_WHOLE)):
+            elif usual == "." and not proven and not is_uneven:
                 mark = "."
                 self._warn(f"In {label}, {doubt[0]} was read as {doubt[1]:.15g}. To settle that, {fix}.")
             else:
@@ -178,11 +193,9 @@ class ColumnTypes:
             f"bool_and({matches('[0-9]+')})",
             "min(length(v)) != max(length(v))",
         )
-        if (
-            (figures or 0) < 0.5
-            or (digits and not lengths)
-            or (_has_code_name(column) and not column.first(_IS_ROUNDED))
-        ):
+        if (figures or 0) < 0.5 or (digits and not lengths):
+            return None
+        if _has_code_name(column) and not column.first(matches(r"\d+[.,]\d+([eE]\+\d+)?")):
             return None
         readings = [spellings.number("."), spellings.number(","), *self._dates(column).values()]
         counts = column.aggregate(*(f"count({reading}) FILTER (n < 1000)" for reading in readings))
@@ -191,10 +204,6 @@ class ColumnTypes:
 
     def _warn(self, text: str) -> None:
         self._remarks.warnings.append(text)
-
-
-_IS_WHOLE = matches(r"[^.,]*\d[^.,]*")
-_IS_ROUNDED = contains(r"\d[eE]\+\d")  # as a spreadsheet leaves a long id
 
 
 def _has_code_name(column: Column) -> bool:

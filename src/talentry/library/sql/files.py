@@ -95,8 +95,10 @@ class DataFiles(Database):
             except duckdb.InterruptException:
                 raise self.timed_out() from None
             except duckdb.Error as error:
-                causes = self._problems().values() if isinstance(error, duckdb.CatalogException) else ()
-                raise ToolError("\n".join([*self._warnings(sql), *causes, str(refusal(error))])) from None
+                unread = [problem for table, problem in self._problems().items() if table in _words(sql)]
+                if unread and isinstance(error, duckdb.CatalogException):
+                    raise ToolError("\n".join(unread)) from None
+                raise ToolError("\n".join([*self._warnings(sql), str(refusal(error))])) from None
 
     def _remarks(self) -> dict[str, Remarks]:
         return {table: remarks for file in self._loaded.values() for table, remarks in file.tables.items()}
@@ -106,7 +108,7 @@ class DataFiles(Database):
 
     def _warnings(self, sql: str) -> list[str]:
         """Return the warnings of the tables that the query names, those about the columns that it names first."""
-        words = set(re.findall(r"\w+", sql.lower()))
+        words = _words(sql)
         warnings = [text for table, remarks in self._remarks().items() if table in words for text in remarks.warnings]
         if len(warnings) <= _WARNINGS:
             return warnings
@@ -188,6 +190,10 @@ def _files_in(path: Path) -> list[Path]:
 
 def _is_workbook(file: Path) -> bool:
     return file.suffix.lower() in _WORKBOOKS
+
+
+def _words(sql: str) -> set[str]:
+    return set(re.findall(r"\w+", sql.lower()))
 
 
 def _name(text: str) -> str:

@@ -15,7 +15,7 @@ TOP_ROWS = 200
 # This noncharacter follows a workbook's own fractions, whose point is certain to be the decimal mark.
 EXACT = "\ufdd0"
 NOT_CALCULATED = "#NO_RESULT!"
-ERROR = r"#(n/a|n/v|nv|name\?|[a-z_/0]+!)|#{3,}"
+ERROR = r"#(n/a|nv|name\?|(div/0|value|ref|num|null|spill|calc|error|wert|bezug|zahl|valeur|no_result)!)|#{3,}"
 MISSING = "[-\u2013\u2014?.]|" + rf"--|n/?a|n\.a\.|nan|null|none|\\n|{ERROR}"
 
 _MAX_FOOTNOTES = 20
@@ -92,20 +92,23 @@ class Layout:
     def _find_header(self, top: list[Row]) -> int:
         width = max(len(row.filled) for row in top)
         numeric = _numeric_columns(top[len(top) // 2 :])
-        headers = [at for at, row in enumerate(top) if _could_be_header(row, numeric)]
+        headers = [
+            at
+            for at, row in enumerate(top[:-1])
+            if len(row.filled) > width / 2 and _could_be_header(row, top[-1], numeric)
+        ]
         at = 0
-        while at + 1 < len(top) and width > 1:
-            later = [each for each in headers if each > at and len(top[each].filled) > width / 2]
+        while at + 1 < len(top):
+            # Without numbers, any row could be the header, so the first of the fullest has the best claim.
+            later = [each for each in headers if each > at and (numeric or len(top[each].filled) == width)]
             if not _is_title(top, at, width) and not (later and _is_preamble(top[at : later[0] + 1], numeric)):
                 break
             at += 1
-        header, fix = top[at], f"give SQLAnalysis header_row={{{self._table!r}: N}}, with 0 for no header"
-        figures = [cell for place, cell in enumerate(header.cells) if place in numeric and _is_figure(cell)]
-        is_data = 2 * len(figures) > len(numeric) and not all(map(_YEAR.fullmatch, figures))
-        above = [row for row in top[:at] if len(row.filled) > width / 2 and not _is_label(row)]
-        is_unproven = at and not numeric and any(len(row.filled) > 1 or len(row.cells) < width for row in top[:at])
-        if is_data or above or is_unproven or 2 * len(header.filled) < width:
-            self._remarks.warnings.append(f"The header of {self._table} was taken from {header}. If it is not, {fix}.")
+        if _is_doubtful(top, at, numeric) or (numeric and at + 1 in headers):
+            self._remarks.warnings.append(
+                f"The header of {self._table} was taken from {top[at]}. If it is not, give SQLAnalysis "
+                f"header_row={{{self._table!r}: N}}, with 0 for no header."
+            )
         if at:
             self._remarks.notes.append(f"Above the header: {'; '.join(map(str, top[: min(at, 10)]))}.")
         return at
@@ -121,18 +124,20 @@ def _numeric_columns(rows: Sequence[Row]) -> set[int]:
     return {at for at, cells in columns if 2 * sum(map(_is_figure, cells)) >= max(sum(map(bool, cells)), 1)}
 
 
-def _could_be_header(row: Row, numeric: set[int]) -> bool:
-    """Return whether the row has names only, and has them for most of the numeric columns."""
-    if any(
-        (_is_figure(cell) and not _YEAR.fullmatch(cell)) or re.fullmatch(MISSING, cell.lower()) for cell in row.filled
-    ):
-        return False
+def _could_be_header(row: Row, data: Row, numeric: set[int]) -> bool:
+    """Return whether the row has names only, and for most of the numeric columns. A year names a column of others."""
+    for cell, below in itertools.zip_longest(row.cells, data.cells, fillvalue=""):
+        is_year_name = _YEAR.fullmatch(cell) and not _YEAR.fullmatch(below)
+        if (_is_figure(cell) and not is_year_name) or re.fullmatch(MISSING, cell.lower()):
+            return False
     return not numeric or 2 * sum(bool(cell) for at, cell in enumerate(row.cells) if at in numeric) > len(numeric)
 
 
 def _is_title(top: list[Row], at: int, width: int) -> bool:
-    """Return whether the row is one text above wider rows. A header may lack the first of two names, though."""
+    """Return whether the row is one text above the table. A header may lack the first of two names, though."""
     row = top[at]
+    if width == 1:
+        return at == 0 and len(top) > 2 and row.number + 1 < top[1].number == top[2].number - 1
     if len(row.filled) > 1 or all(len(below.filled) == 1 for below in top[at:]):
         return False
     return width > 2 or not any(any(below.cells[: row.cells.index(row.filled[0])]) for below in top[at:])
@@ -146,17 +151,29 @@ def _is_label(row: Row) -> bool:
 def _is_preamble(rows: list[Row], numeric: set[int]) -> bool:
     """Return whether these rows are details of the export or names of groups, above the last, which is the header."""
     *above, header = rows
-    size = len(header.filled)
-    if not numeric:  # any row of text could be the header, so only a much fuller one counts
-        return all(_is_label(row) or len(row.filled) <= size / 2 for row in above)
-    if size == 2 and header.number > above[-1].number + 1:
-        return True
-    return all(
+    size, is_apart = len(header.filled), header.number > above[-1].number + 1
+    if not numeric:
+        most = size - 1 if is_apart else size / 2
+        return all(_is_label(row) or len(row.filled) <= most for row in above)
+    return size > 1 and all(
         _is_label(row)
         or row.filled[0].startswith("# ")
+        or len(row.filled) < size
         or len(set(row.filled)) < len(set(header.filled))
-        or (len(row.filled) < size)
+        or (size == 2 and len(above) < 10 and (is_apart or any(map(_is_figure, above[0].filled))))
         for row in above
+    )
+
+
+def _is_doubtful(top: list[Row], at: int, numeric: set[int]) -> bool:
+    """Return whether the header looks like data or lacks names, or a row above it might be the header instead."""
+    header, above, width = top[at], top[:at], max(len(row.filled) for row in top)
+    figures = [cell for place, cell in enumerate(header.cells) if place in numeric and _is_figure(cell)]
+    return (
+        (2 * len(figures) > len(numeric) and not all(map(_YEAR.fullmatch, figures)))
+        or len(header.filled) < width - 1
+        or any(len(row.filled) > width / 2 and not _is_label(row) for row in above)
+        or (not numeric and any(len(row.cells) < width for row in above))
     )
 
 
@@ -166,7 +183,9 @@ def _names(header: Row, above: Row | None) -> list[str]:
     if above is None or above.number != header.number - 1 or len(above.filled) < 2 or _is_label(above):
         return names
     own = [cell.replace(EXACT, "") for cell in above.cells] + [""] * len(names)
-    groups: list[str] = list(itertools.accumulate(own, lambda before, cell: cell or before))
+    groups = list(own)
+    for at in range(1, len(groups)):
+        groups[at] = groups[at] or groups[at - 1]
     return [
         f"{group} {name}".strip() if name and names.count(name) > 1 else name or over
         for name, over, group in zip(names, own, groups, strict=False)

@@ -26,6 +26,8 @@ def contains(pattern: str) -> str:
 
 BOOLEAN = "CASE lower(v) WHEN 'true' THEN true WHEN 'false' THEN false END"
 INTEGER = f"CASE WHEN {matches('0|-?[1-9][0-9]*')} THEN TRY_CAST(v AS BIGINT) END"
+DECIMAL = f"CASE WHEN {matches('-?(0|[1-9][0-9]{0,14})([.][0-9]+)?')} THEN TRY_CAST(v AS DOUBLE) END"
+ISO_DATE = f"CASE WHEN {matches('[0-9]{4}-[0-9]{2}-[0-9]{2}')} THEN TRY_CAST(v AS DATE) END"
 HAS_CLOCK = contains(r"\d:\d\d")
 HAS_SHORT_YEAR = contains(r"^(?:\D*\d\d?[^\d:]+){1,2}\d\d(?:[ ,T]|\z)")
 _ZONED = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d+)?)? ?(Z|UTC|[+-]\d\d(:?\d\d)?)"
@@ -53,10 +55,9 @@ def number(decimal: DecimalMark) -> str:
     bare = f"regexp_replace(regexp_replace(v, $${money}$$, ''), $${marks}$$, '', 'g')"
     # Shifting the exponent gives exactly 0.07 for 7%, which dividing would not.
     size = f"TRY_CAST(replace({bare}, ',', '.') || if(contains(v, '%'), 'e-2', '') AS DOUBLE)"
-    unmarked = r"-?(0|[1-9]\d{0,14})" + (r"(\.\d+)?" if decimal == "." else "") + "|(?i)-?inf(inity)?"
     positive = rf"\+?{amount}"
     return f"""CASE
-        WHEN {matches(unmarked)} THEN TRY_CAST(v AS DOUBLE)
+        WHEN {matches("(?i)-?inf(inity)?")} THEN TRY_CAST(v AS DOUBLE)
         WHEN ends_with(v, '{EXACT}') THEN TRY_CAST(rtrim(v, '{EXACT}') AS DOUBLE)
         WHEN {matches(positive)} THEN {size}
         WHEN {matches(negative)} THEN 0 - {size}

@@ -15,10 +15,8 @@ from talentry.library.sql.columns import Column, ColumnTypes
 from talentry.library.sql.layout import MAX_COLUMNS, MAX_ROW_CHARS, NOT_CALCULATED, Layout, Row
 from talentry.library.sql.settings import Remarks, Settings, stated
 
-_TOTAL = re.compile(
-    r"(?i)(?:^|\s)(?:(?:sub-?)?(?:totals?|totaal|totale|totaux)|sum|(?:gesamt|zwischen)?summe|gesamt|итого|всего|合计|合計|总计)"
-    r"(?:[\s:]|$)"
-)
+_TOTAL_WORDS = "(?:sub-?)?tot(?:als?|aal|ale|alt|aux)|sum|summ?a|(?:gesamt|zwischen)?summe|gesamt|итого|合计|合計|总计"
+_TOTAL = re.compile(rf"(?i)\b(?:{_TOTAL_WORDS})\b|^(?:average|mean):?$")
 _MAX_TOTALS = 10_000
 
 
@@ -44,13 +42,17 @@ def load_table(
         remarks.warnings.append(f"{table} leaves out its rows of totals ({len(totals)}), such as {first}.")
     if kept := [staged.suspects[number] for number in sorted(staged.labelled - set(totals))]:
         remarks.warnings.append(
-            f"{table} has what may be a row of totals, though it is not the sum of those above: {kept[0]}. "
+            f"{table} has what may be a row of totals, though it was not found to add up: {kept[0]}. "
             "If it is, leave it out of sums and counts."
         )
     remarks.warnings += found.warnings
     remarks.notes += found.notes
     db.execute(f"CREATE TABLE {identifier(table)} AS {staged.converted(columns, _excluding(totals))}")
     db.execute('DROP TABLE temp."staged rows"')
+    if not totals and not kept and (summed := _column_ending_in_its_sum(db, table, columns)):
+        remarks.warnings.append(
+            f"The last value of {table}.{summed} is the sum of the others. If its row is a total, leave it out of sums."
+        )
 
 
 def identifier(name: str) -> str:
@@ -97,8 +99,8 @@ class _StagedRows:
             self._width = max(self._width, len(cells))
             if is_csv and len(cells) < named:
                 short = short or row
-            label = next(filter(None, cells))
-            if count and len(label) < 60 and _TOTAL.search(label) and len(self.suspects) < _MAX_TOTALS:
+            label = next((cell for cell in cells if cell[:1].isalpha()), "")
+            if len(label) < 30 and _TOTAL.search(label) and len(self.suspects) < _MAX_TOTALS:
                 self.suspects[row.number] = row
                 self.labelled.add(row.number)
             last = row if count > 1 else None
@@ -140,21 +142,35 @@ class _StagedRows:
 
 
 def _verified_totals(staged: _StagedRows, columns: list[Column]) -> list[int]:
-    """Return the suspects in which at least half of the numbers are sums: of all rows, or since an earlier total."""
+    """Return the suspects whose numbers are sums, of all rows or of those since an earlier total."""
     totals: list[int] = []
     starts: list[list[float]] = []
     for number, *figures in staged.running_sums(columns) if staged.suspects else ():
         values, sums = figures[::2], [each or 0 for each in figures[1::2]]
         given = [at for at, value in enumerate(values) if value is not None]
+        needed = len(given) // 2 + 1 if number in staged.labelled else len(given)  # a price may be a mean
         is_sum = any(
-            2 * sum(math.isclose(values[at], sums[at] - start[at], rel_tol=1e-4, abs_tol=0.011) for at in given)
-            >= max(len(given), 1)
+            sum(math.isclose(values[at], sums[at] - start[at], rel_tol=1e-4, abs_tol=0.011) for at in given)
+            >= max(needed, 1)
             for start in [[0.0] * len(sums), *starts[-100:]]
         )
         if is_sum or (number in staged.labelled and not given and NOT_CALCULATED in staged.suspects[number].cells):
             totals.append(number)
         starts.append(sums)
     return totals
+
+
+def _column_ending_in_its_sum(db: duckdb.DuckDBPyConnection, table: str, columns: list[Column]) -> str | None:
+    """Find a total by its value, whatever its label. Rows that are numbered 1, 2 and 3 do not count."""
+    names = [column.name for column in columns if column.type in ("BIGINT", "DOUBLE")]
+    checks = [
+        f"count(nullif({it}, 0)) > 2 AND sum({it}) NOT IN (0, 6) "
+        f'AND abs(sum({it}) / 2 - arg_max({it}, "row number")) < 0.005'
+        for it in map(identifier, names)
+    ]
+    rows = f'SELECT *, row_number() OVER () AS "row number" FROM {identifier(table)}'
+    [found] = db.execute(f"SELECT {', '.join(['count(*)', *checks])} FROM ({rows})").fetchall()
+    return next((name for name, is_sum in zip(names, found[1:], strict=True) if is_sum), None)
 
 
 def _excluding(numbers: Iterable[int]) -> str:

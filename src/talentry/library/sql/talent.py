@@ -122,7 +122,7 @@ class SQLAnalysis(Talent):
         for table in tables:
             with contextlib.suppress(ToolError):  # one unreadable file must not hide the error or the other tables
                 lines.append(shortened(f"{table}: {', '.join(self._database.describe(table))}", _VALUE_CHARS))
-        return "\n".join(lines)
+        return "\n".join(lines + self._database.omissions()[:_DESCRIBED])
 
     @tool(idempotent=True, rules=[after("execute_sql", same="sql", why="Look at the rows before you chart them.")])
     def draw_chart(self, sql: SqlText, title: Annotated[str, Field(max_length=70)], kind: ChartKind = "bar") -> str:
