@@ -3,9 +3,20 @@
 from talentry._support import import_extra
 from talentry.errors import DefinitionError
 from talentry.stores.memory import MemoryStore
+from talentry.stores.pointers import Pointer
 from talentry.stores.store import LimitReached, Reservation, RunQuery, RunRow, Store, Verification
 
-__all__ = ["LimitReached", "MemoryStore", "Reservation", "RunQuery", "RunRow", "Store", "Verification", "open_store"]
+__all__ = [
+    "LimitReached",
+    "MemoryStore",
+    "Pointer",
+    "Reservation",
+    "RunQuery",
+    "RunRow",
+    "Store",
+    "Verification",
+    "open_store",
+]
 
 
 def open_store(store: Store | str | None, *, secret: str | None = None) -> Store:

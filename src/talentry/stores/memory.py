@@ -159,6 +159,7 @@ class MemoryStore(Store):
 
     def _remove(self, session: str) -> None:
         log = self._logs.pop(session, _SessionLog())
+        self._pointers.forget(session)
         for run_id in log.runs:
             del self._runs[run_id], self._owners[run_id], self._attrs[run_id]
             self._forget_call(run_id)

@@ -16,9 +16,10 @@ from typing import Any, TypeVar, Unpack
 from msgspec.structs import replace
 
 from talentry.errors import DefinitionError, RunNotFound
-from talentry.stores import accounts, counts, run_index, verification, watches
+from talentry.stores import accounts, counts, pointers, run_index, verification, watches
 from talentry.stores.chain import SECRET_VARIABLE, Chain, Head, restarted
 from talentry.stores.counts import Execute
+from talentry.stores.pointers import Pointer
 from talentry.stores.queues import Queues
 from talentry.stores.store import (
     Heads,
@@ -160,6 +161,12 @@ class SQLStore(Store):
 
         await self._do(remove, writes=True, durable=True)
 
+    async def pointers(self, key: str, last: int) -> list[Pointer]:
+        return await self._do(lambda execute, is_retry: pointers.find(execute, key, last))
+
+    async def update_pointers(self, put: Sequence[Pointer] = (), remove: Sequence[Pointer] = ()) -> None:
+        await self._do(lambda execute, is_retry: pointers.update(execute, put, remove), writes=True)
+
     async def verify(self, heads: Heads) -> Verification:
         return await self._do(lambda execute, is_retry: verification.verify(execute, self._chain, heads))
 
@@ -229,6 +236,7 @@ def prepare(execute: Execute, chain: Chain) -> None:
             execute(f"CREATE INDEX talentry_runs_by_{name} ON talentry_runs ({columns})", ())
         execute(_CALL_INDEX, ())
         accounts.create_tables(execute)
+        pointers.create_tables(execute)
         chain.create_tables(execute)
         execute("INSERT INTO talentry_format VALUES (?)", (STORE_VERSION,))
     elif found == 1:
@@ -242,6 +250,7 @@ def _migrate_from_1(execute: Execute) -> None:
     # read nor append. This comes first, as it also waits for the appends that are under way.
     execute("ALTER TABLE talentry_events RENAME COLUMN seq TO number", ())
     accounts.create_tables(execute)
+    pointers.create_tables(execute)
     # They have no time, so a window takes them to be from now.
     moving = "INSERT INTO talentry_uses SELECT call_id, key, amount, 'effects', ?, NULL FROM talentry_holdings"
     if execute(moving, (time.time(),)).rowcount:
@@ -269,7 +278,7 @@ def _must_survive_power_loss(event: ev.Event) -> bool:
 
 
 def _remove_rows(execute: Execute, session: str) -> None:
-    for table in ("talentry_events", "talentry_runs"):
+    for table in ("talentry_events", "talentry_runs", "talentry_pointers"):
         execute(f"DELETE FROM {table} WHERE session = ?", (session,))
 
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypedDict, Unpack
 
 from talentry.errors import RecordAltered, SessionConflict, StoreError
 from talentry.stores.live_runs import LiveRuns, live_runs_at
+from talentry.stores.pointers import MemoryPointers, Pointer
 from talentry.tools.claims import Claim, Definition, NoCall
 from talentry.trace.events import DECIDED, Counts, Event, RunEnded, RunResumed, RunStarted, Status
 
@@ -122,6 +123,18 @@ class Store(ABC):
     @abstractmethod
     async def delete(self, session: str) -> None:
         """Remove the session's events and runs. What its calls hold under store-wide limits stays."""
+
+    async def pointers(self, key: str, last: int) -> list[Pointer]:
+        """Return the `last` newest pointers of this key, newest first. By default they are kept in this process."""
+        return self._pointers.find(key, last)
+
+    async def update_pointers(self, put: Sequence[Pointer] = (), remove: Sequence[Pointer] = ()) -> None:
+        """Remove pointers, and then add or replace others, by `key` and `id`. They go when their session does."""
+        self._pointers.update(put, remove)
+
+    @cached_property
+    def _pointers(self) -> MemoryPointers:
+        return MemoryPointers()
 
     async def verify(self, heads: Heads) -> Verification:
         """Check that nothing has been altered, and that the chains still lead through these earlier heads."""
