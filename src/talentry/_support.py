@@ -77,7 +77,10 @@ def estimate_tokens(text: str) -> int:
 
 
 def described(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
+    with contextlib.suppress(Exception):  # its own __str__ may raise
+        if text := str(error):
+            return f"{type(error).__name__}: {text}"
+    return type(error).__name__
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

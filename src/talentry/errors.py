@@ -27,6 +27,10 @@ class DecisionError(SessionError):
     """A decision is not allowed, comes too late, or amends a call to one that cannot run. It has not been stored."""
 
 
+class IdempotencyError(SessionError):
+    """An idempotency key has been used before, for another request."""
+
+
 class StoreError(TalentryError):
     """The store cannot be read or written. The run has stopped before its next effect."""
 

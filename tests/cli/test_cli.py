@@ -31,7 +31,10 @@ COMMAND = [sys.executable, "-m", "talentry"]
 @pytest.fixture
 def place(tmp_path):
     (tmp_path / "app.py").write_text(APP)
-    return {"cwd": tmp_path, "env": {**os.environ, "PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "src")]), "TERM": "xterm"}}
+    return {
+        "cwd": tmp_path,
+        "env": {**os.environ, "PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "src")]), "TERM": "xterm"},
+    }
 
 
 @pytest.fixture

@@ -13,12 +13,13 @@ from talentry.agents import planning
 from talentry.agents.bridges import as_stream, run_blocking
 from talentry.agents.delegation import AgentToolOptions, agent_tool
 from talentry.agents.inherited import adopt_from_children, check_child, with_models_options
-from talentry.agents.requests import LiveOptions, ResumeOptions, RunOptions, SubmitOptions, sampling_in
+from talentry.agents.requests import LiveOptions, ResumeOptions, RunOptions, SubmitOptions, request_key, sampling_in
 from talentry.enforcement.budget import Budget
 from talentry.enforcement.confirmations import confirm, run_confirmed_by, withdraw_read_backs
 from talentry.enforcement.decisions import DecideOptions, approver_in, check_deps, decisions_in, fresh_decisions
 from talentry.enforcement.enforcer import MAX_DEPTH, Clauses, Enforcer
 from talentry.enforcement.executor import executor_of
+from talentry.enforcement.idempotency import key_reused, run_id_for
 from talentry.enforcement.identity import IDENTITY_ATTRS, check_identity, checked_session, stored_attrs
 from talentry.enforcement.policy import Policy
 from talentry.enforcement.rule_set import RulesByTool
@@ -30,7 +31,7 @@ from talentry.engine.loop import Turn
 from talentry.engine.nesting import run_child
 from talentry.engine.output import OutputType
 from talentry.engine.setup import Setup
-from talentry.errors import DefinitionError, SessionError
+from talentry.errors import DefinitionError, RunNotFound, SessionError
 from talentry.messages import new_id
 from talentry.providers.model import Model, Options
 from talentry.session.event_queue import EventQueue
@@ -157,6 +158,8 @@ class Agent(Enforcer[Deps, Output]):
     async def enqueue(self, prompt: PromptInput, **options: Unpack[SubmitOptions]) -> Run[Output]:
         """Store a request for `advance` to work on, perhaps in another process."""
         check_keywords(options, SubmitOptions, "A queued run")
+        if under_way := await self._under_way(Prompt(prompt, attrs=options.get("attrs")), options):
+            return under_way
         async with self._started(prompt, options, Talents(), [], None, alone=True) as journal:
             return self._stored_run(journal.session, journal.run_id)
 
@@ -224,12 +227,23 @@ class Agent(Enforcer[Deps, Output]):
     def _children(self) -> list["Agent"]:
         return [tool.agent for tool in self.declared_tools()[0] if isinstance(tool.agent, Agent)]
 
+    async def _under_way(self, prompt: Prompt, options: SubmitOptions) -> Run[Output] | None:
+        """Return the running run that a request repeats, without waiting for the worker that holds its session."""
+        key = request_key(self, prompt, stored_attrs(prompt.attrs), options)
+        if not key.key:
+            return None
+        session = await self._loaded(checked_session(options.get("session") or run_id_for(key.key)))
+        first = key.first_run(session)
+        return self._stored_run(session, first.id) if first and first.status == "running" else None
+
     async def _start(self, prompt: PromptInput, options: RunOptions, events: EventQueue | None) -> Run[Output]:
         check_keywords(options, RunOptions, "A run")
         talents, tools = _talents_and_tools_in(options)
         async with self._started(
             prompt, options, talents, tools, events, has_deps=options.get("deps") is not None
         ) as journal:
+            if journal.run.status != "running":  # a repeat, whose first run has ended
+                return self._stored_run(journal.session, journal.run_id)
             return await self._advance(journal, self.setup(journal.run.started, talents, tools, options.get("deps")))
 
     async def _resume(self, run_id: str, options: ResumeOptions, events: EventQueue | None) -> Run[Output]:
@@ -256,15 +270,27 @@ class Agent(Enforcer[Deps, Output]):
             raise ValueError("The prompt is empty.")
         attrs = stored_attrs(prompt.attrs)
         identity = self.identity_in(attrs)
-        run_id, named = new_id("run"), options.get("session")
+        key = request_key(self, prompt, attrs, options)
+        run_id, named = run_id_for(key.key) if key.key else new_id("run"), options.get("session")
         session = run_id if named is None else checked_session(named)
         if named and _RUN_ID.fullmatch(named):
             await self.store.session_of(named)  # a lone run's session, which may be gone by now
 
         sent = self.clock() if named else None
+        with contextlib.suppress(RunNotFound):
+            if key.key and await self.store.session_of(run_id) != session:
+                raise key_reused()
         async with self._journal(session, run_id, events) as journal:
             if not options.get("switch_identity"):
                 check_identity(session, journal.session.identity, identity)
+            if first := key.first_run(journal.session):
+                repeated = journal.instead_for(first.id)
+                if first.is_cut_short or first.status == "running":  # with the session held, its process has died
+                    self._check_resumable(first, talents, tools)
+                    check_deps(first, has_deps or alone)
+                    await repeated.record(ev.RunResumed(attrs))
+                yield repeated
+                return
             if alone and named and (queued := await self.store.runs(session=session, status="running")):
                 raise SessionError(
                     f"Session {session!r} has a run queued already: {queued[0].id}. Wait for it, or cancel it."
@@ -276,7 +302,7 @@ class Agent(Enforcer[Deps, Output]):
                     check_deps(run, has_deps or alone, is_approving=True)
                 await withdraw_read_backs(journal, but=run)
                 if run:
-                    await confirm(resumed := journal.instead_for(run.id), prompt.messages, attrs, sent)
+                    await confirm(resumed := journal.instead_for(run.id), prompt.messages, attrs, sent, key)
                     yield resumed
                     return
             started = ev.RunStarted(
@@ -289,6 +315,8 @@ class Agent(Enforcer[Deps, Output]):
                 request_tools=tuple(tool.name for tool in tools),
                 identity=identity,
                 has_deps=has_deps,
+                key=key.key,
+                request_digest=key.digest,
             )
             await journal.record(started)
             yield journal

@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from talentry.enforcement.decisions import record_decision
+from talentry.enforcement.idempotency import NO_KEY, RequestKey
 from talentry.enforcement.identity import person_in
 from talentry.messages import Message
 from talentry.rules.confirmations import plain_reply
@@ -39,7 +40,9 @@ def is_plain_yes(text: str, call: Pending) -> bool:
     return bool(reply and re.fullmatch(call.needs[0].accepts or "", reply, re.IGNORECASE))
 
 
-async def confirm(journal: Journal, messages: Sequence[Message], attrs: dict[str, Any], sent: datetime) -> None:
+async def confirm(
+    journal: Journal, messages: Sequence[Message], attrs: dict[str, Any], sent: datetime, key: RequestKey = NO_KEY
+) -> None:
     """Resume the run with the user's yes. If they may have meant something else, the read-back only comes up again."""
     run = journal.run
     first = run.read_back
@@ -47,7 +50,7 @@ async def confirm(journal: Journal, messages: Sequence[Message], attrs: dict[str
     asked = next(e for e in reversed(run.events) if isinstance(e, ev.ApprovalRequested) and e.call_id == first.call_id)
     # A double click or a retry may have waited for the very turn that asked.
     was_shown = asked.time <= sent.timestamp() and _was_shown_last(journal.session, run, asked)
-    await journal.record(ev.RunResumed(attrs, said=messages[-1].text))
+    await journal.record(ev.RunResumed(attrs, said=messages[-1].text, key=key.key, request_digest=key.digest))
     if was_shown:
         await record_decision(journal, Approve(first.id), ev.Approver(""), 0)
 

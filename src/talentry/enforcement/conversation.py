@@ -21,6 +21,7 @@ from talentry.enforcement.confirmations import confirm, run_confirmed_by, withdr
 from talentry.enforcement.decisions import check_deps
 from talentry.enforcement.earlier_calls import EarlierRun, unsettled_runs
 from talentry.enforcement.executor import CallExecutor
+from talentry.enforcement.idempotency import NO_KEY, RequestKey, scoped_key
 from talentry.enforcement.identity import check_identity, checked_session, person_in, stored_attrs
 from talentry.enforcement.outcome import Outcome, outcome_of, waiting_text
 from talentry.enforcement.policy import Policy
@@ -96,12 +97,19 @@ class Conversation:
             executor = await self._begin_turn(self._for_request(journal))
         return system_text(self._enforcer.instruction, executor.activation)
 
-    async def call(self, name: str, arguments: Mapping[str, Any] | str | None = None) -> Outcome:
+    async def call(
+        self, name: str, arguments: Mapping[str, Any] | str | None = None, *, idempotency_key: str | None = None
+    ) -> Outcome:
         """Run a call if the rules allow it. `arguments` are a mapping, or a JSON object as text.
 
         A call that had to wait for a person is not made anew: repeating it gives its outcome, or runs it once it may.
+        The same holds for any call that is repeated with its `idempotency_key`.
         """
-        return await self._call(as_call(name, arguments))
+        call = as_call(name, arguments)
+        if idempotency_key is None:
+            return await self._call(call)
+        key = scoped_key(idempotency_key, self._enforcer, self._attrs)
+        return await self._call(call, request=RequestKey(key, digest(call.name, call.arguments)))
 
     async def collect(self, run_id: str) -> Outcome:
         """Return the outcome of an earlier call by its `run_id`, as repeating a waiting call does."""
@@ -187,19 +195,22 @@ class Conversation:
                 await stop_unless_waiting(journal.for_run(run.id), ev.DECIDED)
         await journal.record(replace(self._run_started(journal.run_id, messages), key=key), ev.RunEnded("done"))
 
-    async def _call(self, call: ToolCall, key: str = "", reply_id: str = "") -> Outcome:
+    async def _call(self, call: ToolCall, key: str = "", reply_id: str = "", request: RequestKey = NO_KEY) -> Outcome:
         call_key, logged = self._call_key(call), []
         if elsewhere := call_key and await self._unsettled_elsewhere(call, call_key):
             if not self._enforcer.log_only:
                 return await self._collect_from(elsewhere, call)
             logged.append(Refusal(UNKNOWN_OUTCOME, f"The same call was made as {elsewhere.run.id}.").shadowed(call))
         async with self._open() as journal:
+            if (first := request.first_run(journal.session)) and first.direct_call:
+                return await self._collect(journal.for_run(first.id))
             if earlier := await self._earlier(journal, call, key):
-                return await self._collect(earlier)
+                return await self._collect(earlier, request)
             async with journal.working:
                 async with journal.admitting:  # so that calls which come together agree on their request
                     started = self._run_started(self._for_request(journal).run_id)
-                    await journal.record(replace(started, key=key, reply_id=reply_id, call_key=call_key), *logged)
+                    started.key, started.request_digest = key or request.key, request.digest
+                    await journal.record(replace(started, reply_id=reply_id, call_key=call_key), *logged)
                 return await self._execute(journal, call)
 
     async def _earlier(self, journal: Journal, call: ToolCall, key: str) -> Journal | None:
@@ -307,14 +318,14 @@ class Conversation:
             self._identity
         )
 
-    async def _collect(self, journal: Journal) -> Outcome:
+    async def _collect(self, journal: Journal, request: RequestKey = NO_KEY) -> Outcome:
         async with journal.working:
             is_over = not journal.run.open and journal.run_id not in journal.session.uncollected.by_run
             if is_over or journal.run.pending:
                 return self._recorded_outcome(journal)
             check_deps(journal.run, self._deps is not None)
             # With the caller's attrs of today, so that a role that was taken away counts.
-            await journal.record(ev.RunResumed(self._attrs))
+            await journal.record(ev.RunResumed(self._attrs, key=request.key, request_digest=request.digest))
             return await self._execute(journal, None)
 
     async def _execute(self, journal: Journal, new_call: ToolCall | None) -> Outcome:

@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from talentry.enforcement import approvals, store_limits
+from talentry.enforcement import approvals, other_chats, store_limits
 from talentry.enforcement.activation import Activation
 from talentry.enforcement.answers import AnswerChecker
 from talentry.enforcement.attempt import Attempt, Invocation, run_tool
@@ -180,6 +180,7 @@ class CallExecutor:
         run = session.runs.get(self.journal.run_id)
         clearance = approvals.validate_as_shown(tool, slot, call)
         check_earlier_outcome(tool, call, clearance, session.ledger, mode)
+        await other_chats.check_outcomes(self.journal, tool, call, clearance, mode)
         if watching := self.activation.watching.get(tool.name):
             check_watched(watching, self.attrs, clearance, mode)
         if tool.rules:
@@ -245,6 +246,7 @@ class CallExecutor:
         if rules := self.activation.watching.get(tool.name):
             await store_limits.watch(store, (watch for rule in rules for watch in rule.watches(ledger)))
             intent.store_version = await store.version()
+        await other_chats.note_write(self.journal, tool, call, clearance)
         await self._record_with_claims(intent, clearance)
         for refusal in approvals.only_logged(clearance) if clearance.shadowed or clearance.approvals else ():
             await self.journal.record(refusal.shadowed(call))

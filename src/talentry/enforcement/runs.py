@@ -145,7 +145,7 @@ class RunManager(Generic[Output]):
         if canceller := self.store.live_runs.cancellers.get(run_id):
             canceller()
         async with self._journal(await self._session_of(run_id), run_id) as journal:
-            if journal.run.withdrawable or journal.run.status == "running":
+            if journal.run.withdrawable or journal.run.status == "running" or journal.run.is_cut_short:
                 await journal.record(ev.RunResumed(journal.run.attrs))
                 await withdraw_calls(journal)
                 await end_run(journal, ev.RunEnded("waiting" if journal.run.pending else "stopped", ev.CANCELLED))

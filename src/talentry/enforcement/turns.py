@@ -3,10 +3,12 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable
+from contextvars import ContextVar
 
 from talentry._support import described
 from talentry.enforcement.budget import BudgetMeter
 from talentry.enforcement.policy import Policy
+from talentry.enforcement.stranded_runs import note_shutdown
 from talentry.errors import TalentryError
 from talentry.session.closing import clean_up, end_run, interrupt_calls
 from talentry.session.journal import Journal
@@ -14,6 +16,10 @@ from talentry.session.observers import Activity
 from talentry.trace import events as ev
 
 ErrorTest = Callable[[BaseException], bool]
+
+why_cancelled: ContextVar[Callable[[], str]] = ContextVar("talentry_why_cancelled", default=lambda: ev.CANCELLED)
+"""Whoever runs turns in a task of its own sets this, to give the reason when that task is cancelled."""
+_scope: ContextVar[asyncio.Timeout | None] = ContextVar("talentry_cancel_scope", default=None)
 
 
 @contextlib.asynccontextmanager
@@ -26,14 +32,17 @@ async def cancellable(journal: Journal) -> AsyncIterator[asyncio.Timeout]:
             scope.reschedule(0)
 
     # A timeout is asyncio's way to cancel a block without cancelling the caller's whole task.
+    outer = _scope.get()
     try:
         async with asyncio.timeout(None) as scope:
+            _scope.set(scope)
             cancellers[journal.run_id] = lambda: loop.call_soon_threadsafe(expire)
             yield scope
     except TimeoutError:
         if not scope.expired():
             raise
     finally:
+        _scope.set(outer)
         del cancellers[journal.run_id]
 
 
@@ -62,10 +71,19 @@ async def run_turn(
                 if goes_on_elsewhere and goes_on_elsewhere(error):
                     raise
                 if isinstance(error, asyncio.CancelledError):
-                    await end(ev.RunEnded("waiting" if run.pending else "stopped", ev.CANCELLED))
+                    await end(await _ending_when_cancelled(journal))
                 else:
                     await end(ev.RunEnded("failed", described(error)))
             raise
         finally:
             if run.status == "running":  # its end could not be recorded, or it goes on in another process
                 clean_up(journal)
+
+
+async def _ending_when_cancelled(journal: Journal) -> ev.RunEnded:
+    scope, run = _scope.get(), journal.run
+    is_wanted = scope is not None and scope.expired()
+    reason = ev.CANCELLED if is_wanted else why_cancelled.get()()
+    if reason == ev.SHUT_DOWN and not run.parent:
+        await note_shutdown(journal)
+    return ev.RunEnded("waiting" if run.pending else "stopped", reason, interrupted=not is_wanted)

@@ -22,7 +22,7 @@ from talentry.tools.evidence import Subject
 from talentry.tools.rule import Proposal, Refuse, Rule, Ruling, copied
 from talentry.tools.tool import Tool
 from talentry.tools.values import EXACT, amount_in, canonical, digest, loose
-from talentry.trace.events import CALLER_ATTR, Counts, Use
+from talentry.trace.events import CALLER_ATTR, WHOLE_ATTR, Counts, Use
 
 Scope = Literal["run", "session", "store"]
 _Number = MaybeAwaitable[float | Decimal]
@@ -158,7 +158,8 @@ class AtMost(SchemaCheckedRule):
                 used = max(used, _sum(evidence.recorded_use(key, since, run_id, but=call_id) for key in set(keys)))
                 uses.append(Use(keys[0], str(amount), self.counts))
         if self.scope == "session" and (caller := dict(call.stored_attrs).get(CALLER_ATTR)):
-            uses.append(self._claim_of(caller, call, amount, matching))
+            claim = self._claim_of(caller, call, amount, matching)
+            uses.append(claim.unlimited() if dict(call.stored_attrs).get(WHOLE_ATTR) else claim)
         if amount <= (left := EXACT.subtract(self.limit, used)):
             return uses
         text = self._exceeded(matching) + (f": {max(left, Decimal(0))} is left" if self.of else "")

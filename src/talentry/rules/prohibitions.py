@@ -16,7 +16,7 @@ from talentry.tools.claims import NoCall, Watch
 from talentry.tools.evidence import Evidence
 from talentry.tools.rule import Link, Proposal, Refuse, Rule, Ruling
 from talentry.tools.tool import Tool
-from talentry.trace.events import CALLER_ATTR
+from talentry.trace.events import CALLER_ATTR, WHOLE_ATTR
 
 
 def never_after(
@@ -115,7 +115,7 @@ class NeverAfter(SchemaCheckedRule):
                 )
             elif call.evidence.last_effect(blocker.tool, matching, call.ctx.call_id, since) is not None:
                 return Refuse(reason, final=True)
-            elif CALLER_ATTR in dict(call.stored_attrs):
+            elif CALLER_ATTR in (attrs := dict(call.stored_attrs)) and not attrs.get(WHOLE_ATTR):
                 watch = Watch(watch.tool, watch.arguments, (CALLER_ATTR,))
                 start = (self.window or ACROSS_CONNECTIONS).start(call.ctx.now)
                 reason = sentence(

@@ -2,9 +2,9 @@
 
 import contextlib
 from collections.abc import AsyncGenerator
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 from starlette.requests import Request
 from starlette.responses import Response
 
@@ -12,10 +12,10 @@ from talentry.messages import Message
 from talentry.server.ag_ui_events import Translator, final_event
 from talentry.server.callers import Caller
 from talentry.server.conversations import ClientMessage, new_messages, read_messages, turn_events
-from talentry.server.feed import Feed
+from talentry.server.exchanges import Exchange
 from talentry.server.records import RunRecord
 from talentry.server.service import Routes, Service
-from talentry.server.wire import KEEP_ALIVE, EventStream, HTTPError, sse
+from talentry.server.wire import KEEP_ALIVE, MAX_ENTRIES, EventStream, HTTPError, sse
 from talentry.trace.run import Answer, Approve, Decision, DidNotHappen, Happened, Reject, RunAgain, call_id_in
 
 _RECENT_RUNS = 200
@@ -38,8 +38,8 @@ class RunInput(Struct, rename="camel"):
     thread_id: str
     run_id: str
     messages: list[ClientMessage]
-    context: list[ContextEntry] | None = None
-    resume: list[ResumeEntry] | None = None
+    context: Annotated[list[ContextEntry], Meta(max_length=MAX_ENTRIES)] | None = None
+    resume: Annotated[list[ResumeEntry], Meta(max_length=MAX_ENTRIES)] | None = None
 
 
 class AGUI:
@@ -52,19 +52,23 @@ class AGUI:
     async def run(self, request: Request, caller: Caller) -> Response:
         service, body = self._service, await self._service.body(request, RunInput)
         session = caller.session(body.thread_id)
-        if not body.resume:
-            *earlier, last = await new_messages(service, session, read_messages(body.messages))
-            # A note is not the user's words, so it wakes no Talent and grounds no value.
-            notes = [Message.note(f"{entry.description}: {entry.value}") for entry in body.context or ()]
-            feed = await service.runner.start(caller, [*earlier, *notes, last], session, caller.run_attrs)
-            return EventStream(self._events(body, caller, feed.run_id, feed))
+        asked = "ag-ui", session, body.messages, body.context, body.resume
+        async with Exchange.open(service, request, caller, asked, attempt=body.run_id) as exchange:
+            if not body.resume:
+                messages = read_messages(body.messages)
+                if not await exchange.join(messages, caller.run_attrs):
+                    *earlier, last = await new_messages(service, session, messages)
+                    # A note is not the user's words, so it wakes no Talent and grounds no value.
+                    notes = [Message.note(f"{entry.description}: {entry.value}") for entry in body.context or ()]
+                    await exchange.start([*earlier, *notes, last], session, caller.run_attrs)
+                return EventStream(self._events(body, exchange))
 
-        record = await self._interrupted(caller, session, body.resume[0].interrupt_id)
-        if all(entry.status == "cancelled" for entry in body.resume):
-            await service.cancel(record)
-            return EventStream(self._events(body, caller, record.run.id, None))
-        resumed = await service.decide(record, [_decision(entry) for entry in body.resume])
-        return EventStream(self._events(body, caller, record.run.id, resumed))
+            record = await self._interrupted(caller, session, body.resume[0].interrupt_id)
+            if all(entry.status == "cancelled" for entry in body.resume):
+                await exchange.cancel(record.run.id)
+            else:
+                await exchange.decide(record.run.id, [_decision(entry) for entry in body.resume])
+            return EventStream(self._events(body, exchange))
 
     async def _interrupted(self, caller: Caller, session: str | None, call_id: str) -> RunRecord:
         async with contextlib.aclosing(self._service.records.scan(caller, session=session, last=_RECENT_RUNS)) as scan:
@@ -75,18 +79,17 @@ class AGUI:
                     return record
         raise HTTPError(404, f"This thread has no interrupt {call_id[:60]!r}.")
 
-    async def _events(
-        self, body: RunInput, caller: Caller, run_id: str, feed: Feed | None
-    ) -> AsyncGenerator[bytes, None]:
-        ids, translator = {"threadId": body.thread_id, "runId": body.run_id}, Translator(run_id)
-        opening = sse({"type": "RUN_STARTED", **ids, "metadata": {"talentry": {"run_id": run_id}}})
-        if feed and feed.entries:
-            async with contextlib.aclosing(turn_events(self._service, caller, feed)) as batches:
-                async for events in batches:
-                    translated = (sse(out) for event in events for out in translator.translate(event))
-                    yield opening + b"".join(translated) or KEEP_ALIVE
-                    opening = b""
-        record = await self._service.records.get(caller, run_id)
+    async def _events(self, body: RunInput, exchange: Exchange) -> AsyncGenerator[bytes, None]:
+        ids, translator = {"threadId": body.thread_id, "runId": body.run_id}, Translator(exchange.run_id)
+        opening = sse({"type": "RUN_STARTED", **ids, "metadata": {"talentry": {"run_id": exchange.run_id}}})
+        async with contextlib.aclosing(turn_events(exchange)) as batches:
+            async for events in batches:
+                translated = (sse(out) for event in events for out in translator.translate(event))
+                yield opening + b"".join(translated) or KEEP_ALIVE
+                opening = b""
+        record = await self._service.records.get(exchange.caller, exchange.run_id)
+        if record.run.ending:
+            await exchange.answered()
         yield opening + b"".join(map(sse, [*translator.close(), final_event(record, ids)]))
 
 

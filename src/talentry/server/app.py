@@ -19,7 +19,15 @@ from talentry import studio as studio_files
 from talentry._support import names, resolved
 from talentry.agents.agent import Agent
 from talentry.enforcement.enforcer import Enforcer
-from talentry.errors import DecisionError, DefinitionError, QueueError, RunNotFound, SessionError, StoreError
+from talentry.errors import (
+    DecisionError,
+    DefinitionError,
+    IdempotencyError,
+    QueueError,
+    RunNotFound,
+    SessionError,
+    StoreError,
+)
 from talentry.server.ag_ui import AGUI
 from talentry.server.backends import InProcess, OnWorkers
 from talentry.server.callers import Authenticate, Caller, by_token
@@ -168,14 +176,15 @@ def _http_error(error: Exception) -> HTTPError:
             return HTTPError(400, "The request was cut off.")
         case RunNotFound():
             return HTTPError(404, str(error))
+        case IdempotencyError():
+            return HTTPError(422, str(error), code="idempotency_key_reused")
         case SessionError():
             code = "decision_refused" if isinstance(error, DecisionError) else None
             return HTTPError(409, str(error), code=code, headers={"X-Should-Retry": "false"})
     # These messages may name files and addresses, so they go to the log alone.
     if isinstance(error, StoreError | QueueError):
         logger.error("%s", error)
-        # The run may be stored already, and must not be sent again as a new one.
-        headers = {"X-Should-Retry": "false", **({"X-Talentry-Run": error.run_id} if error.run_id else {})}
+        headers = {"X-Talentry-Run": error.run_id} if error.run_id else {}
         part = "store" if isinstance(error, StoreError) else "queue"
         return HTTPError(503, f"The {part} cannot be used. The server's log says why.", headers=headers)
     logger.error("A request failed", exc_info=error)

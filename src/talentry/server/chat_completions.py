@@ -11,17 +11,18 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from talentry.agents.agent import Agent
-from talentry.enforcement.confirmations import is_plain_yes
+from talentry.enforcement.confirmations import run_confirmed_by
 from talentry.messages import Message
 from talentry.server.callers import Caller
+from talentry.server.chats import Chat
 from talentry.server.conversations import ClientMessage, new_messages, read_messages, turn_events
-from talentry.server.feed import Feed
+from talentry.server.exchanges import Exchange
+from talentry.server.records import RunRecord
 from talentry.server.service import Routes, Service
 from talentry.server.wire import KEEP_ALIVE, EventStream, HTTPError, as_json, disconnection, sse
 from talentry.trace import events as ev
 
 SESSION_HEADER = "X-Talentry-Session"
-_RECENT_RUNS = 50
 
 
 class StreamOptions(Struct):
@@ -37,6 +38,8 @@ class Completion(Struct):
     n: int | None = None
     tool_choice: Any = None
     response_format: dict[str, Any] | None = None
+    user: str | int | None = None
+    safety_identifier: str | None = None
 
 
 class ChatCompletions:
@@ -62,12 +65,15 @@ class ChatCompletions:
         body = await self._service.body(request, Completion)
         self._check(body)
         session = caller.session(request.headers.get(SESSION_HEADER))
-        messages = read_messages(body.messages)
-        if len(messages) > 2 and messages[-2].role == "assistant":
-            session = await self._session_replied_to(caller, session, messages)
-        messages = await new_messages(self._service, session, messages)
-        feed = await self._service.runner.start(caller, messages, session, caller.run_attrs)
-        reply = _CompletionWriter(self._service, caller, feed, has_session=session is not None)
+        messages, end_user = read_messages(body.messages), body.safety_identifier or body.user
+        async with Exchange.open(self._service, request, caller, ("chat", messages, session, end_user)) as exchange:
+            chat = None if session else Chat(exchange, messages, end_user)
+            if chat:
+                await chat.join_or_start()
+            elif session and not await exchange.join(messages, caller.run_attrs):
+                await self._check_read_back_was_shown(session, messages)
+                await exchange.start(await new_messages(self._service, session, messages), session, caller.run_attrs)
+        reply = _CompletionWriter(exchange, chat)
         headers = {"X-Talentry-Run": reply.run_id}
         if body.stream:
             with_usage = bool(body.stream_options and body.stream_options.include_usage)
@@ -80,23 +86,15 @@ class ChatCompletions:
             whole.cancel()
             left.cancel()
 
-    async def _session_replied_to(self, caller: Caller, session: str | None, messages: list[Message]) -> str | None:
-        """Hold the history against the caller's waiting read-backs. Without a session's name, it finds the session."""
-        texts, own = [message.text for message in messages], {"tenant": caller.tenant, "user": caller.user}
-        waiting = self._service.records.scan(caller, owner=own, session=session, status="waiting", last=_RECENT_RUNS)
-        async with contextlib.aclosing(waiting) as scan:
-            async for _, record in scan:
-                if not (record and (asked := record.run.read_back)):
-                    continue
-                began = [message.text for message in next(iter(record.session.runs.values())).started.messages]
-                was_shown = asked.text.strip() in texts[-2]
-                if session and not was_shown and is_plain_yes(texts[-1], asked):
-                    # A client that retries sends the same yes again, and the next call may be waiting by then.
-                    message = f"This yes replies to an earlier message. What waits now is: {asked.text}"
-                    raise HTTPError(409, message, code="read_back_not_shown", headers={"X-Should-Retry": "false"})
-                if was_shown and texts[: len(began)] == began:
-                    return record.session.name
-        return session
+    async def _check_read_back_was_shown(self, name: str, messages: list[Message]) -> None:
+        """Refuse a yes whose history ends with another message than the read-back that waits."""
+        if len(messages) < 2 or messages[-2].role != "assistant":
+            return
+        session = await self._service.records.load(name)
+        run = run_confirmed_by(messages[-1:], session, self._agent.name, session.identity or {})
+        if run and (asked := run.read_back) and asked.text.strip() not in messages[-2].text:
+            message = f"This yes replies to an earlier message. What waits now is: {asked.text}"
+            raise HTTPError(409, message, code="read_back_not_shown", headers={"X-Should-Retry": "false"})
 
     def _check(self, body: Completion) -> None:
         if body.n not in (None, 1):
@@ -108,43 +106,45 @@ class ChatCompletions:
 
 
 class _CompletionWriter:
-    def __init__(self, service: Service, caller: Caller, feed: Feed, has_session: bool) -> None:
-        self._service, self._caller, self._feed, self._has_session = service, caller, feed, has_session
-        started = feed.entries[0].event
-        self.run_id = started.run_id
-        self._head = {"id": f"chatcmpl-{self.run_id}", "created": int(started.time), "model": service.agent.name}
+    def __init__(self, exchange: Exchange, chat: Chat | None) -> None:
+        self._exchange, self._chat, self.run_id = exchange, chat, exchange.run_id
+        model = exchange.service.agent.name
+        self._head = {"id": f"chatcmpl-{self.run_id}", "created": int(exchange.pointer.at), "model": model}
 
     async def whole(self) -> dict[str, Any]:
-        async with contextlib.aclosing(turn_events(self._service, self._caller, self._feed)) as batches:
+        async with contextlib.aclosing(turn_events(self._exchange)) as batches:
             async for _ in batches:
                 pass
-        run = await self._outcome()
-        text = _waiting_text(run) or ("" if run["output"] is None else ev.as_text(run["output"]))
+        run, waiting = await self._outcome()
+        text = waiting or ("" if run["output"] is None else ev.as_text(run["output"]))
+        await self._answered(text)
         message = {"role": "assistant", "content": text, "refusal": None}
         choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": "stop"}
         return self._head | {"object": "chat.completion", "choices": [choice], "usage": _usage(run)} | _run_status(run)
 
     async def chunks(self, with_usage: bool) -> AsyncGenerator[bytes, None]:
         gap, opening = "", self._chunk({"role": "assistant", "content": ""})
-        has_text = False
-        async with contextlib.aclosing(turn_events(self._service, self._caller, self._feed)) as batches:
+        sent: list[str] = []
+        async with contextlib.aclosing(turn_events(self._exchange)) as batches:
             async for events in batches:
                 chunks, opening = [opening], b""
                 for event in events:
                     if isinstance(event, ev.TextDelta):
-                        chunks.append(self._chunk({"content": gap + event.text}))
-                        gap, has_text = "", True
+                        sent.append(gap + event.text)
+                        chunks.append(self._chunk({"content": sent[-1]}))
+                        gap = ""
                     elif isinstance(event, ev.ReasoningDelta):
                         chunks.append(self._chunk({"reasoning_content": event.text}))
-                    elif has_text and isinstance(event, ev.CallEvent | ev.ModelTold):
+                    elif sent and isinstance(event, ev.CallEvent | ev.ModelTold | ev.RunResumed):
                         gap = "\n\n"
                 yield b"".join(chunks) or KEEP_ALIVE
         try:
-            run = await self._outcome()
+            run, waiting = await self._outcome()
         except HTTPError as error:
             yield sse(error.body)
             return
-        if waiting := _waiting_text(run):
+        await self._answered("".join(sent) + (waiting and gap + waiting))
+        if waiting:
             yield self._chunk({"content": gap + waiting})
         yield self._chunk({}, "stop", **_run_status(run))
         if with_usage:
@@ -155,18 +155,37 @@ class _CompletionWriter:
         choice = {"index": 0, "delta": delta, "finish_reason": finish}
         return sse(self._head | {"object": "chat.completion.chunk", "choices": [choice], **more})
 
-    async def _outcome(self) -> dict[str, Any]:
-        run = (await self._service.records.get(self._caller, self.run_id)).summary()
+    async def _answered(self, text: str) -> None:
+        await (self._chat.answered(text) if self._chat else self._exchange.answered())
+
+    async def _outcome(self) -> tuple[dict[str, Any], str]:
+        """Return the run's summary, and the text that replaces the answer while it waits."""
+        service = self._exchange.service
+        record = await service.records.get(self._exchange.caller, self.run_id)
+        run = record.summary()
+        if self._chat and (questions := _withdrawn_questions(record)):
+            return run, questions
         if run["status"] not in ("done", "waiting"):
-            # OpenAI's clients would send the request again, and the new run would repeat this one's writes.
-            headers = {"X-Should-Retry": "false", "X-Talentry-Run": self.run_id}
             message = f"Run {self.run_id} has not finished: {run['reason'] or 'the server left it'}. It can be resumed."
+            headers, code = {"X-Talentry-Run": self.run_id}, f"run_{run['status']}"
+            if run["status"] == "running" or (run["status"] == "stopped" and record.run.is_cut_short):
+                raise HTTPError(503, message, code=code, headers=headers)  # the client's retry goes on with it
+            if run["status"] == "stopped":
+                await self._exchange.answered()
             status = 422 if run["status"] == "stopped" else 502
-            raise HTTPError(status, message, code=f"run_{run['status']}", headers=headers)
-        if not self._has_session and run["pending"] and all(call["kind"] == "question" for call in run["pending"]):
-            # The answer will come in a request of its own, so this run would wait for ever.
-            await self._service.runner.cancel(self.run_id)
-        return run
+            raise HTTPError(status, message, code=code, headers=headers | {"X-Should-Retry": "false"})
+        if self._chat and run["pending"] and all(call["kind"] == "question" for call in run["pending"]):
+            # The answer will come as a request of its own, so this run would wait for ever.
+            await service.runner.cancel(self.run_id)
+        return run, _waiting_text(run)
+
+
+def _withdrawn_questions(record: RunRecord) -> str:
+    """Return the questions that a run had asked when it was cancelled. They are its answer to a repeat, too."""
+    if record.run.status != "stopped":
+        return ""
+    withdrawn = {e.call_id for e in record.run.events if isinstance(e, ev.CallRefused) and e.rule == ev.CANCELLED}
+    return "\n".join(e.question for e in record.events if isinstance(e, ev.QuestionAsked) and e.call_id in withdrawn)
 
 
 def _waiting_text(run: dict[str, Any]) -> str:

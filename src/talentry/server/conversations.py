@@ -9,13 +9,13 @@ from msgspec import Struct
 
 from talentry.errors import TalentryError
 from talentry.messages import Media, Message
-from talentry.server.callers import Caller
-from talentry.server.feed import Feed, Position
+from talentry.server.exchanges import Exchange
 from talentry.server.service import Service
 from talentry.server.wire import HTTPError
 from talentry.trace import events as ev
 
 MAX_MESSAGES = 10_000
+MAX_PARTS = 20_000
 _ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
 _NOT_CONVERSATION = ("tool", "function", "activity", "reasoning")
 
@@ -23,12 +23,15 @@ _NOT_CONVERSATION = ("tool", "function", "activity", "reasoning")
 class ClientMessage(Struct):
     role: str
     content: Any = None
+    id: Any = None
 
 
 def read_messages(given: Sequence[ClientMessage]) -> list[Message]:
     """Convert a client's messages, dropping tool calls and results: only those that the Enforcer recorded count."""
     if len(given) > MAX_MESSAGES:
         raise HTTPError(400, f"A request may have at most {MAX_MESSAGES:,} messages.")
+    if sum(len(message.content) for message in given if isinstance(message.content, list)) > MAX_PARTS:
+        raise HTTPError(400, f"A request's messages may have at most {MAX_PARTS:,} parts.")
     messages = [_message(message) for message in given if message.role not in _NOT_CONVERSATION]
     messages = [message for message in messages if message.text.strip() or message.media]
     if not any(message.role == "user" for message in messages):
@@ -45,30 +48,27 @@ async def new_messages(service: Service, session: str | None, messages: list[Mes
     return messages[-1:]
 
 
-async def turn_events(service: Service, caller: Caller, feed: Feed) -> AsyncGenerator[list[ev.Event], None]:
-    """Yield batches of the top-level run's events from the feed's start on, with each answer's text once.
+async def turn_events(exchange: Exchange) -> AsyncGenerator[list[ev.Event], None]:
+    """Yield batches of the top-level run's events from the request on, with each answer's text once.
 
-    If the reader leaves, the run is cancelled.
+    If the reader leaves, the run is stopped.
     """
-    first = feed.entries[0].event
     streamed = False
     try:
-        record = await service.records.get(caller, first.run_id)
-        async with contextlib.aclosing(service.runner.follow(record, Position(first.seq - 1), feed)) as batches:
-            async for batch in batches:
-                events: list[ev.Event] = []
-                for event in (event for _, event in batch if event.parent_id is None):
-                    if isinstance(event, ev.TextDelta | ev.CallEvent | ev.ModelTold):
-                        streamed = isinstance(event, ev.TextDelta)
-                    elif isinstance(event, ev.RunEnded) and event.output is not None and not streamed:
-                        # An answer has no deltas if it was made on a worker, or after a sensitive call.
-                        events.append(ev.TextDelta(ev.as_text(event.output)))
-                    events.append(event)
-                yield events
+        with exchange.service.runner.attending(exchange.run_id):
+            async with contextlib.aclosing(exchange.batches()) as batches:
+                async for batch in batches:
+                    events: list[ev.Event] = []
+                    for event in (event for _, event in batch if event.parent_id is None):
+                        if isinstance(event, ev.TextDelta | ev.CallEvent | ev.ModelTold | ev.RunResumed):
+                            streamed = isinstance(event, ev.TextDelta)
+                        elif isinstance(event, ev.RunEnded) and event.output is not None and not streamed:
+                            # An answer has no deltas if it was made elsewhere or earlier, or after a sensitive call.
+                            events.append(ev.TextDelta(ev.as_text(event.output)))
+                        events.append(event)
+                    yield events
     except (TalentryError, HTTPError) as error:
         yield [ev.RunEnded("failed", type(error).__name__)]
-    finally:
-        service.runner.abandon(feed)
 
 
 def _message(given: ClientMessage) -> Message:
@@ -101,4 +101,4 @@ def _part(part: Any) -> str | Media:
 
 
 def _media(media_type: str, data: str) -> Media:
-    return Media(media_type.lower(), base64.b64decode("".join(data.split()), validate=True))
+    return Media(media_type.lower(), base64.b64decode(data.encode("ascii").translate(None, b" \t\r\n"), validate=True))

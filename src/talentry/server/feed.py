@@ -43,6 +43,8 @@ class Feed:
     def __init__(self) -> None:
         self.entries: list[FeedEntry] = []
         self.is_open = True
+        self.is_abandoned = False
+        """Its run is being stopped because its client has left."""
         self._writes: set[str] = set()
         self._changed = asyncio.Event()
 

@@ -15,6 +15,7 @@ from talentry.procedures.catalog import Catalog, catalog_of
 from talentry.procedures.graph import graph_of
 from talentry.procedures.progress import progress
 from talentry.server.callers import Caller
+from talentry.server.exchanges import Exchange
 from talentry.server.runs_api import MAX_SCANNED, NewRun
 from talentry.server.service import Routes, Service
 from talentry.server.talent_stats import TalentStats
@@ -69,8 +70,10 @@ class OperatorAPI:
     async def try_attrs(self, request: Request, caller: Caller) -> Response:
         body = await self._service.body(request, NewTrial)
         attrs = {"user": caller.user} | body.attrs
-        feed = await self._service.runner.start(caller, body.prompt, caller.session(body.session), attrs)
-        return as_json(await self._service.current_summary(caller, feed.run_id, body.wait), 201)
+        session = caller.session(body.session)
+        async with Exchange.open(self._service, request, caller, ("trial", body.prompt, session, attrs)) as exchange:
+            await exchange.join_or_start(body.prompt, session, attrs)
+        return as_json(await exchange.summary(body.wait), 201)
 
     async def talents(self, request: Request, caller: Caller) -> Response:
         all_stats = [TalentStats(agent, await self._catalog(agent, caller.run_attrs)) for agent in self._agents()]

@@ -4,11 +4,12 @@ import asyncio
 import contextlib
 import logging
 from collections import Counter
-from collections.abc import AsyncGenerator, Coroutine, Mapping, Sequence
+from collections.abc import AsyncGenerator, Coroutine, Iterator, Mapping, Sequence
 from typing import Any
 
 from talentry.enforcement.enforcer import Enforcer
 from talentry.enforcement.stored_runs import rows_of
+from talentry.enforcement.turns import why_cancelled
 from talentry.server.backends import Events, InProcess, OnWorkers
 from talentry.server.callers import Caller
 from talentry.server.feed import START, Feed, FeedEntry, Position
@@ -30,12 +31,13 @@ logger = logging.getLogger("talentry")
 class Runner:
     def __init__(self, agent: Enforcer, backend: InProcess | OnWorkers | None, limits: Limits) -> None:
         self.on_workers, self.starts_runs = isinstance(backend, OnWorkers), backend is not None
-        self._is_closing = False
+        self.is_closing = False
         self._agent, self._backend, self._limits = agent, backend, limits
         self._feeds: dict[str, Feed] = {}
         self._run_tasks: dict[asyncio.Task[None], Feed] = {}
         self._background: set[asyncio.Task[object]] = set()
         self._running: Counter[str] = Counter()
+        self._clients: Counter[str] = Counter()
 
     async def is_unattended(self, session: str, run_id: str) -> bool:
         """Return whether the run is `running` with no process on it: its own has died, or no worker has taken it."""
@@ -54,9 +56,12 @@ class Runner:
         """Return whether any process is working on the run."""
         return record.run.status == "running" and not await self.is_unattended(record.session.name, record.run.id)
 
-    async def start(self, caller: Caller, prompt: PromptInput, session: str | None, attrs: Mapping[str, Any]) -> Feed:
-        """Start a run, and return its feed once the request is stored."""
-        return await self._launch(caller, self._needed_backend().start(prompt, session=session, attrs=attrs))
+    async def start(
+        self, caller: Caller, prompt: PromptInput, session: str | None, attrs: Mapping[str, Any], key: str
+    ) -> Feed:
+        """Start a run, and return its feed once the request is stored. It is empty if the key's run has ended."""
+        events = self._needed_backend().start(prompt, session=session, attrs=attrs, idempotency_key=key)
+        return await self._launch(caller, events)
 
     async def resume(
         self,
@@ -78,25 +83,37 @@ class Runner:
                 break
         return feed
 
-    async def wait_until_idle(self, run_id: str) -> None:
-        """Wait until this server is no longer working on the run."""
-        while feed := self._feeds.get(run_id):
-            await feed.after(feed.entries[-1].position, KEEP_ALIVE_SECONDS)
-
     async def cancel(self, run_id: str) -> None:
         await (self._backend or self._agent).cancel(run_id)
 
-    def abandon(self, feed: Feed) -> None:
-        """Cancel the run between writes, because its client has left and the protocol has no way to reconnect."""
+    def steering(self, run_id: str) -> contextlib.AbstractAsyncContextManager[None]:
+        """Keep all other servers from interrupting the run, or taking it over."""
+        return self._agent.store.hold(f"\0{run_id}")
 
-        async def cancel() -> None:
-            await feed.between_writes(self._limits.grace_seconds)
-            if feed.is_open and not self._is_closing:
-                await self.cancel(feed.run_id)
+    @contextlib.contextmanager
+    def attending(self, run_id: str) -> Iterator[None]:
+        """Count a client of a protocol that cannot reconnect. Once the last has left, the run stops between writes."""
+        self._clients[run_id] += 1
+        try:
+            yield
+        finally:
+            self._clients[run_id] -= 1
+            if not self._clients[run_id]:
+                del self._clients[run_id]
+                feed = self._feeds.get(run_id)
+                if feed and not (isinstance(last := feed.entries[-1].event, ev.RunEnded) and last.parent_id is None):
+                    self._in_background(self._abandon(feed))
 
-        last = feed.entries[-1].event
-        if feed.is_open and not (isinstance(last, ev.RunEnded) and last.parent_id is None):
-            self._in_background(cancel())
+    async def _abandon(self, feed: Feed) -> None:
+        await feed.between_writes(self._limits.grace_seconds)
+        if not feed.is_open or feed.is_abandoned or self.is_closing or feed.run_id in self._clients:
+            return
+        feed.is_abandoned = True
+        if isinstance(self._backend, OnWorkers):
+            async with self.steering(feed.run_id):
+                await self._backend.interrupt(feed.run_id)
+        else:
+            next(task for task, its_feed in self._run_tasks.items() if its_feed is feed).cancel()
 
     def open(self) -> None:
         """Accept runs, and close the calls that a dead process left open, so that unknown outcomes reach the inbox."""
@@ -106,13 +123,13 @@ class Runner:
                 # With nothing to decide, it only closes the calls that were cut off.
                 self._in_background(self._agent.decide(row.id))
 
-        self._is_closing = False
+        self.is_closing = False
         if not self.on_workers:
             self._in_background(recover())
 
     async def close(self) -> None:
         """Stop the runs in this process between writes, so that they can be resumed. Those on workers go on."""
-        self._is_closing = True
+        self.is_closing = True
 
         async def stop(task: asyncio.Task[None], feed: Feed) -> None:
             if not self.on_workers:
@@ -155,7 +172,7 @@ class Runner:
                     after = new[-1].position if new else after
                 if only:
                     return
-            elif not viewer.is_running or has_crashed or self._is_closing:
+            elif not viewer.is_running or has_crashed or self.is_closing:
                 return
             else:  # another process is at work on it, or was
                 await asyncio.sleep(_POLL_SECONDS)
@@ -188,7 +205,7 @@ class Runner:
         return feed
 
     def _admit(self, caller: Caller) -> None:
-        if self._is_closing:
+        if self.is_closing:
             raise _shutting_down()
         limits, retry = self._limits, {"Retry-After": "1"}
         if len(self._run_tasks) >= limits.runs:
@@ -198,6 +215,7 @@ class Runner:
 
     async def _fill_feed(self, events: Events, feed: Feed, begun: asyncio.Future[Exception | None]) -> None:
         run_id = ""
+        why_cancelled.set(lambda: ev.CANCELLED if feed.is_abandoned else ev.SHUT_DOWN)
         try:
             async with contextlib.aclosing(events):
                 async for event in events:

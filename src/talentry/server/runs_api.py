@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import itertools
 import re
 from collections import Counter
 from collections.abc import AsyncGenerator, Callable
@@ -15,14 +14,14 @@ from msgspec import Meta, Struct
 from starlette.requests import Request
 from starlette.responses import Response
 
-from talentry.enforcement.stored_runs import rows_of
 from talentry.enforcement.would_refuse import ObjectionCollector
-from talentry.errors import RunNotFound, SessionError
 from talentry.server.callers import Caller
+from talentry.server.exchanges import Exchange
 from talentry.server.feed import START, Position
 from talentry.server.records import RunRecord, checked_run_id
 from talentry.server.service import Routes, Service
-from talentry.server.wire import KEEP_ALIVE, EventStream, HTTPError, as_json, sse
+from talentry.server.stranded import stranded_runs
+from talentry.server.wire import KEEP_ALIVE, MAX_ENTRIES, EventStream, HTTPError, as_json, sse
 from talentry.stores import RunQuery
 from talentry.trace import events as ev
 from talentry.trace.run import Answer, Approve, Decision, DidNotHappen, Happened, Reject, RunAgain
@@ -77,7 +76,7 @@ class ResumeBody(Struct, forbid_unknown_fields=True):
 
 
 class DecisionsBody(ResumeBody, kw_only=True):
-    decisions: Annotated[list[DecisionBody], Meta(min_length=1)]
+    decisions: Annotated[list[DecisionBody], Meta(min_length=1, max_length=MAX_ENTRIES)]
 
 
 class Page(Struct, forbid_unknown_fields=True):
@@ -139,23 +138,27 @@ class RunsAPI:
 
     async def start(self, request: Request, caller: Caller) -> Response:
         body = await self._service.body(request, NewRun)
-        feed = await self._service.runner.start(caller, body.prompt, caller.session(body.session), caller.run_attrs)
-        return as_json(await self._service.current_summary(caller, feed.run_id, body.wait), 201)
+        session = caller.session(body.session)
+        async with Exchange.open(self._service, request, caller, ("run", body.prompt, session)) as exchange:
+            await exchange.join_or_start(body.prompt, session, caller.run_attrs)
+        return as_json(await exchange.summary(body.wait), 201)
 
     async def get(self, request: Request, caller: Caller) -> Response:
         return as_json(await self._service.current_summary(caller, request.path_params["run"]))
 
     async def decide(self, request: Request, caller: Caller) -> Response:
         body = await self._service.body(request, DecisionsBody)
-        record = await self._service.record(request, caller)
-        await self._service.decide(record, [verdict.decision() for verdict in body.decisions])
-        return as_json(await self._service.current_summary(caller, record.run.id, body.wait))
+        run_id = request.path_params["run"]
+        async with Exchange.open(self._service, request, caller, ("decide", run_id, body.decisions)) as exchange:
+            await exchange.decide(run_id, [verdict.decision() for verdict in body.decisions])
+        return as_json(await exchange.summary(body.wait))
 
     async def resume(self, request: Request, caller: Caller) -> Response:
         body = await self._service.body(request, ResumeBody)
-        record = await self._service.record(request, caller)
-        await self._service.resume(record)
-        return as_json(await self._service.current_summary(caller, record.run.id, body.wait))
+        run_id = request.path_params["run"]
+        async with Exchange.open(self._service, request, caller, ("resume", run_id)) as exchange:
+            await exchange.resume(run_id)
+        return as_json(await exchange.summary(body.wait))
 
     async def cancel(self, request: Request, caller: Caller) -> Response:
         record = await self._service.record(request, caller)
@@ -184,7 +187,8 @@ class RunsAPI:
             return any(record.viewer.is_owner or not call.is_for_the_user for call in record.run.pending)
 
         page, query = _query(request, Page), RunQuery(owner=caller.runs_to_decide, status="waiting")
-        crashed = [] if page.before else await self._crashed(caller, page.limit)  # first, as it may add to the others
+        # First, as it may add to the others.
+        crashed = [] if page.before else await stranded_runs(self._service, caller, page.limit)
         return as_json(await self._page(caller, page, query, matches) | {"crashed": crashed})
 
     async def refusals(self, request: Request, caller: Caller) -> Response:
@@ -225,29 +229,6 @@ class RunsAPI:
                     found.append(record)
         runs = await asyncio.gather(*map(self._service.summary, found))
         return {"runs": runs, "next": last if has_more or scanned == MAX_SCANNED else None}
-
-    async def _crashed(self, caller: Caller, limit: int) -> list[dict[str, Any]]:
-        """Return the newest crashed runs that the caller controls. There are none on workers, which retry theirs.
-
-        Nobody resumes a Conversation's run, so its write that was cut off is put to a person here.
-        """
-        runner, agent = self._service.runner, self._service.agent
-        if runner.on_workers:
-            return []
-        rows = await rows_of(agent.store, agent.name, owner=caller.runs_to_decide, status="running", last=MAX_SCANNED)
-        unattended = await asyncio.gather(*(runner.is_unattended(row.session, row.id) for row in rows))
-        crashed: list[dict[str, Any]] = []
-        for row in reversed(list(itertools.compress(rows, unattended))):
-            with contextlib.suppress(RunNotFound, SessionError):  # it has been deleted or erased
-                session = await self._service.records.load(row.session)
-                run = session.run(row.id)
-                was_cut_off = run.started.request_id and any(inner.id in session.in_flight for inner in run.tree())
-                status = (await agent.decide(row.id)).status if was_cut_off else run.status
-                if status == "running" and (caller.is_operator or caller.owns(row.session, run.started)):
-                    crashed.append(await self._service.current_summary(caller, row.id))
-            if len(crashed) == limit:
-                break
-        return crashed
 
     async def _stream(self, record: RunRecord, after: Position) -> AsyncGenerator[bytes, None]:
         caller, limit = record.caller, self._service.limits.streams_per_caller

@@ -15,7 +15,7 @@ from talentry.server.limits import Limits
 from talentry.server.records import Records, RunRecord
 from talentry.server.runner import Runner
 from talentry.server.wire import HTTPError, read_body
-from talentry.trace.events import Approver
+from talentry.trace.events import CALLER_ATTR, WHOLE_ATTR, Approver
 from talentry.trace.run import Decision
 
 T = TypeVar("T")
@@ -40,16 +40,13 @@ class Service:
     async def summary(self, record: RunRecord) -> dict[str, Any]:
         return record.summary() | {"at_work": await self.runner.is_in_progress(record)}
 
-    async def current_summary(self, caller: Caller, run_id: str, wait: bool = False) -> dict[str, Any]:
-        """Return the run's summary: now, or with `wait` once this server's work on it is over."""
-        if wait:
-            await self.runner.wait_until_idle(run_id)
+    async def current_summary(self, caller: Caller, run_id: str) -> dict[str, Any]:
         return await self.summary(await self.records.get(caller, run_id))
 
     async def decide(self, record: RunRecord, decisions: Sequence[Decision]) -> Feed | None:
         """Record decisions and resume the run.
 
-        Return None if it is not resumed: it is another program's, or all were made before, and this is a repeat.
+        Return None if it is not resumed: it is another program's, or this is a repeat and the run has gone on.
         """
         caller, is_owner = record.caller, record.viewer.is_owner
         for_user = [is_for_the_user(record.run, decision) for decision in decisions]
@@ -60,18 +57,29 @@ class Service:
         # An operator's trial may run under another user's name.
         by = Approver(str(record.run.started.attrs.get("user") or "")) if all(for_user) else caller.approver
         if not fresh_decisions(decisions, record.run, by):
-            return None
+            return await self.take_over(caller, record.run.id)
         if record.is_of_conversation or not self.runner.starts_runs:
             await self.agent.decide(record.run.id, decisions=decisions, by=by)
             return None
         return await self._continue_run(record, decisions, by)
 
-    async def resume(self, record: RunRecord) -> None:
+    async def resume(self, record: RunRecord, is_repeat: bool) -> Feed | None:
         self._check_control(record)
         if record.is_of_conversation:
             raise HTTPError(409, "This run belongs to a Conversation. Only its own program can make the call again.")
-        if record.run.status != "done" and not await self.runner.is_in_progress(record):
-            await self._continue_run(record, (), record.caller.approver)
+        if is_repeat or record.run.status in ("done", "running"):
+            return await self.take_over(record.caller, record.run.id)
+        return await self._continue_run(record, (), record.caller.approver)
+
+    async def take_over(self, caller: Caller, run_id: str) -> Feed | None:
+        """Resume a run if it has been cut short, or if nobody is at work on it. Leave any other as it is."""
+        async with self.runner.steering(run_id):
+            record = await self.records.get(caller, run_id)
+            run = record.run
+            if record.is_of_conversation or not self.runner.starts_runs:
+                return None
+            is_left = run.status == "running" and await self.runner.is_unattended(record.session.name, run_id)
+            return await self._continue_run(record, (), caller.approver) if is_left or run.is_cut_short else None
 
     async def cancel(self, record: RunRecord) -> None:
         self._check_control(record)
@@ -80,7 +88,8 @@ class Service:
     async def _continue_run(self, record: RunRecord, decisions: Sequence[Decision], by: Approver) -> Feed:
         # The owner's role may have changed since. Anyone else's attrs are not the run's.
         caller = record.caller
-        attrs = caller.run_attrs if record.viewer.is_owner and not caller.is_operator else None
+        kept = {name: value for name, value in record.run.started.attrs.items() if name in (CALLER_ATTR, WHOLE_ATTR)}
+        attrs = caller.run_attrs | kept if record.viewer.is_owner and not caller.is_operator else None
         return await self.runner.resume(caller, record.run.id, decisions, by, attrs)
 
     def _check_control(self, record: RunRecord) -> None:

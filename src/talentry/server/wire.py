@@ -1,7 +1,7 @@
 """Bodies, errors and event streams, as all the server's APIs read and write them."""
 
-import json
-import math
+import codecs
+import re
 from collections.abc import AsyncGenerator, Mapping
 from http import HTTPStatus
 from typing import Any, TypeVar
@@ -12,13 +12,17 @@ from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from talentry._support import encodable
+from talentry._support import shortened
+from talentry.tools.json_limits import excess_in
 from talentry.trace.codec import encode
 
 T = TypeVar("T")
 
-MAX_NESTING = 64
+MAX_ENTRIES = 1000
+"""How many decisions, or pieces of context, one request may have."""
 KEEP_ALIVE = b": keep-alive\n\n"
+_MAX_HALF_PAIRS = 10_000
+_HALF_PAIR = re.compile(rb"\\u[dD](?:[89abAB]..(?!\\u[dD][c-fC-F])|(?<!\\u[dD][89abAB]..\\u[dD])[c-fC-F]..)")
 
 
 class HTTPError(Exception):
@@ -46,6 +50,18 @@ def as_json(value: Any, status: int = 200, headers: Mapping[str, str] | None = N
 
 async def read_body(request: Request, shape: type[T], max_bytes: int) -> T:
     """Read and validate a JSON body of limited size. An empty body stands for `{}`."""
+    body = (await _read_bytes(request, max_bytes)).removeprefix(codecs.BOM_UTF8) or b"{}"
+    if excess := excess_in(body):
+        raise HTTPError(400, f"The body {excess}.")
+    try:
+        return msgspec.json.decode(_without_half_pairs(body), type=shape)
+    except msgspec.ValidationError as error:
+        raise HTTPError(400, f"The body does not fit: {shortened(str(error), 300)}.") from None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise HTTPError(400, f"The body is not JSON: {error}.") from None
+
+
+async def _read_bytes(request: Request, max_bytes: int) -> bytes:
     too_large = HTTPError(413, f"A request may have at most {max_bytes:,} bytes.", code="request_too_large")
     if int(request.headers.get("content-length", 0)) > max_bytes:
         raise too_large
@@ -54,32 +70,15 @@ async def read_body(request: Request, shape: type[T], max_bytes: int) -> T:
         body += chunk
         if len(body) > max_bytes:
             raise too_large
-    try:
-        value = json.loads(body or b"{}", parse_float=_finite, parse_constant=_finite)
-        _check_nesting(value)
-        # A client that cuts text inside an emoji sends half of a surrogate pair, which no store can keep.
-        return msgspec.convert(json.loads(encodable(json.dumps(value, ensure_ascii=False))), shape)
-    except RecursionError:
-        raise HTTPError(400, f"The body is nested more than {MAX_NESTING} levels deep.") from None
-    except msgspec.ValidationError as error:
-        raise HTTPError(400, f"The body does not fit: {error}.") from None
-    except ValueError as error:
-        raise HTTPError(400, f"The body is not JSON: {error}.") from None
+    return bytes(body)
 
 
-def _finite(text: str) -> float:
-    if not math.isfinite(number := float(text)):
-        raise ValueError(f"{text[:30]} is no finite number")
-    return number
-
-
-def _check_nesting(value: Any) -> None:
-    level = [value]
-    for _ in range(MAX_NESTING + 1):
-        groups = (item.values() if isinstance(item, dict) else item for item in level if isinstance(item, dict | list))
-        if not (level := [inner for group in groups for inner in group]):
-            return
-    raise RecursionError
+def _without_half_pairs(body: bytes) -> bytes:
+    """A client that cuts text inside an emoji sends half of a surrogate pair, which no store can keep."""
+    if not (b"\\ud" in body or b"\\uD" in body) or b"\xff" in body:
+        return body
+    # A byte that UTF-8 never has stands in for each escaped backslash, which begins no other escape.
+    return _HALF_PAIR.sub(b"?", body.replace(b"\\\\", b"\xff"), _MAX_HALF_PAIRS).replace(b"\xff", b"\\\\")
 
 
 def sse(data: Any, id: str | None = None) -> bytes:

@@ -61,7 +61,7 @@ async def end_run(journal: Journal, ending: ev.RunEnded) -> None:
     if ending.status == "stopped" and (owed := journal.session.duties.owed_by(journal.run_id)):
         ending.reason = f"{ending.reason}; unmet: {', '.join(dict.fromkeys(duty.rule for duty in owed))}"
     ending.pending = len(journal.run.pending)
-    if ending.status != "waiting" or ending.reason == ev.CANCELLED:
+    if ending.status != "waiting" or ending.reason in (ev.CANCELLED, ev.SHUT_DOWN):
         clean_up(journal)
     await journal.record(ending)
 

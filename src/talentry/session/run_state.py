@@ -114,6 +114,11 @@ class RunState:
         return self.ending.output if self.ending else None
 
     @property
+    def is_cut_short(self) -> bool:
+        """Whether it has failed or been interrupted, so that a repeat of its request goes on with it."""
+        return self.status == "failed" or (self.status == "stopped" and bool(self.ending and self.ending.interrupted))
+
+    @property
     def has_answered(self) -> bool:
         """Whether it ended with an answer. A Conversation's runs for messages and calls end without one."""
         return self.status == "done" and (self.started.request_id is None or self.output is not None)

@@ -40,7 +40,11 @@ class Session:
         self.reading_back: dict[str, None] = {}
         """The top-level runs that may have a read-back pending, in the order in which they asked."""
         self.keyed: dict[str, RunState] = {}
-        """A Conversation's latest run for each key."""
+        """The latest run for each key."""
+        self.requests: dict[str, ev.RunStarted | ev.RunResumed] = {}
+        """For each idempotency key, the event that has stored its request."""
+        self.last_request: ev.RunStarted | ev.RunResumed | None = None
+        """The event that has stored the user's latest message, which may be a yes to a read-back."""
         self._replies: dict[str, int] = {}
         self._started: set[str] = set()
         for event in events:
@@ -59,9 +63,17 @@ class Session:
                 self.refusals = 0
         elif isinstance(event, ev.TalentsChecked):
             self.duties.add_standing(event)
+        if isinstance(event, ev.RunStarted | ev.RunResumed) and not event.parent_id:
+            self._add_request(event)
         self.runs[event.run_id].apply(event)
         if isinstance(event, ev.RunEnded) and not event.parent_id:
             self._end(self.runs[event.run_id], event)
+
+    def _add_request(self, event: ev.RunStarted | ev.RunResumed) -> None:
+        if event.request_digest:
+            self.requests[event.key] = event
+        if isinstance(event, ev.RunStarted) or event.said:
+            self.last_request = event
 
     def _apply_to_call(self, event: ev.CallEvent) -> None:
         """Apply a call's event, before its run does."""

@@ -13,6 +13,7 @@ from uuid import UUID
 from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import from_json, to_json
 
+from talentry._support import encodable
 from talentry.messages import Media
 
 ExactLeaf = tuple[str, tuple[str | int, ...]]
@@ -58,8 +59,10 @@ def with_media(value: Any) -> tuple[Any, tuple[Media, ...]]:
 
     try:
         return from_json(to_json(value, by_alias=False, fallback=stand_in, inf_nan_mode="strings")), tuple(found)
-    except (ValueError, TypeError):
-        return repr(value), ()
+    except Exception:  # the result's own methods may raise anything
+        with contextlib.suppress(Exception):
+            return encodable(repr(value)), ()
+        return f"The call has succeeded, but its result, a {type(value).__name__}, cannot be shown.", ()
 
 
 def exact_leaves(value: Any, recorded: Any) -> tuple[ExactLeaf, ...]:

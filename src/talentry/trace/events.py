@@ -15,12 +15,16 @@ RECALL_TOOL = "recall_history"
 DECIDED = "decided, and not resumed yet"
 CANCELLED = "cancelled"
 """The reason of a cancelled run, and the rule of the calls that it withdrew."""
+SHUT_DOWN = "the server has shut down"
+"""The reason of a run that a shutdown has stopped."""
 HANDED_OVER = "too many refusals"
 """The reason of a run that has stopped at `max_refusals`."""
 UNCONFIRMED = "the user has not confirmed"
 """The reason of a run whose read-back the user's next message has withdrawn."""
 CALLER_ATTR = "talentry/caller"
 """Set where a session is only a connection. Its limits and prohibitions then count all of that caller's."""
+WHOLE_ATTR = "talentry/whole"
+"""Set beside CALLER_ATTR where a session has all of its conversation. It counts for others, but they not for it."""
 OUTPUTS_ATTR = "outputs"
 """Where a team's member finds the stored outputs of the others."""
 
@@ -64,7 +68,7 @@ class RunStarted(Event):
     """The identity attrs that the session holds from here on."""
     parent_call: str | None = None
     key: str = ""
-    """Tells the children of one call apart. In a Conversation, it stands for the caller's id of a message or call."""
+    """Tells the children of one call apart. Elsewhere, it stands for the caller's id of a request, message or call."""
     shares_talents: bool = False
     """It has its parent's active Talents and tools, beside its own."""
     request_id: str | None = None
@@ -74,6 +78,8 @@ class RunStarted(Event):
     """Equal for a Conversation's calls that a model wrote together, none of which has seen another's result."""
     call_key: str = ""
     """Equal for the same write by the same caller, in whichever Conversation."""
+    request_digest: str = ""
+    """With an idempotency key: what a repeat of the request has to be equal to."""
 
 
 class RunResumed(Event):
@@ -81,6 +87,9 @@ class RunResumed(Event):
     by: str | None = None
     said: str = ""
     """The user's message, if that was a yes to a read-back."""
+    key: str = ""
+    """As in RunStarted, and so is `request_digest`."""
+    request_digest: str = ""
 
 
 class TalentState(Struct, frozen=True):
@@ -396,6 +405,8 @@ class RunEnded(Event):
     """How many calls wait for a person."""
     seconds: float = 0.0
     """The time at work since the run was started or resumed."""
+    interrupted: bool = False
+    """It was stopped by a shutdown or by its caller's leaving, and not by `cancel`."""
 
     @property
     def cause(self) -> str:

@@ -9,12 +9,15 @@ from mcp.server.transport_security import TransportSecuritySettings
 from mcp.shared.inbound import MCP_PROTOCOL_VERSION_HEADER
 from mcp.types.version import HANDSHAKE_PROTOCOL_VERSIONS
 from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
 from starlette.middleware.authentication import AuthenticationMiddleware
 from starlette.requests import Request
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from talentry.errors import DefinitionError
 from talentry.gateways.mcp import wire
 from talentry.gateways.mcp.callers import HOW_TO_NAME, Attrs, Auth, MCPCaller, TokenVerifier
+from talentry.tools.json_limits import excess_in
 
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _LOCAL_HOSTS = ["127.0.0.1:*", "localhost:*", "[::1]:*"]
@@ -36,6 +39,7 @@ class HTTPAccess:
         return TransportSecuritySettings(allowed_hosts=_LOCAL_HOSTS, allowed_origins=origins)
 
     def authenticating(self, app: Starlette) -> Starlette:
+        app.add_middleware(_limiting_json)
         if self.tokens:
             app.add_middleware(AuthenticationMiddleware, backend=BearerAuthBackend(self.tokens))
         return app
@@ -47,6 +51,24 @@ class HTTPAccess:
         if http.client and http.client.host not in LOOPBACK:
             raise MCPError(types.INVALID_REQUEST, "Without authentication, only this machine is served.")
         return {}
+
+
+def _limiting_json(app: ASGIApp) -> ASGIApp:
+    """Refuse a body that would take too much to parse, once it has been read. The SDK limits only its size."""
+
+    async def limited(scope: Scope, receive: Receive, send: Send) -> None:
+        chunks: list[bytes] = []
+
+        async def checked() -> Message:
+            if (message := await receive())["type"] == "http.request":
+                chunks.append(message.get("body", b""))
+                if not message.get("more_body") and (excess := excess_in(b"".join(chunks))):
+                    raise HTTPException(400, f"The body {excess}.")
+            return message
+
+        await app(scope, checked, send)
+
+    return limited
 
 
 def is_modern(headers: Mapping[str, str]) -> bool:

@@ -39,7 +39,9 @@ export async function get(path, signal) {
 }
 
 export async function post(path, body = {}) {
-  const headers = { "Content-Type": "application/json" };
+  // Nothing here is retried, so the key only tells the server that two equal messages are two requests.
+  const key = crypto.getRandomValues(new Uint32Array(4)).join("-");
+  const headers = { "Content-Type": "application/json", "Idempotency-Key": key };
   return parse(await (await request(path, { method: "POST", headers, body: JSON.stringify(body) })).text());
 }
 

@@ -1,0 +1,75 @@
+"""Holds a write whose outcome is unknown in another chat of the same caller, where chats have no name to go by."""
+
+import asyncio
+import contextlib
+
+from talentry.enforcement.checks import UNKNOWN_OUTCOME, Clearance, Refusal, check_earlier_outcome, object_to
+from talentry.messages import ToolCall
+from talentry.rules.windows import ACROSS_CONNECTIONS
+from talentry.session.journal import Journal
+from talentry.session.ledger import LedgerEntry
+from talentry.session.opening import open_session
+from talentry.session.state import Session
+from talentry.stores import Pointer
+from talentry.tools.rule import Mode
+from talentry.tools.tool import Tool
+from talentry.tools.values import digest, loose, may_be_same
+from talentry.trace import events as ev
+
+_MAX_UNSETTLED = 100
+_HOLD_SECONDS = 0.25
+_UNDER_WAY = "The same call is under way in another request, and it is not known yet whether it has happened."
+
+
+async def note_write(journal: Journal, tool: Tool, call: ToolCall, clearance: Clearance) -> None:
+    """Let the caller's other chats find a write that is about to start."""
+    if key := _key(journal, tool, clearance):
+        await journal.store.update_pointers([Pointer(key, call.id, journal.session.name, journal.clock().timestamp())])
+
+
+async def check_outcomes(journal: Journal, tool: Tool, call: ToolCall, clearance: Clearance, mode: Mode) -> None:
+    """Treat a write as its own session would if the caller's unsettled writes had been made there."""
+    if not (key := _key(journal, tool, clearance)):
+        return
+    store, since = journal.store, ACROSS_CONNECTIONS.start(journal.clock()) or 0
+    for pointer in await store.pointers(key, _MAX_UNSETTLED):
+        if pointer.session == journal.session.name:
+            continue
+        other = await _load(journal, pointer)
+        entry = other.ledger.entries.get(pointer.id)
+        if entry and entry.state == "running":
+            is_same = may_be_same(entry.opened.arguments, clearance.arguments, entry.opened.values, clearance.values)
+            if is_same and not journal.run.started.attrs.get(ev.WHOLE_ATTR):
+                object_to(clearance, Refusal(UNKNOWN_OUTCOME, _UNDER_WAY), mode == "log_only")
+        elif entry and _is_unsettled(entry, since):
+            check_earlier_outcome(tool, call, clearance, other.ledger, mode)
+            clearance.approvals = list(dict.fromkeys(clearance.approvals))
+        elif pointer.at < since or (entry and entry.state == "closed"):  # any other may be about to start
+            await store.update_pointers(remove=[pointer])
+
+
+async def _load(journal: Journal, pointer: Pointer) -> Session:
+    store = journal.store
+    session = Session(pointer.session, await store.load(pointer.session))
+    if (entry := session.ledger.entries.get(pointer.id)) is None or entry.state != "running":
+        return session
+    # Opening the session records the call as interrupted if its process has died.
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(_HOLD_SECONDS) as deadline, open_session(store, session.name, "", journal.clock):
+            deadline.reschedule(None)
+    return Session(session.name, await store.load(session.name))
+
+
+def _is_unsettled(entry: LedgerEntry, since: float) -> bool:
+    return entry.state == "unknown" or (entry.timed_out and entry.touched_time >= since)
+
+
+def _key(journal: Journal, tool: Tool, clearance: Clearance) -> str:
+    """Return what the same write has in all of the caller's chats. A Conversation has `earlier_calls` instead."""
+    run = journal.session.runs.get(journal.run_id)
+    if tool.repeatable or run is None or run.started.request_id or ev.CALLER_ATTR not in run.started.attrs:
+        return ""
+    # A default may be computed, so only what every call has to give goes into it.
+    given = {name: clearance.values.get(name) for name in tool.parameters.get("required", ())}
+    plain = {name: value for name, value in given.items() if not isinstance(value, dict | list)}
+    return digest(run.started.attrs[ev.CALLER_ATTR], tool.name, loose(plain))
