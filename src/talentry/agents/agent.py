@@ -2,8 +2,9 @@
 
 import contextlib
 import re
-from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from datetime import UTC, datetime
 from typing import Any, ClassVar, Literal, Unpack, cast
 
 from typing_extensions import TypeForm, TypeVar
@@ -20,7 +21,7 @@ from talentry.enforcement.decisions import DecideOptions, approver_in, check_dep
 from talentry.enforcement.enforcer import MAX_DEPTH, Clauses, Enforcer
 from talentry.enforcement.executor import executor_of
 from talentry.enforcement.idempotency import key_reused, run_id_for
-from talentry.enforcement.identity import IDENTITY_ATTRS, check_identity, checked_session, stored_attrs
+from talentry.enforcement.identity import IDENTITY_ATTRS, Identity, checked_session, stored_attrs
 from talentry.enforcement.policy import Policy
 from talentry.enforcement.rule_set import RulesByTool
 from talentry.enforcement.runs import MAX_RESULT_CHARS
@@ -170,17 +171,24 @@ class Agent(Enforcer[Deps, Output]):
             return self._stored_run(journal.session, run_id)
 
     async def advance(
-        self, run_id: str, *, deps: Deps | None = None, goes_on_elsewhere: ErrorTest = lambda error: False
+        self,
+        run_id: str,
+        *,
+        deps: Deps | None = None,
+        goes_on_elsewhere: ErrorTest = lambda error: False,
+        take_up: Callable[[Journal], Awaitable[None]] = lambda held: held.record(ev.RunResumed(held.run.attrs)),
     ) -> Run[Output]:
         """Work on a run if it is `running` with nobody at work on it; leave any other as it is.
 
-        An error for which `goes_on_elsewhere` is true is raised without ending the run.
+        An error for which `goes_on_elsewhere` is true is raised without ending the run. `take_up` is called once the
+        session is held, and records either that the run is resumed or that it has ended.
         """
         async with self._journal(await self._session_of(run_id), run_id) as journal:
+            if journal.run.status == "running":
+                self._check_resumable(journal.run, Talents(), [])
+                await take_up(journal)
             if journal.run.status != "running":
                 return self._stored_run(journal.session, run_id)
-            self._check_resumable(journal.run, Talents(), [])
-            await journal.record(ev.RunResumed(journal.run.attrs))
             return await self._advance(journal, self.setup(journal.run.started, deps=deps), goes_on_elsewhere)
 
     def as_tool(self, input_type: Any = str, **options: Unpack[AgentToolOptions]) -> Tool:
@@ -269,7 +277,7 @@ class Agent(Enforcer[Deps, Output]):
         if not any(message.text.strip() or message.media for message in prompt.messages):
             raise ValueError("The prompt is empty.")
         attrs = stored_attrs(prompt.attrs)
-        identity = self.identity_in(attrs)
+        identity = Identity(self.identity_attrs, attrs)
         key = request_key(self, prompt, attrs, options)
         run_id, named = run_id_for(key.key) if key.key else new_id("run"), options.get("session")
         session = run_id if named is None else checked_session(named)
@@ -277,15 +285,19 @@ class Agent(Enforcer[Deps, Output]):
             await self.store.session_of(named)  # a lone run's session, which may be gone by now
 
         sent = self.clock() if named else None
+        if sent and alone and await self.store.runs(session=session, status="running"):
+            sent = datetime.fromtimestamp(0, UTC)  # before whatever that turn asks, even by a worker's slow clock
         with contextlib.suppress(RunNotFound):
             if key.key and await self.store.session_of(run_id) != session:
                 raise key_reused()
         async with self._journal(session, run_id, events) as journal:
             if not options.get("switch_identity"):
-                check_identity(session, journal.session.identity, identity)
+                identity.check_session(journal.session)
             if first := key.first_run(journal.session):
                 repeated = journal.instead_for(first.id)
-                if first.is_cut_short or first.status == "running":  # with the session held, its process has died
+                if (
+                    first.is_continued_by_repeat or first.status == "running"
+                ):  # with the session held, its process has died
                     self._check_resumable(first, talents, tools)
                     check_deps(first, has_deps or alone)
                     await repeated.record(ev.RunResumed(attrs))
@@ -313,7 +325,7 @@ class Agent(Enforcer[Deps, Output]):
                 options=sampling_in(options),
                 request_talents=tuple(talent.name for talent in talents),
                 request_tools=tuple(tool.name for tool in tools),
-                identity=identity,
+                identity=identity.stored,
                 has_deps=has_deps,
                 key=key.key,
                 request_digest=key.digest,

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
-from talentry.enforcement.identity import person_in
+from talentry.enforcement.identity import Identity
 from talentry.errors import IdempotencyError
 from talentry.session.run_state import RunState
 from talentry.session.state import Session
@@ -41,7 +41,7 @@ def scoped_key(given: object, enforcer: "Enforcer", attrs: Mapping[str, Any]) ->
     """Return a key as it is stored, which is equal only for the same agent and the same person."""
     if not (isinstance(given, str) and 0 < len(given) <= MAX_KEY_CHARS):
         raise ValueError(f"An idempotency key is a string of 1 to {MAX_KEY_CHARS} characters.")
-    return digest(enforcer.name, owner_keys(attrs), person_in(enforcer.identity_in(attrs)), given)
+    return digest(enforcer.name, owner_keys(attrs), Identity(enforcer.identity_attrs, attrs).person, given)
 
 
 def run_id_for(key: str) -> str:

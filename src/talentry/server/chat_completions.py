@@ -12,6 +12,7 @@ from starlette.responses import Response
 
 from talentry.agents.agent import Agent
 from talentry.enforcement.confirmations import run_confirmed_by
+from talentry.enforcement.identity import Identity
 from talentry.messages import Message
 from talentry.server.callers import Caller
 from talentry.server.chats import Chat
@@ -71,7 +72,7 @@ class ChatCompletions:
             if chat:
                 await chat.join_or_start()
             elif session and not await exchange.join(messages, caller.run_attrs):
-                await self._check_read_back_was_shown(session, messages)
+                await self._check_read_back_was_shown(caller, session, messages)
                 await exchange.start(await new_messages(self._service, session, messages), session, caller.run_attrs)
         reply = _CompletionWriter(exchange, chat)
         headers = {"X-Talentry-Run": reply.run_id}
@@ -86,12 +87,13 @@ class ChatCompletions:
             whole.cancel()
             left.cancel()
 
-    async def _check_read_back_was_shown(self, name: str, messages: list[Message]) -> None:
+    async def _check_read_back_was_shown(self, caller: Caller, name: str, messages: list[Message]) -> None:
         """Refuse a yes whose history ends with another message than the read-back that waits."""
         if len(messages) < 2 or messages[-2].role != "assistant":
             return
         session = await self._service.records.load(name)
-        run = run_confirmed_by(messages[-1:], session, self._agent.name, session.identity or {})
+        identity = Identity(self._agent.identity_attrs, caller.run_attrs)
+        run = run_confirmed_by(messages[-1:], session, self._agent.name, identity)
         if run and (asked := run.read_back) and asked.text.strip() not in messages[-2].text:
             message = f"This yes replies to an earlier message. What waits now is: {asked.text}"
             raise HTTPError(409, message, code="read_back_not_shown", headers={"X-Should-Retry": "false"})

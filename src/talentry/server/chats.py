@@ -12,6 +12,7 @@ from typing import Any
 
 import msgspec
 
+from talentry.enforcement.identity import Identity
 from talentry.errors import FormatError, SessionError
 from talentry.messages import Message
 from talentry.server.exchanges import Exchange
@@ -32,9 +33,10 @@ class Chat:
         self._exchange, self._messages = exchange, messages
         agent, caller = exchange.service.agent, exchange.caller
         self._store, self._records = agent.store, exchange.service.records
-        whose = digest(agent.name, caller.namespace, end_user)
+        identity = Identity(agent.identity_attrs, caller.run_attrs)
+        whose = digest(agent.name, caller.namespace, identity.person, end_user)
         self._attrs = caller.run_attrs | {ev.CALLER_ATTR: whose}
-        self._hash = hashlib.sha256(digest(whose, agent.identity_in(caller.run_attrs)).encode())
+        self._hash = hashlib.sha256(digest(whose, identity.stored).encode())
         self._keys: dict[int, str] = {}
         """The digest of the first so many messages, for each place at which the new ones may begin."""
         for count, message in enumerate(messages):

@@ -13,6 +13,7 @@ from starlette.requests import Request
 
 from talentry.enforcement.confirmations import run_confirmed_by
 from talentry.enforcement.idempotency import MAX_KEY_CHARS, digest_of, key_reused, run_id_for, scoped_key
+from talentry.enforcement.identity import Identity
 from talentry.messages import Message, new_id
 from talentry.server.callers import Caller
 from talentry.server.feed import Feed, FeedEntry, Position
@@ -40,7 +41,8 @@ class Exchange:
         self.run_id, self._start = "", 0
         self._feed: Feed | None = None
         self._earlier: Pointer | None = None
-        scope, given = (service.agent.name, caller.namespace), request.headers.get(KEY_HEADER)
+        person, given = Identity(service.agent.identity_attrs, caller.run_attrs).person, request.headers.get(KEY_HEADER)
+        scope = service.agent.name, caller.namespace, person
         self._has_key = given is not None
         if given is None:
             key, own_id = digest(scope, digest_of(asked)), digest(attempt) if attempt else new_id("request")
@@ -184,7 +186,7 @@ class Exchange:
     def _check_confirms_nothing(self, record: RunRecord, messages: Sequence[Message], attrs: Mapping[str, Any]) -> None:
         """Refuse a yes that is just like the session's last request: the answer to that may have been lost."""
         agent = self.service.agent
-        if run_confirmed_by(messages, record.session, agent.name, agent.identity_in(attrs)):
+        if run_confirmed_by(messages, record.session, agent.name, Identity(agent.identity_attrs, attrs)):
             message = (
                 "This yes may be a repeat of the last one, so it confirms nothing. To confirm what waits now, "
                 f"send it with a new {KEY_HEADER}, or approve the call by its id."

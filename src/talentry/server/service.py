@@ -79,7 +79,9 @@ class Service:
             if record.is_of_conversation or not self.runner.starts_runs:
                 return None
             is_left = run.status == "running" and await self.runner.is_unattended(record.session.name, run_id)
-            return await self._continue_run(record, (), caller.approver) if is_left or run.is_cut_short else None
+            if is_left or run.is_continued_by_repeat:
+                return await self._continue_run(record, (), caller.approver)
+            return None
 
     async def cancel(self, record: RunRecord) -> None:
         self._check_control(record)

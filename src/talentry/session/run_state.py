@@ -15,6 +15,7 @@ from talentry.session.approvals import Approvals, Grant, as_shown
 from talentry.session.history import History
 from talentry.tools.values import fingerprint, loose
 from talentry.trace import events as ev
+from talentry.trace.owners import users_in
 from talentry.trace.run import Pending
 
 
@@ -109,14 +110,23 @@ class RunState:
         return self.ending.status if self.ending else "running"
 
     @property
+    def is_given_up(self) -> bool:
+        """Whether the workers have left it to a person, because they kept dying on it."""
+        return self.ending is not None and self.ending.cause == ev.CRASHING
+
+    @property
     def output(self) -> Any:
         """The answer as JSON."""
         return self.ending.output if self.ending else None
 
     @property
     def is_cut_short(self) -> bool:
-        """Whether it has failed or been interrupted, so that a repeat of its request goes on with it."""
+        """Whether it has failed or been interrupted, rather than cancelled or stopped at a limit."""
         return self.status == "failed" or (self.status == "stopped" and bool(self.ending and self.ending.interrupted))
+
+    @property
+    def is_continued_by_repeat(self) -> bool:
+        return self.is_cut_short and not self.is_given_up
 
     @property
     def has_answered(self) -> bool:
@@ -222,7 +232,7 @@ class RunState:
             case ev.ApprovalRequested():
                 slot.waits_for, slot.reason, slot.decided = "approval", event.reason, False
                 if slot.approvals is None:
-                    slot.approvals = Approvals(event, self.started.attrs.get("user"))
+                    slot.approvals = Approvals(event, users_in(self.started.attrs))
                 else:
                     if slot.approvals.amended:
                         slot.call = replace(slot.call, arguments=event.arguments)

@@ -21,6 +21,8 @@ HANDED_OVER = "too many refusals"
 """The reason of a run that has stopped at `max_refusals`."""
 UNCONFIRMED = "the user has not confirmed"
 """The reason of a run whose read-back the user's next message has withdrawn."""
+CRASHING = "its workers keep dying"
+"""The reason of a run that the workers have given up."""
 CALLER_ATTR = "talentry/caller"
 """Set where a session is only a connection. Its limits and prohibitions then count all of that caller's."""
 WHOLE_ATTR = "talentry/whole"
@@ -87,6 +89,8 @@ class RunResumed(Event):
     by: str | None = None
     said: str = ""
     """The user's message, if that was a yes to a read-back."""
+    crashes: int | None = None
+    """If a worker has taken the run up: how many workers have died on it since the model's last reply."""
     key: str = ""
     """As in RunStarted, and so is `request_digest`."""
     request_digest: str = ""
@@ -188,6 +192,10 @@ class ModelReplied(Event):
     request: RequestFate = "sent"
     withheld: bool = False
     """A rule on speech has refused its text, its reasoning or a question. None of them is shown to the user."""
+    secret_arguments: dict[str, tuple[str, ...]] | None = None
+    """For the tools that it calls, the names that their schemas mark as secret at any depth. `*` stands for all."""
+    stray_arguments: dict[str, tuple[str, ...]] | None = None
+    """By call id, the names that do not fit such a schema, and so may hold the secret."""
 
     @property
     def calls(self) -> list[ToolCall]:
@@ -271,6 +279,7 @@ class CallInserted(CallEvent):
     before: str
     """The id of the call that needs it."""
     rule: str
+    secret_arguments: dict[str, tuple[str, ...]] | None = None
 
     @property
     def calls(self) -> list[ToolCall]:
@@ -286,7 +295,7 @@ class CallRefused(CallEvent):
     needs: tuple[str, ...] = ()
     """The tools that the rule wants called first."""
     raised: str = ""
-    """The kind of exception that the rule raised, whose message is in `reason`."""
+    """The kind of exception that the rule, a validator or an interceptor raised, whose message is in `reason`."""
     note: str = ""
     """What the rule tells staff alone."""
 
@@ -360,6 +369,9 @@ class CallStarted(CallEvent):
 class CallSuspended(CallEvent):
     """An agent inside the call waits for a person. The call is entered again on resume."""
 
+    untrusted: bool = False
+    """As for CallFinished."""
+
 
 class CallReopened(CallEvent):
     """A team that is resumed takes up a member's failed call again. The member goes on where it stood."""
@@ -389,6 +401,8 @@ class CallFinished(CallEvent):
     """What the model is shown beside the text."""
     raised: str = ""
     """The kind of exception, other than a ToolError, whose message the model reads."""
+    untrusted: bool = False
+    """A model has run inside another framework's tool, so the result counts as that of an untrusted tool."""
 
     @property
     def text(self) -> str:
