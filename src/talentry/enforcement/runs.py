@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 from collections.abc import AsyncIterator, Iterable, Mapping
 from datetime import datetime
 from typing import Any, Generic, Unpack, get_args
@@ -21,7 +22,7 @@ from talentry.enforcement.identity import IDENTITY_ATTRS, Identity, checked_sess
 from talentry.enforcement.policy import Policy
 from talentry.enforcement.running_threads import check_has_ended
 from talentry.enforcement.would_refuse import WouldRefuse, read_objections
-from talentry.errors import RecordAltered, SessionError
+from talentry.errors import FormatError, RecordAltered, SessionError
 from talentry.messages import Message
 from talentry.session.closing import end_run, stop_unless_waiting, withdraw_calls
 from talentry.session.event_queue import EventQueue
@@ -37,6 +38,8 @@ from talentry.trace.run import Decision, DidNotHappen, Run, RunAgain, call_id_in
 from talentry.trace.trace import Trace
 
 MAX_RESULT_CHARS = 20_000
+
+logger = logging.getLogger("talentry")
 
 
 class RunManager(Generic[Output]):
@@ -61,7 +64,13 @@ class RunManager(Generic[Output]):
         found = []
         for row in await self.store.runs(session=session, agent=self.name or None, status=status):
             if row.session not in loaded:
-                whole = await self._loaded(row.session)
+                try:
+                    whole = await self._loaded(row.session)
+                except FormatError as error:
+                    if session is not None:
+                        raise
+                    logger.error("A listing leaves out a session: %s", error)
+                    whole = Session(row.session)
                 loaded[row.session] = whole, whole.history.closed()
             whole, messages = loaded[row.session]
             if row.id in whole.runs and status in (None, whole.runs[row.id].status):

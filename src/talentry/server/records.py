@@ -1,6 +1,7 @@
 """Stored runs, read on a caller's behalf."""
 
 import asyncio
+import logging
 import re
 from collections import OrderedDict
 from collections.abc import AsyncGenerator, Iterable, Iterator
@@ -12,7 +13,7 @@ import msgspec
 from talentry._support import shortened
 from talentry.enforcement.enforcer import Enforcer
 from talentry.enforcement.stored_runs import by_session, rows_of, stored_names
-from talentry.errors import RunNotFound
+from talentry.errors import FormatError, RunNotFound
 from talentry.messages import Message
 from talentry.server.callers import Caller
 from talentry.server.viewer import Viewer
@@ -29,6 +30,8 @@ _PREVIEW_CHARS = 200
 _MAX_CACHED_SESSIONS = 32
 _MIN_CACHED_EVENTS = 100
 """The size from which a session is cached. A shorter one is quickly read again."""
+
+logger = logging.getLogger("talentry")
 
 
 class MaskedSession(Session):
@@ -138,7 +141,7 @@ class Records:
         @lru_cache(_MAX_CACHED_SESSIONS)
         def opened(name: str) -> asyncio.Task[MaskedSession]:
             # A task, so that it can be awaited again, and so that a long scan lets other requests through.
-            return asyncio.create_task(self.load(name))
+            return asyncio.create_task(self._load_to_list(name))
 
         for row in reversed(await rows_of(self._agent.store, self._agent.name, **query)):
             yield row.id, _if_readable(caller, await opened(row.session), row.id)
@@ -146,11 +149,18 @@ class Records:
     async def read_all(self, caller: Caller, **query: Unpack[RunQuery]) -> AsyncGenerator[RunRecord, None]:
         """Yield all the matching runs that the caller may read. They come session by session, so each is read once."""
         for name, run_ids in by_session(await rows_of(self._agent.store, self._agent.name, **query)).items():
-            session = await self.load(name)
+            session = await self._load_to_list(name)
             for run_id in run_ids:
                 if record := _if_readable(caller, session, run_id):
                     yield record
             await asyncio.sleep(0)  # lets other requests through
+
+    async def _load_to_list(self, name: str) -> MaskedSession:
+        try:
+            return await self.load(name)
+        except FormatError as error:  # it must not keep the other sessions from being listed
+            logger.error("A listing leaves out a session: %s", error)
+            return MaskedSession(name, ())
 
     async def load(self, name: str) -> MaskedSession:
         """Load a session. Long ones are cached, so that a request reads only the new events."""
