@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from talentry import Approve, Enforcer, IdempotencyError, tool
+from talentry import Approve, Enforcer, Happened, IdempotencyError, tool
 from talentry.rules import approval
 from tests.server.bank import Bank, banker, do
 from tests.server.desk import Obedient, script
@@ -47,6 +47,15 @@ async def test_a_repeated_yes_confirms_nothing_more():
     for _ in range(2):
         run = await agent.run("yes", session="s", idempotency_key="k")
         assert (run.pending[0].text, bank.done) == ("Send 2?", [1])
+
+
+async def test_a_key_holds_for_an_outcome_that_was_collected_from_another_conversation():
+    enforcer, ann = Enforcer(talents=[bank := Bank()]), {"user": "ann"}
+    unknown = await enforcer.conversation("a", attrs=ann).call("wire", {"amount": 1})
+    await enforcer.decide(unknown.run_id, decisions=[Happened(unknown.pending[0].id)])
+    for _ in range(2):
+        outcome = await enforcer.conversation("b", attrs=ann).call("wire", {"amount": 1}, idempotency_key="k")
+        assert (outcome.status, bank.done) == ("ok", ["wire"])
 
 
 async def test_a_conversations_call():

@@ -58,7 +58,7 @@ class Bank(Talent):
     def transfer(self) -> str:
         return "Transferred."
 
-    @tool(rules=[at_most(1)])
+    @tool(rules=[at_most(1, scope="session")])
     def bonus(self) -> str:
         return "Granted."
 

@@ -1,12 +1,13 @@
 """Bodies within the limit on size."""
 
 import base64
+import io
 import json
 
 import httpx2
 import pytest
 
-from talentry.gateways.mcp import TalentServer
+from talentry.gateways.mcp.server import TalentServer
 from talentry.tools.json_limits import MAX_VALUES, excess_in
 from tests.server.bank import CHAT, Bank, history
 
@@ -25,7 +26,7 @@ REFUSED = {
 async def test_what_takes_much_to_parse_is_refused_unparsed(desk, kind):
     body, cause = REFUSED[kind]
     for path in (CHAT, "/ag-ui", "/api/runs", "/api/runs/x/decisions", "/api/operator/trials"):
-        async with desk.request("root", "POST", path, data=body) as response:
+        async with desk.request("root", "POST", path, data=io.BytesIO(body)) as response:
             assert response.status == 400 and cause in await response.text()
 
 
@@ -41,7 +42,8 @@ async def test_half_a_pair_is_replaced_and_all_else_kept(desk):
 async def test_a_long_history_and_an_image_pass_and_countless_parts_do_not(desk):
     url = f"data:image/png;base64,{base64.encodebytes(bytes(3_000_000)).decode()}"
     image = {"role": "user", "content": [{"type": "image_url", "image_url": {"url": url}}, "See"]}
-    await desk.post("ann", CHAT, {"messages": [*history(*["a"] * 9998), image]})
+    body = json.dumps({"messages": [*history(*["a"] * 9998), image]})
+    await desk.post("ann", CHAT, data=io.BytesIO(body.encode()))
     await desk.post("ann", CHAT, {"messages": [{"role": "user", "content": ["a"] * 20_001}]}, expect=400)
 
 

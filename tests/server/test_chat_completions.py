@@ -87,7 +87,7 @@ async def test_a_failure_is_an_error_and_is_not_sent_again(desk, client):
     with pytest.raises(openai.InternalServerError, match="OutageError"):
         await ask(client, "OUTAGE")
     with pytest.raises(openai.APIError, match="OutageError"):
-        await streamed(client, "OUTAGE")
+        await streamed(client, script(look("A"), answer="OUTAGE"))
     with pytest.raises(openai.UnprocessableEntityError, match="max_steps"):
         await ask(client, script(*(look(str(number)) for number in range(desk.agent.max_steps))))
     assert len(await desk.agent.runs()) == 3

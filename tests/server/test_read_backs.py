@@ -64,12 +64,13 @@ async def test_chat_completions(desk, headers, stream):
     assert (await say("ann", PAY, "Pay 1900?", "Yes."), desk.paid) == ("Paid.", [1900])
 
 
-async def test_a_retried_yes_does_not_confirm_the_next_call(desk):
+async def test_a_yes_to_an_earlier_read_back_does_not_confirm_the_next(desk):
     prompt, options = script(call("pay", amount=1), call("pay", amount=2)), {"headers": {"X-Talentry-Session": "s"}}
     history = [{"role": "user", "content": prompt}]
     await desk.post("ann", "/v1/chat/completions", {"messages": history}, **options)
     history += [{"role": "assistant", "content": "Pay 1?"}, {"role": "user", "content": "yes"}]
     await desk.post("ann", "/v1/chat/completions", {"messages": history}, **options)
+    history[-1]["content"] = "Yes."
     refused = await desk.post("ann", "/v1/chat/completions", {"messages": history}, expect=409, **options)
     assert (refused["error"]["code"], desk.paid) == ("read_back_not_shown", [1])
 

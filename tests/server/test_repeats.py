@@ -152,6 +152,14 @@ async def test_a_yes_with_its_history_confirms_one_read_back(desk, headers):
         assert (await say(desk, *said, "Send 1?", "yes", headers=headers), desk.bank.done) == ("Sent.", [1, 1])
 
 
+@pytest.mark.parametrize("headers", [{}, SESSION])
+async def test_a_yes_confirms_no_read_back_that_its_client_has_missed(desk, headers):
+    prompt = script(call("send", amount=1), answer="Ok")
+    await say(desk, prompt, headers=headers)
+    async with desk.request("ann", "POST", CHAT, headers, json={"messages": history(prompt, None, "yes")}) as response:
+        assert (response.status, desk.bank.done) == (409 if headers else 200, [])
+
+
 async def test_a_question_is_asked_again_of_a_retry(desk):
     for headers in ({}, RETRY):
         assert await say(desk, script(call("ask_user", question="Which?")), headers=headers) == "Which?"

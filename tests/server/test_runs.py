@@ -244,7 +244,7 @@ async def test_a_burst_of_streams_is_limited_too():
         (b'{"prompt": 5}', 400, "$.prompt"),
         (b'{"prompt": "x", "attrs": {"role": "admin"}}', 400, "`attrs`"),
         (b'{"prompt": "x", "session": "a\\u0000"}', 400, "printable"),
-        (b'{"prompt": 1e999}', 400, "finite"),
+        (b'{"prompt": 1e999}', 400, "out of range"),
         (b"[" * 70 + b"]" * 70, 400, "nested"),
         (b"[" * 4000 + b"]" * 4000, 400, "nested"),
         (b" " * 10_001, 413, "10,000 bytes"),

@@ -295,9 +295,7 @@ class Agent(Enforcer[Deps, Output]):
                 identity.check_session(journal.session)
             if first := key.first_run(journal.session):
                 repeated = journal.instead_for(first.id)
-                if (
-                    first.is_continued_by_repeat or first.status == "running"
-                ):  # with the session held, its process has died
+                if first.is_continued_by_repeat or first.status == "running":  # its process has died
                     self._check_resumable(first, talents, tools)
                     check_deps(first, has_deps or alone)
                     await repeated.record(ev.RunResumed(attrs))

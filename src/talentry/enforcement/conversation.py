@@ -34,6 +34,7 @@ from talentry.session.closing import stop_unless_waiting, waiting, withdraw_call
 from talentry.session.journal import Journal
 from talentry.session.opening import open_session
 from talentry.session.run_state import OpenCall, RunState
+from talentry.stores import Pointer
 from talentry.stores.store import owner_keys
 from talentry.talents.prompt import Prompt, PromptInput
 from talentry.tools.tool import Tool
@@ -198,9 +199,12 @@ class Conversation:
 
     async def _call(self, call: ToolCall, key: str = "", reply_id: str = "", request: RequestKey = NO_KEY) -> Outcome:
         call_key, logged = self._call_key(call), []
+        store, collected = self._enforcer.store, digest(self.session, request) if request.key else ""
+        for pointer in await store.pointers(collected, 1) if collected else ():
+            return await self._in(pointer.session).collect(pointer.id)
         if elsewhere := call_key and await self._unsettled_elsewhere(call, call_key):
             if not self._enforcer.log_only:
-                return await self._collect_from(elsewhere, call)
+                return await self._collect_from(elsewhere, call, collected)
             logged.append(Refusal(UNKNOWN_OUTCOME, f"The same call was made as {elsewhere.run.id}.").shadowed(call))
         async with self._open() as journal:
             if (first := request.first_run(journal.session)) and first.direct_call:
@@ -252,13 +256,18 @@ class Conversation:
             executor = await self._begin_turn(self._for_request(journal))
             return left if await executor.has_evidence(OpenCall(call, len(journal.session.events))) else None
 
-    async def _collect_from(self, earlier: EarlierRun, call: ToolCall) -> Outcome:
+    async def _collect_from(self, earlier: EarlierRun, call: ToolCall, key: str) -> Outcome:
         if earlier.is_under_way or not earlier.is_same(call, self._spellings(call)[-1]):
             text = "A call like it has begun in another conversation, and it is not known yet whether it has happened."
             return Outcome("refused", f"Refused ({UNKNOWN_OUTCOME}): {text}", rule=UNKNOWN_OUTCOME)
+        if key:  # nothing is recorded in this session, where a repeat would look
+            await self._enforcer.store.update_pointers([Pointer(key, earlier.run.id, earlier.session, 0)])
+        return await self._in(earlier.session).collect(earlier.run.id)
+
+    def _in(self, session: str) -> "Conversation":
         there = copy(self)
-        there.session, there._switch_identity = earlier.session, True
-        return await there.collect(earlier.run.id)
+        there.session, there._switch_identity = session, True
+        return there
 
     def _for_request(self, journal: Journal) -> Journal:
         """Return the journal of the run that began the user's latest request, or this one if it begins its own."""

@@ -11,12 +11,15 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from talentry.agents.agent import Agent
-from talentry.enforcement.confirmations import run_confirmed_by
-from talentry.enforcement.identity import Identity
-from talentry.messages import Message
 from talentry.server.callers import Caller
 from talentry.server.chats import Chat
-from talentry.server.conversations import ClientMessage, new_messages, read_messages, turn_events
+from talentry.server.conversations import (
+    ClientMessage,
+    check_read_back_was_shown,
+    new_messages,
+    read_messages,
+    turn_events,
+)
 from talentry.server.exchanges import Exchange
 from talentry.server.records import RunRecord
 from talentry.server.service import Routes, Service
@@ -72,7 +75,7 @@ class ChatCompletions:
             if chat:
                 await chat.join_or_start()
             elif session and not await exchange.join(messages, caller.run_attrs):
-                await self._check_read_back_was_shown(caller, session, messages)
+                check_read_back_was_shown(exchange, await self._service.records.load(session), messages)
                 await exchange.start(await new_messages(self._service, session, messages), session, caller.run_attrs)
         reply = _CompletionWriter(exchange, chat)
         headers = {"X-Talentry-Run": reply.run_id}
@@ -86,17 +89,6 @@ class ChatCompletions:
         finally:
             whole.cancel()
             left.cancel()
-
-    async def _check_read_back_was_shown(self, caller: Caller, name: str, messages: list[Message]) -> None:
-        """Refuse a yes whose history ends with another message than the read-back that waits."""
-        if len(messages) < 2 or messages[-2].role != "assistant":
-            return
-        session = await self._service.records.load(name)
-        identity = Identity(self._agent.identity_attrs, caller.run_attrs)
-        run = run_confirmed_by(messages[-1:], session, self._agent.name, identity)
-        if run and (asked := run.read_back) and asked.text.strip() not in messages[-2].text:
-            message = f"This yes replies to an earlier message. What waits now is: {asked.text}"
-            raise HTTPError(409, message, code="read_back_not_shown", headers={"X-Should-Retry": "false"})
 
     def _check(self, body: Completion) -> None:
         if body.n not in (None, 1):

@@ -15,6 +15,7 @@ import msgspec
 from talentry.enforcement.identity import Identity
 from talentry.errors import FormatError, SessionError
 from talentry.messages import Message
+from talentry.server.conversations import check_read_back_was_shown
 from talentry.server.exchanges import Exchange
 from talentry.session.state import Session
 from talentry.stores import Pointer
@@ -69,8 +70,9 @@ class Chat:
         if any(_calls_in(session) != _calls_in(found[0][1]) for _, session in found[1:]):
             return False
         for end, _ in found:
-            async with self._store.hold(f"\0chat {end.session}"):  # so that only one request goes on from there
+            async with self._store.hold(f"talentry/chat/{end.session}"):  # so that only one request goes on from there
                 if session := await self._session_at(end):
+                    check_read_back_was_shown(self._exchange, session, self._messages)
                     is_whole = next(iter(session.runs.values())).started.attrs.get(ev.WHOLE_ATTR, False)
                     await self._exchange.start(new, end.session, self._attrs | {ev.WHOLE_ATTR: is_whole})
                     await self._store.update_pointers(remove=[end])

@@ -7,11 +7,14 @@ from typing import Any
 
 from msgspec import Struct
 
+from talentry.enforcement.confirmations import run_confirmed_by
+from talentry.enforcement.identity import Identity
 from talentry.errors import TalentryError
 from talentry.messages import Media, Message
 from talentry.server.exchanges import Exchange
 from talentry.server.service import Service
 from talentry.server.wire import HTTPError
+from talentry.session.state import Session
 from talentry.trace import events as ev
 
 MAX_MESSAGES = 10_000
@@ -46,6 +49,17 @@ async def new_messages(service: Service, session: str | None, messages: list[Mes
     if messages[-1].role != "user":
         raise HTTPError(400, "In a session that has begun, the last message has to be the user's new one.")
     return messages[-1:]
+
+
+def check_read_back_was_shown(exchange: Exchange, session: Session, messages: Sequence[Message]) -> None:
+    """Refuse a yes that follows another message than the read-back that waits."""
+    agent, said = exchange.service.agent, [message for message in messages if message.role != "system"]
+    run = run_confirmed_by(said[-1:], session, agent.name, Identity(agent.identity_attrs, exchange.caller.run_attrs))
+    if len(said) < 2 or run is None or (asked := run.read_back) is None:
+        return
+    if said[-2].role != "assistant" or asked.text.strip() not in said[-2].text:
+        message = f"This yes replies to an earlier message. What waits now is: {asked.text}"
+        raise HTTPError(409, message, code="read_back_not_shown", headers={"X-Should-Retry": "false"})
 
 
 async def turn_events(exchange: Exchange) -> AsyncGenerator[list[ev.Event], None]:

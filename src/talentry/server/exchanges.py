@@ -64,7 +64,7 @@ class Exchange:
             attempt: The client's own id for the request, where its protocol has one.
         """
         exchange, store = cls(service, request, caller, asked, attempt), service.agent.store
-        async with store.hold(f"\0{exchange.pointer.key}"):
+        async with store.hold(f"talentry/request/{exchange.pointer.key}"):
             exchange._earlier = earlier = next(iter(await store.pointers(exchange.pointer.key, 1)), None)
             if earlier and exchange._has_key and earlier.id != exchange.pointer.id:
                 raise key_reused()

@@ -3,9 +3,9 @@
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 from starlette.requests import Request
 from starlette.responses import Response
 
@@ -19,7 +19,7 @@ from talentry.server.exchanges import Exchange
 from talentry.server.runs_api import MAX_SCANNED, NewRun
 from talentry.server.service import Routes, Service
 from talentry.server.talent_stats import TalentStats
-from talentry.server.wire import HTTPError, as_json
+from talentry.server.wire import MAX_ENTRIES, HTTPError, as_json
 from talentry.session.history import History
 from talentry.session.run_state import RunState
 from talentry.session.state import Session
@@ -38,7 +38,7 @@ class Example:
 
 
 class NewTrial(NewRun):
-    attrs: dict[str, Any] = {}  # noqa: RUF012 - msgspec copies it
+    attrs: Annotated[dict[str, Any], Meta(max_length=MAX_ENTRIES)] = {}  # noqa: RUF012 - msgspec copies it
 
 
 class TalentSwitch(Struct, forbid_unknown_fields=True):

@@ -88,7 +88,7 @@ class Runner:
 
     def steering(self, run_id: str) -> contextlib.AbstractAsyncContextManager[None]:
         """Keep all other servers from interrupting the run, or taking it over."""
-        return self._agent.store.hold(f"\0{run_id}")
+        return self._agent.store.hold(f"talentry/run/{run_id}")
 
     @contextlib.contextmanager
     def attending(self, run_id: str) -> Iterator[None]:

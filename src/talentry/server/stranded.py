@@ -13,6 +13,7 @@ from talentry.errors import FormatError, RunNotFound, SessionError
 from talentry.server.callers import Caller
 from talentry.server.records import RunRecord
 from talentry.server.service import Service
+from talentry.trace.erasure import is_erased
 
 _MAX_SCANNED = 500
 _QUEUED_SECONDS = 300
@@ -27,7 +28,7 @@ async def stranded_runs(service: Service, caller: Caller, limit: int) -> list[di
     for source in (_crashed, _shut_down, _failed):
         async with contextlib.aclosing(source(service, caller)) as records:
             async for record in records:
-                if caller.is_operator or record.viewer.is_owner:
+                if (caller.is_operator or record.viewer.is_owner) and not is_erased(record.session.events):
                     found.append(record.summary() | {"at_work": False})
                 if len(found) == limit:
                     return found

@@ -19,7 +19,7 @@ from talentry.trace.codec import encode
 T = TypeVar("T")
 
 MAX_ENTRIES = 1000
-"""How many decisions, or pieces of context, one request may have."""
+"""How many decisions, attrs or pieces of context one request may have."""
 KEEP_ALIVE = b": keep-alive\n\n"
 _MAX_HALF_PAIRS = 10_000
 _HALF_PAIR = re.compile(rb"\\u[dD](?:[89abAB]..(?!\\u[dD][c-fC-F])|(?<!\\u[dD][89abAB]..\\u[dD])[c-fC-F]..)")
