@@ -112,13 +112,14 @@ export function pendingCard(run, call, onDecided = () => {}) {
 }
 
 export function crashedCard(run) {
+  const title = { failed: "Failed run", stopped: "Stopped run" }[run.status] ?? "Crashed run";
   const way = run.conversation ? "Only its own program can make the call again." : "It can go on where it stood.";
   const [form, alert] = [h("form"), alertBox()];
   const card = h(
     "section.pending",
-    { "aria-label": "Crashed run" },
-    h("h3", icon("waiting"), "Crashed run"),
-    h("p.words", run.reason ? `It was given up: ${run.reason}.` : `Its process ended before the run did. ${way}`),
+    { "aria-label": title },
+    h("h3", icon("waiting"), title),
+    h("p.words", run.reason ? `It has not finished: ${run.reason}.` : `Its process ended before the run did. ${way}`),
     form,
     alert,
   );
