@@ -88,6 +88,15 @@ async def test_a_key_is_for_one_request_of_one_caller(desk, endpoint):
         assert desk.bank.done == ["pay"] * 3
 
 
+@pytest.mark.parametrize(("prompt", "session", "runs"), [("|Ok", None, 2), ("|Ok", "s", 1), (HELD, None, 1)])
+async def test_a_second_click_without_wait(desk, prompt, session, runs):
+    await desk.run("ann", prompt, wait=False, session=session)
+    if prompt == HELD:
+        await desk.bank.writing.wait()
+    await desk.run("ann", prompt, wait=False, session=session)
+    assert len(await desk.agent.runs()) == runs
+
+
 async def test_the_official_client_times_out_and_retries(desk):
     async with openai.AsyncOpenAI(base_url=f"{desk.url}/v1", api_key="ann", timeout=0.3, max_retries=20) as client:
         asking = asyncio.create_task(client.chat.completions.create(model="bank", messages=history(HELD)))

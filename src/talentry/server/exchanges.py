@@ -176,7 +176,11 @@ class Exchange:
             return False
         if self._is_retry(earlier) or run.is_cut_short:
             return True
-        return run.status == "running" and not (runner.on_workers or await runner.is_in_progress(record))
+        if run.status != "running":
+            return False
+        # Its client did not wait, and has only been told the run's id. It may want several such runs side by side.
+        is_in_doubt = earlier.session != run.id or bool(record.session.writes_of([run]))
+        return is_in_doubt or not (runner.on_workers or await runner.is_in_progress(record))
 
     def _is_retry(self, earlier: Pointer) -> bool:
         """Whether the client says so, or had not been sent the answer when it sent this."""
