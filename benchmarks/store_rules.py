@@ -112,8 +112,7 @@ async def rows(new_url: Callable[[], str], sizes: Sequence[int] = SIZES, rounds:
             yield f"{whose} | {case} | {few:.2f} ms | {many:.2f} ms | {many / few:.2f}"
 
 
-async def main() -> None:
-    print(f"| Store | Stored calls | Rule | With {SIZES[0]:,} | With {SIZES[1]:,} | As a ratio |\n{'|---' * 6}|")
+async def print_for_each_store(rows: Callable[[Callable[[], str]], AsyncIterator[str]]) -> None:
     with tempfile.TemporaryDirectory() as folder:
         numbers = itertools.count()
         async for row in rows(lambda: f"sqlite:///{folder}/{next(numbers)}.db"):
@@ -126,4 +125,5 @@ async def main() -> None:
 
 
 if __name__ == "__main__":
-    asyncio.run(main())
+    print(f"| Store | Stored calls | Rule | With {SIZES[0]:,} | With {SIZES[1]:,} | As a ratio |\n{'|---' * 6}|")
+    asyncio.run(print_for_each_store(rows))

@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 from talentry import Compaction, ReActAgent, events
-from talentry.server import Limits, runs_api
+from talentry.server import Limits, search_api
 from tests.server.desk import Obedient, Vault, crashed_run, eventually, make_agent, read_events, script, serving
 from tests.support import Refunds, call, look, refund
 
@@ -191,7 +191,7 @@ async def test_search_pages_and_refusals(desk, monkeypatch):
             ids += (run["id"] for run in page["runs"])
         return ids
 
-    monkeypatch.setattr(runs_api, "MAX_SCANNED", 3)
+    monkeypatch.setattr(search_api, "MAX_SCANNED", 3)
     assert await found("limit=2") == [refused["id"], *reversed(ids)]
     assert await found("q=STRASSE") == ids[::-1]
     for query in ("rule=after(get_order)", "session=s", "q=first+call", f"q={refused['id']}"):

@@ -2,7 +2,7 @@ from playwright.async_api import expect
 
 from talentry import Enforcer, TalentDesc, tool
 from talentry.rules import Refuse, never_say, only_if, shadow, withhold
-from talentry.server.runs_api import MAX_SCANNED
+from talentry.server.search_api import MAX_SCANNED
 from tests.framework import ANN, Framework, policy
 from tests.server.desk import Vault, make_agent, script, serving
 from tests.server.test_studio import MARKUP, button, visiting
@@ -11,7 +11,7 @@ from tests.support import refund
 PATH = "/api/would-refuse"
 
 
-async def test_all_runs_are_paged_and_each_session_is_read_once(monkeypatch):
+async def test_all_runs_are_paged_and_a_page_reads_only_its_sessions(monkeypatch):
     pay = tool(lambda n: "paid", name="pay", rules=[only_if(lambda args, ctx: args["n"] >= 5, why="Too little.")])
     enforcer, total = Enforcer(tools=[pay], log_only=True), MAX_SCANNED + 20
     for n in range(total):
@@ -20,7 +20,9 @@ async def test_all_runs_are_paged_and_each_session_is_read_once(monkeypatch):
         loaded, load = [], enforcer.store.load
         monkeypatch.setattr(enforcer.store, "load", lambda name, *start: loaded.append(name) or load(name, *start))
         first = await desk.get("ann", f"{PATH}?limit=3")
-        assert len(loaded) == len(set(loaded)) == 40
+        assert (len(loaded), len(set(loaded))) == (40 + 4, 40)  # once for the index, and then those of the page
+        assert await desk.get("ann", f"{PATH}?limit=3") == first
+        assert len(loaded) == 40 + 4 + 4
         await enforcer.delete_session(first["objections"][-1]["conversation"])
         second = await desk.get("ann", f"{PATH}?limit=2&before={first['next']}")
     assert [each["arguments"]["n"] for each in first["objections"] + second["objections"]] == [4, 3, 2, 1, 0]

@@ -57,7 +57,7 @@ async def test_content_goes_and_what_an_auditor_needs_stays(open_again):
         await bank(store, pay(1, "Cy")).run("Go", attrs=attrs) for attrs in (BO, {"user": "bodo"}, ANN | {"tenant": 1})
     ]
     assert await RunManager(open_again()).erase_user("annika", tenant="bank") == (1, 1, 0)
-    assert "chat of annika" not in store.session_cache
+    assert store.session_cache.get("chat of annika") is None
     after = await agent.get(run.id)
     assert "private" not in await everything(store)
     assert "annika" not in after.to_json(unmasked=True)
@@ -92,9 +92,9 @@ async def test_a_shared_session_keeps_the_others_runs_and_takes_no_turn(open_aga
     first = await agent.run("One", session="desk", attrs=BO)
     await agent.run("private request", session="desk", attrs=ANN, switch_identity=True)
     last = await agent.run("Three", session="desk", attrs=BO, switch_identity=True)
-    stale = agent.store.session_cache["desk"]
+    stale = agent.store.session_cache.get("desk")
     assert await RunManager(open_again()).erase_user("annika", tenant="bank") == (1, 1, 0)
-    agent.store.session_cache["desk"] = stale  # as in another process
+    agent.store.session_cache.put("desk", stale, 1)  # as in another process
     assert "private" not in await everything(agent.store)
     assert [list((await agent.get(run.id)).trace) for run in (first, last)] == [list(first.trace), list(last.trace)]
     with pytest.raises(SessionError, match="erased"):

@@ -6,7 +6,7 @@ import sqlite3
 
 import pytest
 
-from benchmarks import store_rules
+from benchmarks import store_growth, store_rules
 from talentry import events
 from talentry.stores import Reservation, accounts, watches
 from talentry.tools.claims import Claim, NoCall, Watch
@@ -46,10 +46,18 @@ def test_a_call_takes_no_more_steps_after_many_others(later):
     assert steps_of_a_call(1000, later) <= steps_of_a_call(10, later) * 1.1
 
 
-async def test_the_benchmark_runs(store_url, request):
-    def new_url():
-        is_file = store_url.startswith("sqlite")
-        return f"{store_url}{next(numbers)}" if is_file else request.getfixturevalue("postgres").new_database()
-
+@pytest.fixture
+def new_url(store_url, request):
     numbers = itertools.count()
+    if store_url.startswith("sqlite"):
+        return lambda: f"{store_url}{next(numbers)}"
+    return request.getfixturevalue("postgres").new_database
+
+
+async def test_the_benchmark_runs(new_url):
     assert len([row async for row in store_rules.rows(new_url, (20, 40), rounds=1)]) == 2 * len(store_rules.CASES)
+
+
+async def test_the_benchmark_of_runs_runs(new_url):
+    rows = [row async for row in store_growth.rows(new_url, (100, 150), rounds=1)]
+    assert len(rows) == 2 + len(store_growth.PAGES) * len(store_growth.CALLERS)

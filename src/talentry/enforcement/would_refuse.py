@@ -15,6 +15,8 @@ from talentry.trace import events as ev
 
 EventView = Callable[[ev.Event], ev.Event | None]
 """Gives an event as its reader may see it."""
+Label = tuple[str, str | None, str | None]
+"""What is counted, with a rule or None for any, and a tool or None for answers."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,10 +73,9 @@ class ObjectionCollector:
 
     def __init__(self, rule: str | None = None, since: datetime | None = None) -> None:
         self._rule, self._since = rule, since.timestamp() if since else float("-inf")
-        self._objections: list[Objection] = []
-        self._seen: Counter[str | None] = Counter()
-        self._refused: dict[tuple[str, str | None], set[str]] = {}
-        """By rule and tool, the ids of the calls, or of the runs whose answer it was."""
+        self.objections: list[Objection] = []
+        self.counts = Counter[Label]()
+        """Those of separate runs add up."""
 
     def add(self, session: Session, run: RunState, view: EventView) -> None:
         """Add a top-level run, and the runs inside it."""
@@ -92,14 +93,15 @@ class ObjectionCollector:
                 if self._rule in (None, event.rule):
                     # A call is checked again each time that it goes on, as after its tool has paused.
                     shadowed.setdefault((subject, event.rule, event.reason), event)
-        self._seen.update(seen.values())
+        self.counts.update(("seen", None, tool) for tool in seen.values())
+        objected = {(subject, by) for subject, rule, _ in shadowed for by in (rule, None)}
+        self.counts.update(("objected", rule, seen[subject]) for subject, rule in objected)
         for (subject, rule, _), event in shadowed.items():
             shown, source = view(event), sources.get(subject)
             assert isinstance(shown, ev.RuleShadowed)
             _, arguments = _calls_in(source and view(source)).get(subject, ("", {}))
             agent, tool = session.runs[event.run_id].started.agent, seen[subject]
-            self._refused.setdefault((rule, tool), set()).add(subject)
-            self._objections.append(
+            self.objections.append(
                 Objection(
                     event.time, run.id, session.name, event.seq, agent, event.call_id, tool, deepcopy(arguments),
                     rule, shown.reason,
@@ -107,16 +109,18 @@ class ObjectionCollector:
             )  # fmt: skip
 
     def result(self) -> WouldRefuse:
-        counts = [RuleCount(rule, tool, len(ids), self._seen[tool]) for (rule, tool), ids in self._refused.items()]
-        refused = {subject: tool for (_, tool), ids in self._refused.items() for subject in ids}
-        answers, refused_answers = self._seen[None], sum(tool is None for tool in refused.values())
+        seen = Counter({tool: count for (kind, _, tool), count in self.counts.items() if kind == "seen"})
+        objected = [(rule, tool, count) for (kind, rule, tool), count in self.counts.items() if kind == "objected"]
+        refused = Counter({tool: count for rule, tool, count in objected if rule == self._rule})
+        shown = [row for row in objected if self._rule in (None, row[0])]
+        by_rule = [RuleCount(rule, tool, count, seen[tool]) for rule, tool, count in shown if rule is not None]
         return WouldRefuse(
-            sorted(self._objections, key=lambda objection: objection.position),
-            sorted(counts, key=lambda count: (-count.refused, count.rule, count.tool or "")),
-            self._seen.total() - answers,
-            len(refused) - refused_answers,
-            answers,
-            refused_answers,
+            sorted(self.objections, key=lambda objection: objection.position),
+            sorted(by_rule, key=lambda count: (-count.refused, count.rule, count.tool or "")),
+            seen.total() - seen[None],
+            refused.total() - refused[None],
+            seen[None],
+            refused[None],
         )
 
     def _has_answered(self, run: RunState) -> bool:

@@ -1,5 +1,6 @@
 """The ASGI app, which combines the origin guard, authentication and the endpoints."""
 
+import asyncio
 import contextlib
 import logging
 import os
@@ -33,11 +34,13 @@ from talentry.server.backends import InProcess, OnWorkers
 from talentry.server.callers import Authenticate, Caller, by_token
 from talentry.server.chat_completions import ChatCompletions
 from talentry.server.guard import OriginGuard, checked_origin
+from talentry.server.indexer import Indexer
 from talentry.server.limits import Limits
 from talentry.server.operator_api import Example, OperatorAPI
 from talentry.server.records import Records
 from talentry.server.runner import Runner
 from talentry.server.runs_api import RunsAPI
+from talentry.server.search_api import SearchAPI
 from talentry.server.service import Handler, Service
 from talentry.server.wire import HTTPError
 
@@ -90,8 +93,9 @@ class Server:
         limits = limits or Limits()
         self._runner = Runner(agent, _backend(agent, deps, temporal), limits)
         service = Service(agent, self._runner, Records(agent), limits)
+        self._indexer = Indexer(agent.store, service.records)
 
-        apis = RunsAPI(service).routes()
+        apis = RunsAPI(service).routes() | SearchAPI(service, self._indexer).routes()
         if isinstance(agent, Agent):
             apis |= ChatCompletions(service, agent).routes() | AGUI(service).routes()
         routes = [self._route(where, endpoint) for where, endpoint in apis.items()]
@@ -115,9 +119,12 @@ class Server:
     async def lifespan(self, app: object = None) -> AsyncIterator[None]:
         """Start up and shut down. An app that mounts the server has to enter this, since ASGI does not do it."""
         self._runner.open()
+        indexing = asyncio.create_task(self._indexer.keep_up())
         try:
             yield
         finally:
+            indexing.cancel()
+            await asyncio.wait([indexing])
             await self.close()
 
     async def close(self) -> None:

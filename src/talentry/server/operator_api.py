@@ -16,7 +16,8 @@ from talentry.procedures.graph import graph_of
 from talentry.procedures.progress import progress
 from talentry.server.callers import Caller
 from talentry.server.exchanges import Exchange
-from talentry.server.runs_api import MAX_SCANNED, NewRun
+from talentry.server.runs_api import NewRun
+from talentry.server.search_api import MAX_SCANNED
 from talentry.server.service import Routes, Service
 from talentry.server.talent_stats import TalentStats
 from talentry.server.wire import MAX_ENTRIES, HTTPError, as_json

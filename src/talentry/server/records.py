@@ -3,9 +3,8 @@
 import asyncio
 import logging
 import re
-from collections import OrderedDict
-from collections.abc import AsyncGenerator, Iterable, Iterator
-from functools import cached_property, lru_cache
+from collections.abc import AsyncGenerator, Iterable, Sequence
+from functools import cached_property
 from typing import Any, Unpack
 
 import msgspec
@@ -21,13 +20,13 @@ from talentry.server.wire import HTTPError
 from talentry.session.opening import catch_up
 from talentry.session.state import Session
 from talentry.stores import RunQuery
+from talentry.stores.cache import Cache
 from talentry.trace import events as ev
 from talentry.trace.masking import Masker
 from talentry.trace.owners import owner_as_text
 
 _RUN_ID = re.compile(r"[\w-]{1,100}", re.ASCII)
 _PREVIEW_CHARS = 200
-_MAX_CACHED_SESSIONS = 32
 _MIN_CACHED_EVENTS = 100
 """The size from which a session is cached. A shorter one is quickly read again."""
 
@@ -39,11 +38,16 @@ class MaskedSession(Session):
 
     def __init__(self, name: str, events: Iterable[ev.Event]) -> None:
         self.masker = Masker()
+        self.masked_anew_at = -1
+        """The number of the last event that may have changed how earlier ones are masked."""
         super().__init__(name, events)
 
     def apply(self, event: ev.Event) -> None:
         super().apply(event)
+        known = self.masker.known
         self.masker.learn(event)
+        if self.masker.known != known:
+            self.masked_anew_at = event.seq
 
 
 class RunRecord:
@@ -93,17 +97,6 @@ class RunRecord:
             "usage": msgspec.structs.asdict(run.usage),
         }
 
-    def mentions(self, words: list[str]) -> bool:
-        """Return whether the run has all the words. Only visible text is searched, or a search would leak the rest."""
-        text = "\n".join([self.run.id, *(piece for event in self.events for piece in _texts(event))]).casefold()
-        return all(word in text for word in words)
-
-    def involves(self, rule: str | None, tool: str | None) -> bool:
-        """Return whether the run has a refusal by `rule` or, with no rule, a call of `tool`. None matches any."""
-        if rule is None:
-            return tool is None or any(isinstance(e, ev.CallEvent) and e.tool == tool for e in self.run.events)
-        return any(isinstance(e, ev.CallRefused) and e.rule == rule and tool in (None, e.tool) for e in self.run.events)
-
     def _request(self) -> tuple[Message, ...]:
         """Return the user's words that led to a Conversation's call or answer, which are stored in another run."""
         request = self.session.runs.get(self.run.started.request_id or "")
@@ -116,7 +109,7 @@ class RunRecord:
 class Records:
     def __init__(self, agent: Enforcer) -> None:
         self._agent = agent
-        self._cache: OrderedDict[str, MaskedSession] = agent.store.live_runs.new_session_cache()
+        self._cache: Cache[MaskedSession] = agent.store.live_runs.new_session_cache()
 
     async def get(self, caller: Caller, run_id: str) -> RunRecord:
         """Load a run. One that the caller may not read gives the same 404 as one that does not exist."""
@@ -137,23 +130,29 @@ class Records:
         self, caller: Caller, **query: Unpack[RunQuery]
     ) -> AsyncGenerator[tuple[str, RunRecord | None], None]:
         """Yield run ids with their records, newest first. The record is None if it is forbidden or was just deleted."""
+        rows = await rows_of(self._agent.store, self._agent.name, **query)
+        async for found in self.read(caller, [(row.session, row.id) for row in reversed(rows)]):
+            yield found
 
-        @lru_cache(_MAX_CACHED_SESSIONS)
-        def opened(name: str) -> asyncio.Task[MaskedSession]:
-            # A task, so that it can be awaited again, and so that a long scan lets other requests through.
-            return asyncio.create_task(self._load_to_list(name))
-
-        for row in reversed(await rows_of(self._agent.store, self._agent.name, **query)):
-            yield row.id, _if_readable(caller, await opened(row.session), row.id)
+    async def read(
+        self, caller: Caller, runs: Sequence[tuple[str, str]]
+    ) -> AsyncGenerator[tuple[str, RunRecord | None], None]:
+        """Like `scan`, for these pairs of a session and a run's id. Each session is kept until its last run."""
+        opened: dict[str, MaskedSession] = {}
+        last = dict(runs)
+        for name, run_id in runs:
+            session = opened.pop(name, None) or await self._load_to_list(name)
+            if run_id != last[name]:
+                opened[name] = session
+            yield run_id, _if_readable(caller, session, run_id)
+            await asyncio.sleep(0)  # lets other requests through
 
     async def read_all(self, caller: Caller, **query: Unpack[RunQuery]) -> AsyncGenerator[RunRecord, None]:
         """Yield all the matching runs that the caller may read. They come session by session, so each is read once."""
-        for name, run_ids in by_session(await rows_of(self._agent.store, self._agent.name, **query)).items():
-            session = await self._load_to_list(name)
-            for run_id in run_ids:
-                if record := _if_readable(caller, session, run_id):
-                    yield record
-            await asyncio.sleep(0)  # lets other requests through
+        sessions = by_session(await rows_of(self._agent.store, self._agent.name, **query))
+        async for _, record in self.read(caller, [(name, run_id) for name, ids in sessions.items() for run_id in ids]):
+            if record:
+                yield record
 
     async def _load_to_list(self, name: str) -> MaskedSession:
         try:
@@ -167,11 +166,10 @@ class Records:
         store, session = self._agent.store, self._cache.get(name)
         if session is None or not await catch_up(store, session):
             session = MaskedSession(name, await store.load(name))
-        self._cache.pop(name, None)
         if len(session.events) >= _MIN_CACHED_EVENTS:
-            self._cache[name] = session
-        if len(self._cache) > _MAX_CACHED_SESSIONS:
-            self._cache.popitem(last=False)
+            self._cache.put(name, session, session.size, cost=len(session.events))
+        else:
+            self._cache.pop(name)
         return session
 
 
@@ -188,18 +186,3 @@ def checked_run_id(run_id: str) -> str:
 
 def _not_found(run_id: str) -> HTTPError:
     return HTTPError(404, f"There is no run {shortened(run_id, 60)!r}.")
-
-
-def _texts(event: ev.Event) -> Iterator[str]:
-    match event:
-        case ev.RunStarted():
-            yield from (message.text for message in event.messages)
-        case ev.ModelReplied():
-            yield event.reply.text
-            yield from (f"{call.name} {ev.as_text(call.arguments)}" for call in event.calls)
-        case ev.CallFinished():
-            yield event.text
-        case ev.CallRefused():
-            yield f"{event.rule} {event.reason}"
-        case ev.RunEnded():
-            yield event.reason or ("" if event.output is None else ev.as_text(event.output))

@@ -1,36 +1,25 @@
 """Talentry's own API: start, follow, list, decide and cancel."""
 
-import asyncio
 import contextlib
-import re
 from collections import Counter
-from collections.abc import AsyncGenerator, Callable
-from dataclasses import asdict
-from datetime import datetime
-from typing import Annotated, Any, Literal, TypeVar
+from collections.abc import AsyncGenerator
+from typing import Annotated, Any, Literal
 
-import msgspec
 from msgspec import Meta, Struct
 from starlette.requests import Request
 from starlette.responses import Response
 
-from talentry.enforcement.would_refuse import ObjectionCollector
 from talentry.server.callers import Caller
 from talentry.server.exchanges import Exchange
 from talentry.server.feed import START, Position
-from talentry.server.records import RunRecord, checked_run_id
+from talentry.server.records import RunRecord
+from talentry.server.search_api import Page, page_of, query_of
 from talentry.server.service import Routes, Service
 from talentry.server.stranded import stranded_runs
 from talentry.server.wire import KEEP_ALIVE, MAX_ENTRIES, EventStream, HTTPError, as_json, sse
 from talentry.stores import RunQuery
-from talentry.trace import events as ev
 from talentry.trace.run import Answer, Approve, Decision, DidNotHappen, Happened, Reject, RunAgain
 
-P = TypeVar("P", bound="Page")
-
-MAX_SCANNED = 500
-"""How many runs one request looks through."""
-_OBJECTION_ID = re.compile(r"([0-9]{1,15}\.[0-9]{1,30})_([0-9]{1,15})_([\w-]{1,100})", re.ASCII)
 _ACTION_BY_FIELD = {"arguments": "approve", "reason": "reject", "result": "happened", "text": "answer"}
 
 
@@ -79,36 +68,6 @@ class DecisionsBody(ResumeBody, kw_only=True):
     decisions: Annotated[list[DecisionBody], Meta(min_length=1, max_length=MAX_ENTRIES)]
 
 
-class Page(Struct, forbid_unknown_fields=True):
-    limit: Annotated[int, Meta(ge=1, le=200)] = 50
-    before: str | None = None
-
-
-class Filters(Page):
-    session: str | None = None
-    conversation: str | None = None
-    rule: str | None = None
-
-    def __post_init__(self) -> None:
-        if self.session and self.conversation:
-            raise ValueError("give `session` or `conversation`, not both")
-        if self.conversation and not self.conversation.isprintable():
-            raise ValueError("a conversation's name is printable")
-
-    def runs_of(self, caller: Caller) -> RunQuery:
-        return RunQuery(owner=caller.own_runs, session=self.conversation or caller.session(self.session))
-
-
-class Search(Filters):
-    q: Annotated[str, Meta(max_length=500)] = ""
-    status: ev.Status | None = None
-    tool: str | None = None
-
-
-class ObjectionSearch(Filters):
-    since: Annotated[datetime, Meta(tz=True)] | None = None
-
-
 class RunsAPI:
     def __init__(self, service: Service) -> None:
         self._service = service
@@ -118,15 +77,12 @@ class RunsAPI:
         return {
             "GET /api/me": self.me,
             "POST /api/runs": self.start,
-            "GET /api/runs": self.search,
             "GET /api/runs/{run}": self.get,
             "GET /api/runs/{run}/events": self.events,
             "POST /api/runs/{run}/decisions": self.decide,
             "POST /api/runs/{run}/resume": self.resume,
             "POST /api/runs/{run}/cancel": self.cancel,
             "GET /api/inbox": self.inbox,
-            "GET /api/refusals": self.refusals,
-            "GET /api/would-refuse": self.would_refuse,
         }
 
     async def me(self, request: Request, caller: Caller) -> Response:
@@ -172,63 +128,14 @@ class RunsAPI:
         await anext(stream)  # it takes its place now, or all the requests of a burst would find room
         return EventStream(stream)
 
-    async def search(self, request: Request, caller: Caller) -> Response:
-        search = _query(request, Search)
-        words = search.q.casefold().split()
-
-        def matches(record: RunRecord) -> bool:
-            return record.involves(search.rule, search.tool) and (not words or record.mentions(words))
-
-        query = search.runs_of(caller) | RunQuery(status=search.status)
-        return as_json(await self._page(caller, search, query, matches))
-
     async def inbox(self, request: Request, caller: Caller) -> Response:
         def matches(record: RunRecord) -> bool:
             return any(record.viewer.is_owner or not call.is_for_the_user for call in record.run.pending)
 
-        page, query = _query(request, Page), RunQuery(owner=caller.runs_to_decide, status="waiting")
+        page, query = query_of(request, Page), RunQuery(owner=caller.runs_to_decide, status="waiting")
         # First, as it may add to the others.
         crashed = [] if page.before else await stranded_runs(self._service, caller, page.limit)
-        return as_json(await self._page(caller, page, query, matches) | {"crashed": crashed})
-
-    async def refusals(self, request: Request, caller: Caller) -> Response:
-        counts, runs = Counter[tuple[str, str]](), 0
-        async for _, record in self._service.records.scan(caller, owner=caller.own_runs, last=MAX_SCANNED):
-            if record:
-                runs += 1
-                counts.update((e.rule, e.tool) for e in record.run.events if isinstance(e, ev.CallRefused))
-        rules = [{"rule": rule, "tool": tool, "count": count} for (rule, tool), count in counts.most_common()]
-        return as_json({"runs": runs, "rules": rules})
-
-    async def would_refuse(self, request: Request, caller: Caller) -> Response:
-        search = _query(request, ObjectionSearch)
-        before = _position_in(search.before) if search.before else None
-        collector, names = ObjectionCollector(search.rule, search.since), {}
-        async for record in self._service.records.read_all(caller, **search.runs_of(caller)):
-            collector.add(record.session, record.run, record.viewer.event)
-            names[record.run.id] = record.names
-        found = collector.result()
-        older = [each for each in reversed(found.objections) if before is None or each.position < before]
-        page = [asdict(each) | names[each.run] for each in older[: search.limit]]
-        following = "{!r}_{}_{}".format(*older[search.limit - 1].position) if len(older) > search.limit else None
-        return as_json({"objections": page, "next": following, **found.counts_as_json()})
-
-    async def _page(
-        self, caller: Caller, page: Page, query: RunQuery, matches: Callable[[RunRecord], bool]
-    ) -> dict[str, Any]:
-        """Return one page of matching runs. `next` is the next page's `before`, and even a short page may have one."""
-        query |= RunQuery(before=page.before and checked_run_id(page.before), last=MAX_SCANNED)
-        found: list[RunRecord] = []
-        scanned, last, has_more = 0, None, False
-        async with contextlib.aclosing(self._service.records.scan(caller, **query)) as scan:
-            async for run_id, record in scan:
-                if has_more := len(found) == page.limit:
-                    break
-                scanned, last = scanned + 1, run_id
-                if record and matches(record):
-                    found.append(record)
-        runs = await asyncio.gather(*map(self._service.summary, found))
-        return {"runs": runs, "next": last if has_more or scanned == MAX_SCANNED else None}
+        return as_json(await page_of(self._service, caller, page, query, matches) | {"crashed": crashed})
 
     async def _stream(self, record: RunRecord, after: Position) -> AsyncGenerator[bytes, None]:
         caller, limit = record.caller, self._service.limits.streams_per_caller
@@ -245,18 +152,3 @@ class RunsAPI:
             self._streams[caller.namespace] -= 1
             if not self._streams[caller.namespace]:
                 del self._streams[caller.namespace]
-
-
-def _position_in(before: str) -> tuple[float, int, str]:
-    if not (found := _OBJECTION_ID.fullmatch(before)):
-        raise HTTPError(400, "`before` takes the `next` of an earlier page.")
-    return float(found[1]), int(found[2]), found[3]
-
-
-def _query(request: Request, shape: type[P]) -> P:
-    try:
-        return msgspec.convert(
-            {name: value for name, value in request.query_params.items() if value}, shape, strict=False
-        )
-    except msgspec.ValidationError as error:
-        raise HTTPError(400, f"The query does not fit: {error}.") from None

@@ -1,5 +1,6 @@
 """The evidence for rules: the calls that were admitted, indexed by what rules ask, and what limits have counted."""
 
+import weakref
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from copy import deepcopy
@@ -28,7 +29,8 @@ class ToolFinder(Protocol):
 
 
 class LedgerEntry(Struct, eq=False):
-    ledger: "Ledger"
+    ledger: "weakref.ref[Ledger]"
+    """Weak, so that a session that leaves a cache is freed at once, and not at the next full collection."""
     opened: ev.ApprovalRequested | ev.CallStarted
     state: Literal["asked", "running", "unknown", "closed"]
     idempotency_key: str = ""
@@ -85,7 +87,7 @@ class LedgerEntry(Struct, eq=False):
 
     @property
     def args(self) -> Mapping[str, Any]:
-        tool = self.ledger.find_tool(self.tool, self.run_id)
+        tool = self._find_tool()
         if tool is None:
             return deepcopy(self.opened.values)
         return {**tool.signature.defaults, **tool.signature.validate(self.opened.arguments)}
@@ -93,7 +95,7 @@ class LedgerEntry(Struct, eq=False):
     @property
     def result(self) -> Any:
         assert self.finished
-        tool = self.ledger.find_tool(self.tool, self.run_id)
+        tool = self._find_tool()
         recorded, exact = self.finished.result, self.finished.exact
         return tool.signature.load_result(recorded, exact) if tool else restored(recorded, exact)
 
@@ -101,6 +103,9 @@ class LedgerEntry(Struct, eq=False):
     def recorded_result(self) -> Any:
         assert self.finished
         return self.finished.result
+
+    def _find_tool(self) -> Tool | None:
+        return None if (ledger := self.ledger()) is None else ledger.find_tool(self.tool, self.run_id)
 
     def key(self, names: _Arguments) -> str:
         return fingerprint([self.opened.values.get(name) for name in names])
@@ -308,7 +313,7 @@ class Ledger:
         self._recount(entry, present=True)
 
     def _open(self, event: ev.ApprovalRequested | ev.CallStarted, earlier: LedgerEntry | None) -> LedgerEntry:
-        entry = LedgerEntry(self, event, "asked", touched_at=event.seq, touched_time=event.time)
+        entry = LedgerEntry(weakref.ref(self), event, "asked", touched_at=event.seq, touched_time=event.time)
         self._called.update([Subject(event.tool), Subject(event.talent or "", is_talent=True)])
         for use in event.uses:
             self._uses[use.key][event.call_id] = use
@@ -386,7 +391,9 @@ def _count(totals: _Totals, measure: _Measure, entry: LedgerEntry, present: bool
     under_way = entry.state in ("running", "unknown") or (entry.state == "asked" and measure.with_pending)
     opened, key = entry.opened, entry.loose_key(measure.names)
     amount = (amount_in(opened.values.get(measure.of)) or Decimal(0)) if measure.of else Decimal(1)
-    for scope in (entry.ledger.request_of(opened.run_id), None):
+    ledger = entry.ledger()
+    assert ledger is not None  # it is the caller
+    for scope in (ledger.request_of(opened.run_id), None):
         total = totals.setdefault((key, scope), _Total())
         total.sum = EXACT.subtract(total.sum, total.amounts.pop(opened.call_id, 0))
         if present and (under_way or entry.may_have_happened):

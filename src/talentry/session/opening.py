@@ -16,7 +16,6 @@ from talentry.trace import events as ev
 from talentry.trace.erasure import is_erased
 
 MAX_QUEUE_SECONDS = 600
-_CACHED_SESSIONS = 256
 
 _enclosing: ContextVar[tuple[Journal, ...]] = ContextVar("talentry_journals", default=())
 
@@ -123,7 +122,7 @@ async def catch_up(store: Store, session: Session) -> bool:
 
 async def _load(store: Store, name: str) -> Session:
     """Load a session, from the cache if it is there, so that a turn pays only for the events since the last."""
-    cached = store.session_cache.pop(name, None)
+    cached = store.session_cache.pop(name)
     if isinstance(cached, Session) and await catch_up(store, cached):
         return cached
     return Session(name, await store.load(name))
@@ -155,7 +154,5 @@ def _close(journal: Journal, is_lone: bool) -> None:
     journal.observers.close()
     journal.session.ledger.finders.clear()  # they would keep the agent alive
     if not is_lone and journal.failure is None and journal.session.events:
-        cache = journal.store.session_cache
-        cache[journal.session.name] = journal.session
-        if len(cache) > _CACHED_SESSIONS:
-            cache.popitem(last=False)
+        session = journal.session
+        journal.store.session_cache.put(session.name, session, session.size, cost=len(session.events))

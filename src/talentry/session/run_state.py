@@ -1,6 +1,7 @@
 """One run's state, folded from its events: its open calls, decisions, usage and ending."""
 
 import itertools
+import weakref
 from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import dataclass, field
@@ -71,12 +72,13 @@ class OpenCall(Struct):
         return None
 
 
-@dataclass(slots=True, eq=False, repr=False)
+@dataclass(slots=True, weakref_slot=True, eq=False, repr=False)
 class RunState:
     started: ev.RunStarted
     attrs: dict[str, Any]
     history: History
-    parent: "RunState | None" = None
+    _parent: "weakref.ref[RunState] | None" = None
+    """Weak, so that a session that leaves a cache is freed at once."""
     children: dict[str, dict[str, "RunState"]] = field(default_factory=dict)
     """By call id, then by key."""
     events: list[ev.Event] = field(default_factory=list)
@@ -104,6 +106,14 @@ class RunState:
     @property
     def id(self) -> str:
         return self.started.run_id
+
+    @property
+    def parent(self) -> "RunState | None":
+        if self._parent is None:
+            return None
+        if (parent := self._parent()) is None:
+            raise ReferenceError("A nested run cannot be used without its session.")
+        return parent
 
     @property
     def status(self) -> ev.Status:

@@ -1,5 +1,6 @@
 """A session's state, folded from its events as they arrive."""
 
+import weakref
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any
@@ -12,10 +13,13 @@ from talentry.session.history import History
 from talentry.session.ledger import Ledger
 from talentry.session.run_state import RunState
 from talentry.session.uncollected import UncollectedCalls
+from talentry.trace import codec
 from talentry.trace import events as ev
 from talentry.trace.owners import owner_in
 from talentry.trace.run import Run
 from talentry.trace.trace import Trace
+
+_EMPTY_BYTES = 8_000
 
 
 class Session:
@@ -48,6 +52,7 @@ class Session:
         """For each idempotency key, the event that has stored its request."""
         self.last_request: ev.RunStarted | ev.RunResumed | None = None
         """The event that has stored the user's latest message, which may be a yes to a read-back."""
+        self._size = self._measured = 0
         self._replies: dict[str, int] = {}
         self._started: set[str] = set()
         for event in events:
@@ -117,7 +122,8 @@ class Session:
         if event.parent_id:
             # Its task is a model's text, and not the user's words.
             parent = self.runs[event.parent_id]
-            self.runs[event.run_id] = child = RunState(event, event.attrs, History(), parent, rejected=parent.rejected)
+            child = RunState(event, event.attrs, History(), weakref.ref(parent), rejected=parent.rejected)
+            self.runs[event.run_id] = child
             parent.children.setdefault(event.parent_call or "", {})[event.key] = child
             return
         self.runs[event.run_id] = run = RunState(event, event.attrs, self.history)
@@ -145,6 +151,13 @@ class Session:
             self.duties.forget_shadowed()
         elif run.started.request_id:
             self.uncollected.apply(run, ending)
+
+    @property
+    def size(self) -> int:
+        """About how many bytes of memory it takes."""
+        self._size += codec.size_of(self.events[self._measured :])
+        self._measured = len(self.events)
+        return self._size + _EMPTY_BYTES
 
     @property
     def in_flight(self) -> set[str]:

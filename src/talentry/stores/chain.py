@@ -25,10 +25,12 @@ COUNTERS = 16
 """Sessions take their numbers from this many counters, so that new ones seldom wait for each other."""
 _SHORTEST_SECRET = 16
 _TABLES = (
-    "talentry_heads (id BIGINT PRIMARY KEY, session TEXT UNIQUE, body TEXT NOT NULL, seal TEXT NOT NULL)",
+    "talentry_heads (id BIGINT PRIMARY KEY, session TEXT UNIQUE, body TEXT NOT NULL, seal TEXT NOT NULL,"
+    " indexed BIGINT NOT NULL DEFAULT 0, is_behind INTEGER NOT NULL DEFAULT 1)",  # these two are the search index's
     "talentry_counters (id INTEGER PRIMARY KEY, body TEXT NOT NULL, seal TEXT NOT NULL)",
     "talentry_secret (fingerprint TEXT NOT NULL)",
 )
+_BEHIND_INDEX = "CREATE INDEX talentry_heads_behind ON talentry_heads (is_behind, session) WHERE is_behind = 1"
 # One statement, so that the head and the events are from the same moment.
 _READ = (
     "SELECT -1, body, seal FROM talentry_heads WHERE session = ?"
@@ -65,6 +67,7 @@ class Chain:
     def create_tables(self, execute: Execute) -> None:
         for table in _TABLES:
             execute(f"CREATE TABLE {table}", ())
+        execute(_BEHIND_INDEX, ())
         for number in range(COUNTERS):
             execute("INSERT INTO talentry_counters VALUES (?, ?, ?)", (number, *self.sealed(Counter(number, number))))
         execute("INSERT INTO talentry_secret VALUES (?)", (self.fingerprint,))
@@ -115,6 +118,11 @@ class Chain:
         rows = execute("SELECT body, seal FROM talentry_heads WHERE session = ?", (session,)).fetchall()
         return self._head_in(execute, session, rows[0]) if rows else None
 
+    def is_current(self, execute: Execute, head: Head) -> bool:
+        """Return whether its session has been neither deleted nor erased since."""
+        now = self.head(execute, head.session or "")
+        return now is not None and now.salt == head.salt
+
     def begin(self, execute: Execute, session: str) -> Head:
         """Give a new session its number and its head."""
         lock = "UPDATE talentry_counters SET id = id WHERE id = ? RETURNING body, seal"
@@ -123,7 +131,7 @@ class Chain:
             self._fail(execute, None, "the count of its sessions was changed")
         self.save_counter(execute, Counter(number, counter.next + COUNTERS))
         head = restarted(Head(counter.next, session))
-        insert = "INSERT INTO talentry_heads VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING"
+        insert = "INSERT INTO talentry_heads (id, session, body, seal) VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING"
         if not execute(insert, (head.id, session, *self.sealed(head))).rowcount:
             raise conflict(session)
         return head
@@ -142,8 +150,9 @@ class Chain:
         """Raise SessionConflict unless the head is still `old`. This is what fences a process that was thought dead."""
         # Setting the name, even to what it is, would rewrite its index.
         rename, name = ("", ()) if new.session == old.session else (", session = ?", (new.session,))
-        update = f"UPDATE talentry_heads SET body = ?, seal = ?{rename} WHERE id = ? AND body = ?"
-        if not execute(update, (*self.sealed(new), *name, old.id, _json(old))).rowcount:
+        anew = "" if new.salt == old.salt else ", indexed = 0"
+        update = f"UPDATE talentry_heads SET body = ?, seal = ?, is_behind = ?{anew}{rename} WHERE id = ? AND body = ?"
+        if not execute(update, (*self.sealed(new), int(new.session is not None), *name, old.id, _json(old))).rowcount:
             raise conflict(old.session or "")
 
     def relink(self, execute: Execute, head: Head) -> None:
@@ -195,7 +204,8 @@ def restarted(head: Head) -> Head:
 def head_rows(execute: Execute) -> Iterator[tuple[int, str | None, str, str]]:
     """Yield the rows of all heads in order, a page at a time."""
     last = -(2**63)
-    while page := execute("SELECT * FROM talentry_heads WHERE id > ? ORDER BY id LIMIT 500", (last,)).fetchall():
+    following = "SELECT id, session, body, seal FROM talentry_heads WHERE id > ? ORDER BY id LIMIT 500"
+    while page := execute(following, (last,)).fetchall():
         yield from page
         last = page[-1][0]
 

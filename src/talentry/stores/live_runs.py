@@ -2,12 +2,12 @@
 
 import functools
 import logging
-from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any
 from weakref import WeakValueDictionary
 
 from talentry._support import described
+from talentry.stores.cache import Cache
 
 logger = logging.getLogger("talentry")
 
@@ -17,18 +17,18 @@ class LiveRuns:
         self.cancellers: dict[str, Callable[[], object]] = {}
         """For each run that is under way, the function that cancels it."""
         self._cleanups: dict[str, list[Callable[[], object]]] = {}
-        self._caches: WeakValueDictionary[int, OrderedDict[str, Any]] = WeakValueDictionary()
+        self._caches: WeakValueDictionary[int, Cache[Any]] = WeakValueDictionary()
 
-    def new_session_cache(self) -> OrderedDict[str, Any]:
+    def new_session_cache(self) -> Cache[Any]:
         """Return an empty cache by session name, which loses a session when that is deleted or erased."""
-        cache: OrderedDict[str, Any] = OrderedDict()
+        cache: Cache[Any] = Cache()
         self._caches[id(cache)] = cache
         return cache
 
     def uncache(self, session: str) -> None:
         for reference in self._caches.valuerefs():  # a copy, as other threads may add one
             if cache := reference():
-                cache.pop(session, None)
+                cache.pop(session)
 
     def add_cleanup(self, run_id: str, cleanup: Callable[[], object]) -> None:
         self._cleanups.setdefault(run_id, []).append(cleanup)

@@ -17,6 +17,7 @@ from psycopg.conninfo import conninfo_to_dict
 from talentry.errors import DefinitionError, StoreError
 from talentry.stores import leases
 from talentry.stores.counts import Execute
+from talentry.stores.dialects import POSTGRES
 from talentry.stores.leases import Connection, Leases
 from talentry.stores.queues import Queues
 from talentry.stores.sql import STORE_VERSION, SQLStore, T, Work, prepare, run_to_completion
@@ -44,6 +45,8 @@ class PostgresStore(SQLStore):
         lease: After how many seconds of silence a dead, frozen or cut-off process loses its sessions.
         secret: The key of the hash chain. The default is $TALENTRY_STORE_SECRET.
     """
+
+    _dialect = POSTGRES
 
     def __init__(
         self, url: str, *, connections: int = 8, patience: float = 30, lease: float = 15, secret: str | None = None
@@ -141,7 +144,7 @@ class PostgresStore(SQLStore):
                 if found and found[0][0] >= STORE_VERSION:
                     codec.check_version(found[0][0], STORE_VERSION)
                 else:
-                    prepare(_execute_on(db), self._chain)
+                    prepare(_execute_on(db), self._chain, POSTGRES)
                 if not exists("talentry_leases"):
                     db.execute(leases.TABLE)
             except psycopg.errors.InsufficientPrivilege as error:

@@ -15,12 +15,15 @@ from typing import Any, TypeVar, Unpack
 
 from msgspec.structs import replace
 
-from talentry.errors import DefinitionError, RunNotFound
-from talentry.stores import accounts, counts, pointers, run_index, verification, watches
+from talentry.errors import DefinitionError, RecordAltered, RunNotFound
+from talentry.stores import accounts, counts, pointers, run_index, search_index, shared_values, verification, watches
+from talentry.stores.cache import Cache
 from talentry.stores.chain import SECRET_VARIABLE, Chain, Head, restarted
 from talentry.stores.counts import Execute
+from talentry.stores.dialects import Dialect
 from talentry.stores.pointers import Pointer
 from talentry.stores.queues import Queues
+from talentry.stores.sql_search import SQLSearchIndex
 from talentry.stores.store import (
     Heads,
     Reservation,
@@ -45,8 +48,16 @@ _TABLES = (
     " call_key TEXT)",
 )
 STORE_VERSION = 2
-_INDEXES = {"session": "session", "status": "status", "age": "started", "owner": "tenant_key, user_key, started"}
-_CALL_INDEX = "CREATE INDEX talentry_runs_by_call ON talentry_runs (call_key, started) WHERE call_key IS NOT NULL"
+_UNFINISHED = "status <> 'done'"
+_INDEXES = {
+    "session": "(session, started)",
+    "age": "(agent, started)",
+    "owner": "(tenant_key, user_key, agent, started)",
+    "status": f"(status, agent, started) WHERE {_UNFINISHED}",
+    "status_and_owner": f"(status, tenant_key, user_key, agent, started) WHERE {_UNFINISHED}",
+    "call": "(call_key, started) WHERE call_key IS NOT NULL",
+}
+_SHARED_CACHE_BYTES = 8 * 2**20
 _OLDER = "(started, seq, id) < (SELECT started, seq, id FROM talentry_runs WHERE id = ?)"
 _RUN_STARTED = (
     "SELECT body FROM talentry_runs r JOIN talentry_events e ON e.session = r.session AND number = seq WHERE id = ?"
@@ -62,7 +73,10 @@ Work = Callable[[Execute, bool], T]
 class SQLStore(Store):
     """The base of the SQL stores. Drivers block, so work runs on a thread, which also lets any event loop use it."""
 
+    _dialect: Dialect
+
     def __init__(self, secret: str | None) -> None:
+        self._shared: Cache[Any] = Cache(_SHARED_CACHE_BYTES)
         self._chain = Chain(os.environ.get(SECRET_VARIABLE) or None if secret is None else secret)
 
     @property
@@ -86,6 +100,10 @@ class SQLStore(Store):
     def _lock_definitions(self, execute: Execute) -> None:
         """Wait for the appends that have read the definitions, and hold back others: a new watch must miss no call."""
 
+    @property
+    def search_index(self) -> SQLSearchIndex:
+        return SQLSearchIndex(self._dialect, self._chain, self._do)
+
     @contextlib.asynccontextmanager
     async def hold(self, session: str) -> AsyncIterator[None]:
         key = int.from_bytes(hashlib.sha256(session.encode()).digest()[:8]) >> 2
@@ -100,12 +118,18 @@ class SQLStore(Store):
 
     async def load(self, session: str, start: int = 0) -> Sequence[ev.Event]:
         def read(execute: Execute, is_retry: bool) -> list[ev.Event]:
-            return [codec.decode(body) for body, _ in self._chain.read(execute, session, start)[1]]
+            while True:
+                head, rows = self._chain.read(execute, session, start)
+                try:
+                    return shared_values.Reader(execute, self._shared).events(session, rows)
+                except RecordAltered:
+                    if head is None or self._chain.is_current(execute, head):  # or the copy has gone with the session
+                        raise
 
         return await self._do(read)
 
     async def append(self, session: str, events: Sequence[ev.Event], reservation: Reservation | None = None) -> None:
-        bodies = [codec.encode(event).decode() for event in events]
+        bodies, copies = shared_values.encode(events)
 
         def write(execute: Execute, is_retry: bool) -> None:
             head = self._chain.head(execute, session) or self._chain.begin(execute, session)
@@ -115,6 +139,7 @@ class SQLStore(Store):
                     return
                 raise conflict(session)
             self._chain.extend(execute, head, head, bodies)
+            shared_values.add(execute, self._dialect, session, copies)
             for event in events:
                 run_index.add(execute, session, event)
             accounts.account_for(execute, events, reservation, partial(_attrs_of, execute))
@@ -138,13 +163,19 @@ class SQLStore(Store):
         raise RunNotFound(f"This store has no run {run_id!r}.")
 
     async def runs(self, **query: Unpack[RunQuery]) -> list[RunRow]:
-        wanted = {f"{name} = ?": value for name in ("session", "agent", "status") if (value := query.get(name))}
-        wanted |= {f"{name}_key = ?": key for name, key in owner_filter(query).items()}
-        if call := query.get("call"):
-            wanted["call_key = ?"] = call
+        given = {name: query.get(name) for name in ("session", "agent", "status")} | {"call_key": query.get("call")}
+        given |= {f"{name}_key": key for name, key in owner_filter(query).items()}
+        # Where one column leaves few runs, the others become expressions, so that their indexes are not chosen.
+        narrowest = next((name for name in ("call_key", "session") if given[name] is not None), None)
+        wanted = {
+            f"{name} = ?" if narrowest in (None, name) else f"{name} || '' = ?": value
+            for name, value in given.items()
+            if value is not None
+        }
+        always = ["parent IS NULL", *[_UNFINISHED] * (narrowest is None and given["status"] not in (None, "done"))]
         if (before := query.get("before")) is not None:
             wanted[_OLDER] = before
-        where, last = " AND ".join(["parent IS NULL", *wanted]), query.get("last")
+        where, last = " AND ".join([*always, *wanted]), query.get("last")
         statement = (
             f"SELECT id, session, agent, status, started FROM talentry_runs WHERE {where}"
             f" ORDER BY started DESC, seq DESC, id DESC{'' if last is None else f' LIMIT {last:d}'}"
@@ -156,7 +187,7 @@ class SQLStore(Store):
         def remove(execute: Execute, is_retry: bool) -> None:
             if head := self._chain.head(execute, session):
                 self._chain.move_head(execute, head, Head(head.id, None, erased_at=time.time()))
-            _remove_rows(execute, session)
+            self._remove_rows(execute, session)
 
         await self._do(remove, writes=True, durable=True)
 
@@ -189,7 +220,7 @@ class SQLStore(Store):
         return await self._do(find)
 
     async def rewrite(self, session: str, length: int, events: Sequence[ev.Event], name: str) -> None:
-        bodies = [codec.encode(event).decode() for event in events]
+        bodies, copies = shared_values.encode(events)
 
         def write(execute: Execute, is_retry: bool) -> None:
             if is_retry and (done := self._chain.head(execute, name)) and done.length == len(events):
@@ -197,12 +228,22 @@ class SQLStore(Store):
             head, _ = self._chain.read(execute, session)  # the whole chain, or a new one would cover up an edit
             if head is None or head.length != length:
                 raise conflict(session)
-            _remove_rows(execute, session)
-            self._chain.extend(execute, head, replace(restarted(head), session=name, erased_at=events[-1].time), bodies)
+            emptied = replace(restarted(head), session=name, erased_at=events[-1].time)
+            self._chain.move_head(execute, head, emptied)  # first, as it holds back whoever indexes the session
+            self._remove_rows(execute, session)
+            self._chain.extend(execute, emptied, emptied, bodies)
+            shared_values.add(execute, self._dialect, name, copies)
             for event in events:
                 run_index.add(execute, name, event)
 
         await self._do(write, writes=True, durable=True)
+
+    def _remove_rows(self, execute: Execute, session: str) -> None:
+        for table in ("talentry_events", "talentry_runs", "talentry_pointers"):
+            execute(f"DELETE FROM {table} WHERE session = ?", (session,))
+        search_index.remove_session(execute, self._dialect, session)
+        shared_values.remove(execute, self._dialect, session)
+        self._shared = Cache(_SHARED_CACHE_BYTES)
 
     async def _select(self, query: str, values: Sequence[Any]) -> list[Any]:
         return await self._do(lambda execute, is_retry: execute(query, values).fetchall())
@@ -224,27 +265,33 @@ async def run_to_completion(threads: Executor, function: Callable[..., T], *args
         raise
 
 
-def prepare(execute: Execute, chain: Chain) -> None:
+def prepare(execute: Execute, chain: Chain, dialect: Dialect) -> None:
     """Create the tables, or bring those that are there up to date. It is one transaction, so it cannot half happen."""
     execute("CREATE TABLE IF NOT EXISTS talentry_format (version INTEGER NOT NULL)", ())
     found = next((row[0] for row in execute("SELECT version FROM talentry_format", ()).fetchall()), None)
     if found is None:
         for table in _TABLES:
             execute(f"CREATE TABLE {table}", ())
-        for name, columns in _INDEXES.items():
-            execute(f"CREATE INDEX talentry_runs_by_{name} ON talentry_runs ({columns})", ())
-        execute(_CALL_INDEX, ())
+        _create_lookups(execute, dialect)
         accounts.create_tables(execute)
         pointers.create_tables(execute)
         chain.create_tables(execute)
         execute("INSERT INTO talentry_format VALUES (?)", (STORE_VERSION,))
     elif found == 1:
-        _migrate_from_1(execute)
+        _migrate_from_1(execute, dialect)
     else:
         codec.check_version(found, STORE_VERSION)
 
 
-def _migrate_from_1(execute: Execute) -> None:
+def _create_lookups(execute: Execute, dialect: Dialect) -> None:
+    for name, columns in _INDEXES.items():
+        execute(f"CREATE INDEX talentry_runs_by_{name} ON talentry_runs {columns}", ())
+    for table in shared_values.TABLES:
+        execute(f"CREATE {table}", ())
+    search_index.create_tables(execute, dialect)
+
+
+def _migrate_from_1(execute: Execute, dialect: Dialect) -> None:
     # A process of release 0.1.0 that still runs would make calls that no watch sees. Without its column it can neither
     # read nor append. This comes first, as it also waits for the appends that are under way.
     execute("ALTER TABLE talentry_events RENAME COLUMN seq TO number", ())
@@ -259,7 +306,9 @@ def _migrate_from_1(execute: Execute) -> None:
         execute(f"DROP TABLE {table}", ())
     execute("ALTER TABLE talentry_events ADD COLUMN link TEXT", ())
     execute("ALTER TABLE talentry_runs ADD COLUMN call_key TEXT", ())
-    execute(_CALL_INDEX, ())
+    for name in ("session", "status", "age", "owner"):
+        execute(f"DROP INDEX IF EXISTS talentry_runs_by_{name}", ())
+    _create_lookups(execute, dialect)
     # Never with the secret, or whoever turned a store back into version 1 would have their edits sealed.
     chain, session = Chain(None), ""
     chain.create_tables(execute)
@@ -274,11 +323,6 @@ def _must_survive_power_loss(event: ev.Event) -> bool:
     return isinstance(event, ev.RunEnded | ev.CallDecided) or (
         isinstance(event, ev.CallStarted) and not event.read_only
     )
-
-
-def _remove_rows(execute: Execute, session: str) -> None:
-    for table in ("talentry_events", "talentry_runs", "talentry_pointers"):
-        execute(f"DELETE FROM {table} WHERE session = ?", (session,))
 
 
 def _attrs_of(execute: Execute, run_id: str) -> Mapping[str, Any]:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from talentry.errors import StoreError
 from talentry.stores.counts import Execute
+from talentry.stores.dialects import SQLITE
 from talentry.stores.file_locks import FileLocks, locks_for
 from talentry.stores.queues import Queues
 from talentry.stores.sql import SQLStore, T, Work, prepare
@@ -19,6 +20,8 @@ BUSY_SECONDS = 30
 
 
 class SQLiteStore(SQLStore):
+    _dialect = SQLITE
+
     def __init__(self, path: str | os.PathLike[str], *, secret: str | None = None) -> None:
         super().__init__(secret)
         self.path = Path(path).expanduser().resolve()
@@ -108,7 +111,7 @@ class SQLiteStore(SQLStore):
             self.path.touch(0o600, exist_ok=False)
         db = self._open(BUSY_SECONDS, "synchronous = FULL")
         _enter_wal_mode(db)
-        _in_transaction(db, lambda execute, is_retry: prepare(execute, self._chain))
+        _in_transaction(db, lambda execute, is_retry: prepare(execute, self._chain, SQLITE))
         self._nonblocking = self._open(0, "synchronous = NORMAL", "wal_autocheckpoint = 0")
         self._db, self._syncs = db, True
         return db

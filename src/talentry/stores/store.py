@@ -2,19 +2,22 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict, Unpack
 
 from talentry.errors import RecordAltered, SessionConflict, StoreError
+from talentry.stores.cache import Cache
 from talentry.stores.live_runs import LiveRuns, live_runs_at
 from talentry.stores.pointers import MemoryPointers, Pointer
 from talentry.tools.claims import Claim, Definition, NoCall
 from talentry.trace.events import DECIDED, Counts, Event, RunEnded, RunResumed, RunStarted, Status
 from talentry.trace.owners import is_user
+
+if TYPE_CHECKING:
+    from talentry.stores.search_index import SearchIndex
 
 Heads = dict[int, tuple[int, str, float | None]]
 """By a session's number: how many events it has, its last link, and when a user was erased from it."""
@@ -94,9 +97,14 @@ class Store(ABC):
         return LiveRuns() if self.place is self else live_runs_at(repr(self.place))
 
     @cached_property
-    def session_cache(self) -> OrderedDict[str, object]:
-        """The runtime's own cache of the sessions that it used last, oldest first."""
+    def session_cache(self) -> Cache[object]:
+        """The runtime's own cache of the sessions that it has used lately."""
         return self.live_runs.new_session_cache()
+
+    @property
+    def search_index(self) -> "SearchIndex | None":
+        """The index that a server searches. Without one, it reads the runs themselves."""
+        return None
 
     @abstractmethod
     def hold(self, session: str) -> AbstractAsyncContextManager[None]:

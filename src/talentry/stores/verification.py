@@ -1,11 +1,11 @@
 """Checks the whole record of a SQL store, and seals it with another secret."""
 
 from talentry.errors import FormatError, RecordAltered
-from talentry.stores import run_index
+from talentry.stores import run_index, shared_values
+from talentry.stores.cache import Cache
 from talentry.stores.chain import COUNTERS, Chain, Counter, Head, head_rows
 from talentry.stores.counts import Execute
 from talentry.stores.store import Heads, Verification
-from talentry.trace import codec
 
 _WITHOUT_HEAD = (
     "SELECT DISTINCT session FROM {} t WHERE NOT EXISTS (SELECT 1 FROM talentry_heads WHERE session = t.session)"
@@ -19,14 +19,14 @@ def verify(execute: Execute, chain: Chain, earlier: Heads) -> Verification:
     counters = _counters(execute, chain)  # first, so that each number which they have given out has its head
     if len(counters) != COUNTERS:
         found.problems.append(RecordAltered(None, None, "the count of its sessions was changed"))
-    seen = set()
+    seen, reader = set(), shared_values.Reader(execute, Cache())
     for number, session, body, seal in head_rows(execute):
         seen.add(number)
         try:
             head = chain.unsealed(Head, body, seal)
             if head is None or (head.id, head.session) != (number, session):
                 raise RecordAltered(session, None, f"the head of session number {number} was changed")
-            _check_session(execute, chain, head, earlier, found)
+            _check_session(execute, chain, reader, head, earlier, found)
         except RecordAltered as problem:
             found.problems.append(problem)
     # Ranges, as the counter of a store without a secret may have been set to anything.
@@ -59,7 +59,9 @@ def _counters(execute: Execute, chain: Chain) -> list[Counter]:
     return [counter for number, *row in rows if (counter := chain.unsealed(Counter, *row)) and counter.id == number]
 
 
-def _check_session(execute: Execute, chain: Chain, listed: Head, earlier: Heads, found: Verification) -> None:
+def _check_session(
+    execute: Execute, chain: Chain, reader: shared_values.Reader, listed: Head, earlier: Heads, found: Verification
+) -> None:
     head, events = chain.read(execute, listed.session) if listed.session else (None, [])
     if listed.session is None or head is None or head.id != listed.id:  # it may have gone since it was listed
         found.deleted += 1
@@ -73,7 +75,11 @@ def _check_session(execute: Execute, chain: Chain, listed: Head, earlier: Heads,
     if not is_erased_since and [link] != [stored for _, stored in events[length - 1 : length]]:
         raise RecordAltered(head.session, length - 1, "the events up to here are not those of the saved heads")
     try:
-        agrees = run_index.agrees(execute, listed.session, (codec.decode(body) for body, _ in events))
+        agrees = run_index.agrees(execute, listed.session, reader.events(listed.session, events))
+    except RecordAltered:
+        if chain.is_current(execute, head):
+            raise
+        return
     except FormatError as error:
         raise RecordAltered(head.session, None, f"it cannot be read ({error})") from None
     if not agrees and chain.head(execute, listed.session) == head:

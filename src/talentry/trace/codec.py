@@ -10,7 +10,21 @@ import msgspec
 
 from talentry.errors import FormatError
 from talentry.messages import Message
-from talentry.trace.events import FORMAT_VERSION, STORED, CallRefused, Event, RuleShadowed, RunStarted
+from talentry.trace.events import (
+    FORMAT_VERSION,
+    STORED,
+    CallRefused,
+    Event,
+    PrefixSet,
+    RuleShadowed,
+    RunStarted,
+    TalentsChecked,
+)
+
+REPEATED_FIELDS: dict[type[Event], tuple[str, ...]] = {PrefixSet: ("system", "tools"), TalentsChecked: ("talents",)}
+"""What is much the same in every session. From MIN_SHARED_BYTES on, a store keeps such a value once."""
+MIN_SHARED_BYTES = 1024
+_BYTES_PER_ITEM, _BYTES_PER_OBJECT = 24, 120
 
 _AnyEvent: Any = functools.reduce(operator.or_, STORED)
 _RULE_RAISED = "The rule raised an error, so the call is refused: "
@@ -27,6 +41,12 @@ def encode(event: object) -> bytes:
         return msgspec.json.encode(event)
     except UnicodeEncodeError:  # a lone surrogate, as from a file name; it must not cost the record of a write
         return json.dumps(msgspec.to_builtins(event), ensure_ascii=False).encode(errors="replace")
+
+
+def size_of(value: object) -> int:
+    """Estimate how many bytes of memory an event or a list of events takes."""
+    encoded = encode(value)
+    return len(encoded) + _BYTES_PER_ITEM * encoded.count(b",") + _BYTES_PER_OBJECT * encoded.count(b"{")
 
 
 def decode(data: bytes | str) -> Event:

@@ -35,6 +35,12 @@ class Masker:
         for event in events:
             self.learn(event)
 
+    @property
+    def known(self) -> int:
+        """A number that grows whenever it learns something that may change how an earlier event is masked."""
+        own = len(self._tools) + len(self._quoting) + len(self._words) + (self._since is not None)
+        return own + self.secrets.known
+
     def learn(self, event: ev.Event) -> None:
         self.secrets.learn(event)
         if isinstance(event, ev.CallStarted) and event.hearsay:
@@ -89,8 +95,8 @@ class Masker:
                 return self._fields(event, hide=event.tool in self._tools or (exposed and event.tool in self._quoting))
             case ev.ModelTold() | ev.TextDelta() | ev.ChildTextDelta() | ev.ReasoningDelta() if exposed:
                 return replace(event, text=MASK)
-            case ev.RunEnded() if exposed:
-                output = None if event.output is None else MASK
+            case ev.RunEnded():
+                output = MASK if exposed and event.output is not None else self._scrub(event.output)
                 return replace(event, output=output, reason=self._scrub(event.reason))
         return event
 

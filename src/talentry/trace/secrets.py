@@ -34,6 +34,11 @@ class SecretMasker:
         self._values: set[str] = set()
         self._longest_first: list[str] = []
 
+    @property
+    def known(self) -> int:
+        """A number that grows whenever it learns something that may change how an earlier event is masked."""
+        return len(self._values) + sum(map(len, self._marked.values())) + (self.since is not None)
+
     def learn(self, event: ev.Event) -> None:
         if isinstance(event, ev.ModelReplied | ev.CallInserted):
             for tool, names in (event.secret_arguments or {}).items():

@@ -57,7 +57,6 @@ export async function runsView({ me, signal, query }) {
     ),
   );
   const [refusals] = await Promise.all([get("refusals", signal), load()]);
-  // Only on request, since it reads every run.
   const onclick = () => attempt(shadowed, alert, () => showWouldRefuse(signal));
   const shadowed = h("button.small", { onclick }, "What would have been refused");
   const content = h(".columns", h("section", filters, alert, list, ending), byRule(refusals, query, shadowed));
@@ -111,7 +110,7 @@ function byRule({ runs, rules }, query, last) {
   return h(
     "section.card.by-rule",
     h("h2", "Refusals by rule"),
-    h("p.muted", rules.length ? `In the last ${counted(runs, "run")}` : "No call has been refused."),
+    h("p.muted", rules.length ? `In ${counted(runs, "run")}` : "No call has been refused."),
     rules.map(item),
     last,
   );
