@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from talentry._support import MaybeAwaitable
+from talentry.rules.enum_values import as_compared
 from talentry.rules.predicates import check_predicate, verdict_of
 from talentry.tools.context import Context
 from talentry.tools.rule import Proposal, Refuse, Rule, Ruling
@@ -44,7 +45,7 @@ class OnlyIf(Rule):
     async def check(self, call: Proposal) -> Ruling:
         if self.live:
             call.ctx.deps  # noqa: B018 - an audit has none, and learns so that it cannot check this
-        verdict = await verdict_of(self.predicate(call.args, call.ctx))
+        verdict = await verdict_of(self.predicate(as_compared(call.args, self.predicate), call.ctx))
         if verdict:
             return None
         return verdict if isinstance(verdict, Refuse) else Refuse(self.why or "The call does not meet this condition.")

@@ -9,6 +9,7 @@ from typing import Any
 
 from talentry._support import MaybeAwaitable
 from talentry.errors import DefinitionError
+from talentry.rules.enum_values import as_compared
 from talentry.rules.predicates import check_predicate, verdict_of
 from talentry.rules.references import Pairs, Same, Tools, links_to, pairs_in, values_for
 from talentry.rules.schema_checks import SchemaCheckedRule, never_equal
@@ -150,7 +151,8 @@ class After(SchemaCheckedRule):
             # A result that came in since, as while the call awaited approval, has to pass as well.
             latest = _latest([found for found in since if not isinstance(found, int)])
             for earlier in dict.fromkeys((seen, newest, _latest([newest, latest]) or newest)):
-                if not (verdict := await verdict_of(self.where(earlier.result, call.args))):
+                result, args = as_compared(earlier.result, self.where), as_compared(call.args, self.where)
+                if not (verdict := await verdict_of(self.where(result, args))):
                     default = self.why or f"The result of {step} does not allow this call."
                     return verdict if isinstance(verdict, Refuse) else Refuse(default, final=True)
         return seen

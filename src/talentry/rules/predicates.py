@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from talentry.errors import DefinitionError
+from talentry.rules.enum_values import as_compared
 from talentry.tools.evidence import EarlierCall
 from talentry.tools.rule import Ask, Proposal, Refuse, Rule
 
@@ -66,7 +67,8 @@ class OfCall:
         return f"{name}({', '.join(sorted(words))})"
 
     def __call__(self, call: Proposal) -> Any:
-        return self.function(call.args, call.ctx) if self.takes_context else self.function(call.args)
+        args = as_compared(call.args, self.function)
+        return self.function(args, call.ctx) if self.takes_context else self.function(args)
 
 
 async def applies(when: OfCall | None, call: Proposal) -> Literal[True] | Refuse | None:
