@@ -226,3 +226,20 @@ def test_the_command_takes_an_enforcer_and_strict_needs_a_call(tmp_path, monkeyp
 
 
 ENFORCER = shop_policy()
+
+
+@pytest.mark.parametrize(
+    ("result", "amount", "is_equal"),
+    [
+        ('{"total": "9.90"}', 9.9, True),
+        ("{'total': Decimal('9.90')}", "9.90", True),
+        ("{'total': Decimal('9.90')}", 9.9, True),
+        ("{'total': Decimal('9.00')}", "9", True),
+        ('{"total": "9.90"}', 9.8, False),
+    ],
+)
+async def test_a_decimal_that_was_logged_as_text_is_no_refusal(tmp_path, result, amount, is_equal):
+    rule = after("get_order", where=lambda order, args: order["total"] == args["amount"])
+    log = [*looked(result), *items("refund", amount=amount)]
+    report = await audit_of(tmp_path, log, policy=Enforcer(rules={"refund": [rule]}))
+    assert (len(report.not_checked), len(report.refused)) == ((1, 0) if is_equal else (0, 1))

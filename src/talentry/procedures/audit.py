@@ -1,5 +1,6 @@
 """Replays recorded conversations through the rules. No tool runs, and no model is asked."""
 
+import contextlib
 import heapq
 import itertools
 from collections import Counter
@@ -20,7 +21,7 @@ from talentry.enforcement.policy import Policy
 from talentry.enforcement.scheduler import note_secrets, reply_event
 from talentry.errors import DefinitionError
 from talentry.messages import ToolCall, new_id
-from talentry.procedures.logged_tools import LoggedSignature, LoggedTools
+from talentry.procedures.logged_tools import NUMERALS, LoggedSignature, LoggedTools
 from talentry.procedures.logs import Log, LogError
 from talentry.procedures.recorded import ReplayEnforcer, UnknownAttrs
 from talentry.session.closing import close_call
@@ -288,10 +289,11 @@ class _Replay:
             return None
         rules = [rule for rule in tool.rules if rule.name == objection.rule]
         involved = [tool, *(find(link.tool) for rule in rules for link in rule.links())]
+        untyped = [t.signature for t in involved if t and isinstance(t.signature, LoggedSignature)]
         if (
             rules
-            and _may_come_from_types(error)
-            and any(t and isinstance(t.signature, LoggedSignature) for t in involved)
+            and untyped
+            and (_may_come_from_types(error) or await self._passes_with_decimals(call, objection, untyped))
         ):
             return "the tools' types (declare them in the Enforcer)"
         needed = error.args[:1] if isinstance(error, KeyError) else [getattr(rule, "of", None) for rule in rules]
@@ -304,6 +306,16 @@ class _Replay:
                 if all((other.rule, other.reason) != (objection.rule, objection.reason) for other in again.shadowed):
                     return f"the default of `{name}` (declare the tool in the Enforcer)"
         return None
+
+    async def _passes_with_decimals(self, call: ToolCall, objection: Refusal, untyped: list[LoggedSignature]) -> bool:
+        """Whether a test of a result fails only because "9.90" is not 9.9, which raises nothing."""
+        for numeral in NUMERALS if objection.rule.startswith("after(") else ():
+            with contextlib.ExitStack() as stack:
+                for signature in untyped:
+                    stack.enter_context(signature.with_decimals(numeral))
+                if all(other.rule not in (objection.rule, "arguments") for other in (await self._check(call)).shadowed):
+                    return True
+        return False
 
     def _check_speech(self, text: str, is_answer: bool) -> None:
         if MASK in text:

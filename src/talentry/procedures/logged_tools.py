@@ -2,9 +2,11 @@
 
 import contextlib
 import difflib
+import re
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from copy import deepcopy
+from decimal import Decimal
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -15,11 +17,14 @@ from talentry.enforcement.policy import Policy
 from talentry.errors import DefinitionError
 from talentry.procedures.logs import Log
 from talentry.rules.schema_checks import json_types
+from talentry.tools.results import ExactLeaf
 from talentry.tools.signature import SchemaSignature
 from talentry.tools.tool import Tool
 from talentry.tools.values import fingerprint
 from talentry.trace import events as ev
 
+NUMERALS = re.compile(r"-?[0-9]+\.[0-9]+"), re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
+"""What may have been a Decimal before it was logged. The first leaves out whole numbers, which may be ids."""
 _NEAR_MISS = 0.85
 _SCALARS: dict[str, TypeAdapter[Any]] = {"number": TypeAdapter(int | float), "boolean": TypeAdapter(bool)}
 
@@ -31,13 +36,35 @@ class LoggedSignature(SchemaSignature):
         super().__init__(name, "", parameters)
         self._validated = validated
         self.scalars: dict[str, TypeAdapter[Any]] = {}
+        self._decimals: re.Pattern[str] | None = None
+
+    @contextlib.contextmanager
+    def with_decimals(self, numeral: re.Pattern[str]) -> Iterator[None]:
+        """Meanwhile, give rules a Decimal for each float or text of this form, in arguments and results."""
+        self._decimals = numeral
+        try:
+            yield
+        finally:
+            self._decimals = None
+
+    def load_result(self, result: Any, exact: Sequence[ExactLeaf]) -> Any:
+        return self._retyped(super().load_result(result, exact))
+
+    def _retyped(self, value: Any) -> Any:
+        if self._decimals is None:
+            return value
+        if isinstance(value, dict):
+            return type(value)({key: self._retyped(item) for key, item in value.items()})
+        if isinstance(value, list):
+            return list(map(self._retyped, value))
+        return Decimal(str(value)) if isinstance(value, str | float) and self._decimals.fullmatch(str(value)) else value
 
     def validate(self, arguments: dict[str, Any]) -> dict[str, Any]:
         values = deepcopy(self._validated.get(fingerprint(arguments), arguments) if self._validated else arguments)
         for name in self.scalars.keys() & values.keys():
             with contextlib.suppress(ValidationError):  # frameworks take "5" for 5
                 values[name] = self.scalars[name].validate_python(values[name])
-        return values
+        return dict(self._retyped(values))
 
     def may_have_default(self, name: str, arguments: dict[str, Any]) -> bool:
         """Whether the tool may have filled in this argument with a value that the log lacks."""
