@@ -4,6 +4,7 @@ import json
 import random
 import runpy
 from pathlib import Path
+from uuid import uuid4
 
 import pytest
 
@@ -156,3 +157,15 @@ async def test_a_call_beside_its_look_up_is_refused_and_so_is_a_false_claim(wher
     verdicts, ran, _, enforcer = await played(WITH_A_MODEL[where], [(REQUEST, replies)])
     assert (sorted(verdicts), ran) == (["after(get_order)", "ok"], [])
     assert [run.output for run in await enforcer.runs() if run.output] == ["I could not refund it."]
+
+
+@pytest.mark.parametrize("where", ADAPTERS)
+@pytest.mark.parametrize("attrs", [lambda ctx: ctx.nobody, {"user": uuid4()}], ids=["raising", "not JSON"])
+async def test_faulty_attrs_raise_only_when_enforcing(where, attrs, caplog):
+    enforcer, ran, turns = load_policy(), [], as_turns([on("cancel", "D-4")])
+    with pytest.raises((AttributeError, TypeError)):
+        await ADAPTERS[where](enforcer, shop(ran), turns, session="s", attrs=attrs)
+    enforcer.log_only = True
+    await ADAPTERS[where](enforcer, shop(ran), turns, session="s", attrs=attrs)
+    assert (ran, (await enforcer.would_refuse()).refused_calls) == ([("cancel", "D-4")], 1)
+    assert "goes on without attrs" in caplog.text

@@ -34,7 +34,8 @@ def stored_attrs(attrs: Mapping[str, Any]) -> dict[str, Any]:
         try:
             copy[str(name)] = json.loads(json.dumps(value, allow_nan=False))
         except (TypeError, ValueError) as error:
-            raise TypeError(f"attrs[{name!r}] is not JSON ({error}). Live objects and secrets go in deps.") from None
+            advice = "Give an id as text and an enum as its value. Live objects and secrets go in deps."
+            raise TypeError(f"attrs[{name!r}] is not JSON ({error}). {advice}") from None
     return copy
 
 
@@ -80,7 +81,8 @@ def _check_same(session: str, held: Mapping[str, Any], given: Mapping[str, Any])
         differing = sorted(name for name in held.keys() | given.keys() if held.get(name) != given.get(name))
         raise SessionError(
             f"Session {session!r} was begun with another {' and '.join(differing)}. "
-            "Use a new session, or pass switch_identity=True."
+            "Use a new session, or pass switch_identity=True to Talentry's own agent or conversation. "
+            "`identity_attrs=` says which attrs have to stay the same."
         )
 
 

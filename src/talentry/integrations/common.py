@@ -6,7 +6,9 @@ from collections.abc import Awaitable, Callable, Mapping
 from inspect import isawaitable
 from typing import Any, TypeAlias, TypedDict, TypeVar
 
+from talentry._support import described
 from talentry.enforcement.enforcer import Enforcer
+from talentry.enforcement.identity import stored_attrs
 from talentry.enforcement.outcome import Outcome
 from talentry.errors import DecisionError, DefinitionError, SessionError, TalentryError
 from talentry.tools.results import jsonable
@@ -51,12 +53,18 @@ def request_in(outcome: Outcome, error: str | None = None) -> Request:
     )
 
 
-async def resolve_attrs(attrs: Attrs[C], context: C) -> dict[str, Any]:
-    given = attrs(context) if callable(attrs) else attrs
-    resolved = await given if isawaitable(given) else given
-    if not isinstance(resolved, Mapping | None):
-        raise DefinitionError(f"attrs has to be or give a mapping, not a {type(resolved).__name__}.")
-    return dict(resolved or {})
+async def resolve_attrs(enforcer: Enforcer, attrs: Attrs[C], context: C) -> dict[str, Any]:
+    try:
+        given = attrs(context) if callable(attrs) else attrs
+        resolved = await given if isawaitable(given) else given
+        if not isinstance(resolved, Mapping | None):
+            raise DefinitionError(f"attrs has to be or give a mapping, not a {type(resolved).__name__}.")
+        return stored_attrs(resolved or {})
+    except Exception as error:
+        if not enforcer.log_only:
+            raise
+        logger.error("Log-only mode goes on without attrs. Enforcing would raise %s", described(error))
+        return {}
 
 
 def approver_from(by: Decider) -> Approver | None:

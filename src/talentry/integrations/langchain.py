@@ -155,7 +155,7 @@ class Rules(AgentMiddleware[_State, Any, Any]):
         self, state: Any, tools: Iterable[BaseTool] = (), is_partial: bool = True
     ) -> ExternalConversation:
         runtime: Runtime[Any] = get_runtime()
-        attrs = await common.resolve_attrs(self._attrs, runtime)
+        attrs = await common.resolve_attrs(self.enforcer, self._attrs, runtime)
         options: dict[str, Any] = {"is_partial": is_partial}
         if (session := _thread_id()) is None:
             if (session := _field(state, "talentry_invocation")) is None:

@@ -178,7 +178,7 @@ class _Run(RunHooksBase[Any, Any]):
             _adapt(each, _rules_of(each), self.rules.enforcer.log_only)
 
     async def conversation(self, context: Context, tools: Iterable["_Tool"] | None = None) -> ExternalConversation:
-        attrs = await common.resolve_attrs(self.rules._attrs, context)
+        attrs = await common.resolve_attrs(self.rules.enforcer, self.rules._attrs, context)
         described = [tool.external for tool in (self.tools if tools is None else tools)]
         return ExternalConversation(self.rules._tools, described, self.name, attrs, context.context)
 

@@ -91,7 +91,8 @@ class Rules(AbstractCapability[Any]):
                 session = outer.conversation_id
             elif _last_reply(ctx) is not None:
                 common.demand_name(self.enforcer, "the same conversation_id=")
-        attrs = ({"user": ctx.user_id} if ctx.user_id else {}) | await common.resolve_attrs(self.attrs, ctx)
+        user = await common.resolve_attrs(self.enforcer, {"user": ctx.user_id} if ctx.user_id else None, ctx)
+        attrs = user | await common.resolve_attrs(self.enforcer, self.attrs, ctx)
         return _Hooks(_Run(self._tools, session or "", attrs, has_user=outer is None), id=self.id)
 
 
