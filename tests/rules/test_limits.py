@@ -176,6 +176,13 @@ def test_respelling_never_changes_the_loose_form_and_another_character_does():
         assert loose({"ids": [respelt]}) == loose({"ids": [text]}) != loose({"ids": [text + "1"]})
 
 
+def test_the_spellings_of_a_path_have_one_loose_form():
+    assert set(map(loose, ["/a/b", "/a/./b", "//a//b/", "/a/c/../b", "/../a/b/."])) == {"/a/b"}
+    assert (loose("./b"), loose("a/../b"), loose("./007")) == ("b", "b", loose("007"))
+    others = ["https://a/b/", "ab//cd/", "../b", "a.../b"]
+    assert list(map(loose, others)) == others
+
+
 @pytest.mark.parametrize("across", [False, True])
 async def test_tenants_count_apart_unless_the_rule_says_otherwise(across):
     rules = [

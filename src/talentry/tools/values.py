@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import json
 import math
+import posixpath
 import re
 import unicodedata
 from collections.abc import Iterator, Mapping
@@ -24,6 +25,8 @@ EXACT = Context(prec=100)
 """Adds amounts with no rounding, whatever the program has set as its own decimal context."""
 _UNROUNDED = Context(prec=MAX_PREC, Emin=MIN_EMIN, Emax=MAX_EMAX)
 _NUMERAL = re.compile(r"([+-]?)([0-9]+)(?:\.([0-9]+))?")
+_PATH = re.compile(r"^/|^\.\.?/|/\.\.?(?:/|$)")
+"""Other text with slashes may be a URL or base64, where each of them matters."""
 
 
 class InvalidArguments(ValueError):
@@ -102,6 +105,9 @@ def loose(value: Any) -> Any:
         )
     if number := _NUMERAL.fullmatch(text):
         return f"{number[1].strip('+')}{number[2].lstrip('0')}.{(number[3] or '').rstrip('0')}"
+    # Reduced again, since `./007` leaves a numeral.
+    if "/" in text and _PATH.search(text) and (path := posixpath.normpath(text).replace("//", "/")) != text:
+        return loose(path)
     return text
 
 
