@@ -24,6 +24,7 @@ from talentry.enforcement.executor import CallExecutor
 from talentry.enforcement.identity import Identity, checked_session, stored_attrs
 from talentry.enforcement.outcome import Outcome, outcome_of, waiting_text
 from talentry.enforcement.policy import Policy
+from talentry.enforcement.rule_set import RuleSet
 from talentry.enforcement.scheduler import execute_open_calls, reply_event
 from talentry.enforcement.system_text import system_text
 from talentry.enforcement.turns import cancellable, run_turn
@@ -215,21 +216,36 @@ class Conversation:
         return None
 
     def _call_key(self, call: ToolCall) -> str:
-        """Return what the same write has in all of the caller's conversations. Other calls have no key."""
+        """Return what the same write has in all of the caller's conversations.
+
+        A call that may be repeated has a key only if its approval may have to pass to another connection.
+        """
         tools = self._tools_named(call.name) if self._caller and not call.problem else None
-        if tools is None or any(tool.repeatable for tool in tools):
+        if tools is None:
+            return ""
+        if any(tool.repeatable for tool in tools) and not (ev.CALLER_ATTR in self._attrs and self._may_ask(tools)):
             return ""
         # A default may be computed, so only what every call has to give goes into it.
         values, required = self._spellings(call)[-1], [name for t in tools for name in t.parameters.get("required", ())]
         plain = {name: values.get(name) for name in required if not isinstance(values.get(name), dict | list)}
         return digest(self._caller, call.name, loose(plain))
 
+    def _may_ask(self, tools: list[Tool]) -> bool:
+        """Whether a rule might put a call of these tools to a person, whichever Talent owns them."""
+        policy = self._policy()
+        rule_set = RuleSet(policy.talents, policy.rules)
+        guarded = (rule_set.guarded(tool, owner) for tool in tools for owner in (None, *policy.talents))
+        return any(rule.may_ask for tool in guarded for rule in tool.rules)
+
     async def _unsettled_elsewhere(self, call: ToolCall, call_key: str) -> EarlierRun | None:
         """Find the same call of another conversation: one of unknown outcome, or one that a connection left waiting."""
         enforcer = self._enforcer
-        patience = 0.05 if enforcer.log_only else _PATIENCE_SECONDS
+        is_repeatable = any(tool.repeatable for tool in self._tools_named(call.name))
+        patience = 0.05 if enforcer.log_only or is_repeatable else _PATIENCE_SECONDS
         values = self._spellings(call)[-1]
         found = await unsettled_runs(enforcer.store, enforcer.clock, call_key, self.session, patience)
+        if is_repeatable:
+            found = [earlier for earlier in found if not earlier.has_started]
         if cut_off := next((earlier for earlier in found if earlier.is_cut_off(call, values)), None):
             return cut_off
         same = (earlier for earlier in found if earlier.is_same(call, values))

@@ -49,6 +49,10 @@ class EarlierRun(NamedTuple):
         )
 
     @property
+    def has_started(self) -> bool:
+        return self._last(ev.CallStarted) is not None
+
+    @property
     def is_under_way(self) -> bool:
         return any(slot.in_flight for slot in self.run.open.values())
 

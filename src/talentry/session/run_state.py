@@ -98,6 +98,8 @@ class RunState:
     """By the id that was pending."""
     rejected: set[tuple[str, str]] = field(default_factory=set)
     """The calls that a person has rejected. A whole request shares the set, so delegating is no way to ask again."""
+    hears_user: bool = True
+    """Whether its request began with a user's message. If not, no later one may come to end the request."""
     shadowed: dict[str, str] = field(default_factory=dict)
     """For each call that a shadowed rule would have refused, the first such rule."""
 
@@ -243,6 +245,6 @@ class RunState:
                 slot.call = replace(slot.call, arguments=approvals.request.arguments | approvals.amended)
             if not is_complete:
                 return
-        elif approvals and event.verdict == "rejected":
+        elif approvals and event.verdict == "rejected" and (self.hears_user or not slot.is_read_back):
             self.rejected.add((event.tool, fingerprint(loose(approvals.request.values))))
         slot.waits_for, slot.decided = None, True

@@ -120,7 +120,9 @@ class Session:
         self.identity, self.request_id = event.identity, event.request_id or event.run_id
         if self.request_id == run.id:
             self.ledger.turn_began_at = event.seq
-        run.rejected = self.runs.get(self.request_id, run).rejected
+        request = self.runs.get(self.request_id, run)
+        run.rejected = request.rejected
+        run.hears_user = not (event.request_id and all(message.from_runtime for message in request.started.messages))
         for message in event.messages:
             if message.role == "user" and not message.from_runtime:
                 self.ledger.add_user_input(message.text, event.seq)

@@ -10,7 +10,7 @@ from mcp.server.mcpserver import MCPServer
 from talentry import Enforcer
 from talentry.gateways import MCPGateway, MCPProxy, TalentServer
 from talentry.gateways.mcp.callers import Callers
-from talentry.rules import after, approval, at_most, confirmed
+from talentry.rules import after, approval, at_most, confirmed, read_only
 from tests.gateways.mcp.test_proxy import MODES, answering
 from tests.gateways.mcp.test_server import ANN, BOB, TOKENS, connect, text
 
@@ -80,8 +80,9 @@ async def test_a_name_outlives_the_process_and_is_one_users(shop):
             assert await pays(client, **NAMED) == (attrs == {"user": "ann"})
 
 
-async def test_an_approval_reaches_a_new_connection_that_has_its_own_evidence(shop):
-    shop.guard(after("verify"), approval())
+@pytest.mark.parametrize("marks", [[], [read_only()]], ids=["write", "repeatable"])
+async def test_an_approval_reaches_a_new_connection_that_has_its_own_evidence(shop, marks):
+    shop.guard(after("verify"), approval(), *marks)
     async with shop.client() as client:
         await client.call_tool("verify")
         run = await shop.enforcer.get((await client.call_tool("pay")).meta["talentry/run"])
@@ -149,6 +150,28 @@ async def test_a_read_back_is_put_to_the_user(shop, mode):
         assert "elicitation" in text(await client.call_tool("pay"))
     async with shop.client(mode=mode, elicitation_callback=(answer := answering("accept", "decline"))) as client:
         assert (await pays(client), await pays(client), answer.asked) == (True, False, ["Pay 1?"] * 2)
+
+
+@pytest.mark.parametrize("mode", MODES)
+async def test_a_user_who_has_declined_may_say_yes_later(shop, mode):
+    shop.guard(confirmed("Pay {amount}?"))
+    async with shop.client(mode=mode, elicitation_callback=answering("decline", "decline", "accept")) as client:
+        assert [await pays(client) for _ in range(3)] == [False, False, True]
+
+
+async def test_a_no_lasts_until_the_users_next_message_if_the_client_sends_them():
+    (shop := Shop(is_proxy=True)).guard(confirmed("Pay {amount}?"))
+    async with shop.client(elicitation_callback=answering("decline", "accept")) as client:
+        paid = [await pays(client, **{"talentry/user_said": said}) for said in ("Pay", "Pay", "Pay after all")]
+    assert paid == [False, False, True]
+
+
+async def test_a_rejection_by_staff_lasts_without_the_users_messages():
+    (shop := Shop(is_proxy=True)).guard(approval())
+    async with shop.client() as client:
+        run = await shop.enforcer.get((await client.call_tool("pay")).meta["talentry/run"])
+        await shop.enforcer.decide(run.id, reject=run.pending[0].id)
+        assert [(await client.call_tool("pay")).meta["talentry/state"] for _ in range(2)] == ["refused"] * 2
 
 
 async def test_a_served_gateway_passes_output_schemas_and_structured_results(host):
