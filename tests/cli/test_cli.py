@@ -169,12 +169,19 @@ def test_people_approve_in_their_roles(talentry):
     assert (done.returncode, done.stdout) == (0, "wired\n")
 
 
+def test_a_read_back_is_settled_by_the_runs_id_and_only_in_its_users_name(talentry):
+    run_id = json.loads(talentry("run", "app:asking", "go", "--json", "--attr", "user=ann").stdout)["id"]
+    assert "for the run's own user" in talentry("runs", "approve", run_id, "--by", "bob").stderr
+    assert talentry("runs", "approve", run_id, "--by", "ann").returncode == 0
+    assert "Nothing is pending, and the run is stopped: decided" in talentry("runs", "reject", run_id).stderr
+
+
 def test_a_run_is_approved_and_resumed_by_later_commands(talentry):
     assert "no store at" in talentry("runs", "list").stderr
     run_id = json.loads(talentry("run", "app:lasting", "go", "--json", "--session", "s").stdout)["id"]
     assert talentry("runs", "list", "--status", "waiting").stdout.split()[0] == run_id
     assert "approval  refund(order_id='B', amount=200)" in talentry("runs", "show", run_id).stdout
-    assert "Name the call" in talentry("runs", "happened", run_id).stderr
+    assert "It waits for `approve` or `reject`." in talentry("runs", "happened", run_id).stderr
     assert "Go on with" in talentry("runs", "approve", run_id, "--by", "lead").stdout
     resumed = talentry("runs", "resume", run_id, "--agent", "app:lasting")
     assert (resumed.returncode, resumed.stdout) == (0, "refunded B\n")

@@ -22,7 +22,18 @@ from talentry.enforcement.runs import RunManager
 from talentry.enforcement.stored_runs import rows_of
 from talentry.trace.events import CANCELLED, DECIDED, Approver, RunStarted, Status
 from talentry.trace.lines import call_text, lines_of
-from talentry.trace.run import Answer, Approve, Decision, DidNotHappen, Happened, Reject, Run, RunAgain, call_id_in
+from talentry.trace.run import (
+    Answer,
+    Approve,
+    Decision,
+    DidNotHappen,
+    Happened,
+    Pending,
+    Reject,
+    Run,
+    RunAgain,
+    call_id_in,
+)
 
 _DECIDING: dict[str, tuple[Callable[..., Decision], str, str]] = {
     "approve": (Approve, "approval", "approve a pending call"),
@@ -168,13 +179,26 @@ def _decisions(run: Run, options: argparse.Namespace) -> list[Decision]:
     if options.action not in _DECIDING:
         return []
     decision, kind, _ = _DECIDING[options.action]
-    fitting = [call.id for call in run.pending if call.kind == kind]
-    if not options.calls and len(fitting) != 1:
-        raise UsageError(f"Name the call. Pending as {kind}: {', '.join(fitting) or 'none'}. The run is {run.status}.")
+    fitting = [call.id for call in run.pending if _decided_as(call) == kind]
+    if not options.calls and not fitting:
+        raise UsageError(f"`{options.action}` fits no call of {run.id}. {_what_it_waits_for(run)}")
+    if not options.calls and len(fitting) > 1:
+        raise UsageError(f"Name the call. These are pending: {', '.join(fitting)}.")
     if not options.calls and options.action == "approve" and fitting[0] != call_id_in(fitting[0]):
         raise UsageError("The call has been amended or put up anew. Look at it with `runs show`, and name its new id.")
     text = getattr(options, "text", None)
     return [decision(call) if text is None else decision(call, text) for call in options.calls or fitting]
+
+
+def _decided_as(call: Pending) -> str:
+    return "approval" if call.kind == "confirmation" else call.kind
+
+
+def _what_it_waits_for(run: Run) -> str:
+    kinds = set(map(_decided_as, run.pending))
+    if actions := [f"`{action}`" for action, (_, kind, _) in _DECIDING.items() if kind in kinds]:
+        return f"It waits for {' or '.join(actions)}."
+    return f"Nothing is pending, and the run is {run.status}{f': {printable(run.reason)}' if run.reason else ''}."
 
 
 def _format_run(run: Run, options: argparse.Namespace) -> str:
