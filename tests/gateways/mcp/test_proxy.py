@@ -220,7 +220,7 @@ async def test_a_write_behind_a_failing_gateway_waits_for_a_person_and_the_key_s
     proxy = MCPProxy(enforcer := Enforcer(), await host(gateway), headers={"Authorization": "Bearer ${BANK_TOKEN}"})
     async with Client(proxy.transport()) as client:
         unknown = await client.call_tool("pay", PAY)
-        assert state(unknown) == "unknown"
+        assert state(unknown) == "unknown" and "it happened. pay gave no answer. Once" in text(unknown)
         run = await enforcer.get(unknown.meta["talentry/run"])
         await enforcer.decide(run.id, decisions=[Happened(run.pending[0].id, "paid")])
         assert (await client.call_tool("pay", PAY)).structured_content == {"result": "paid"}

@@ -78,7 +78,10 @@ def result_of(
     if outcome.pending:
         call, has_started = outcome.pending[0], end is not None
         state = "unknown" if has_started else "pending"
-        text = waiting_text(call.kind, call.reason, has_started, f"as {outcome.run_id} for an operator of the server")
+        # An exception would be cut down to its kind, which says nothing to a model.
+        is_hidden = call.kind == "unknown" and exceptions.text(call.reason) != call.reason
+        reason = f"{call.name} gave no answer." if is_hidden else call.reason
+        text = waiting_text(call.kind, reason, has_started, f"as {outcome.run_id} for an operator of the server")
         if call.kind == "confirmation":
             text = _UNCONFIRMED.format(question=call.text, run=outcome.run_id)
     elif isinstance(end, CallFinished):
