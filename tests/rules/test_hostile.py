@@ -93,8 +93,7 @@ def for_any_user(self, values, attrs, key=Watch.key):
 
 
 async def checked_before_recorded(self, event, clearance, lapses=None, record=CallExecutor._record_with_claims):
-    async with self.journal._shared.appending:
-        await store_limits.reserve(event.call_id, clearance, self.activation.mode, self.journal.check_room)
+    await store_limits.reserve(event.call_id, clearance, self.activation.mode, self.journal.check_room)
     clearance.claims = {claim.unlimited(): rule for claim, rule in clearance.claims.items()}
     await record(self, event, clearance, lapses)
 
