@@ -16,6 +16,8 @@ USES = {
     "langchain": "import talentry.integrations.langchain",
     "local": "import talentry; talentry.ChatModel('local:tiny', tool_mode='text').run_sync('Hi', max_tokens=1)",
     "mcp": "from talentry.gateways import MCPGateway",
+    "office": "from talentry.library.knowledge.office_text import office_text\n"
+    "try: office_text(b'', '.docx')\nexcept ValueError: pass",
     "openai-agents": "import talentry.integrations.openai_agents",
     "otel": "from talentry import telemetry; telemetry.instrument()",
     "pdf": "from talentry.library.pdf_text import pages_of\ntry: pages_of(b'')\nexcept ValueError: pass",
