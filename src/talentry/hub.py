@@ -18,10 +18,14 @@ def list_files(repo: str) -> list[str]:
 def download(repo: str, file: str) -> Path:
     """Return the path of a file, downloading it if it is not cached. A download shows its progress on a terminal."""
     client = import_extra("huggingface_hub", "semantic")
-    if isinstance(cached := client.try_to_load_from_cache(repo, file), str):
-        return Path(cached)
     with _explained(f"{repo}/{file}"):
-        return Path(client.hf_hub_download(repo, file))
+        return cached(repo, file) or Path(client.hf_hub_download(repo, file))
+
+
+def cached(repo: str, file: str) -> Path | None:
+    """Return the path of a file if it has been downloaded. The hub is not asked."""
+    found = import_extra("huggingface_hub", "semantic").try_to_load_from_cache(repo, file)
+    return Path(found) if isinstance(found, str) else None
 
 
 def progress(title: str, total_bytes: int) -> Any:
