@@ -80,12 +80,14 @@ async def site(new_site):
 
 
 def pdf(*pages):
-    """A PDF with one line of text on each page."""
+    """A PDF with this text on each page. None gives a page that is one image."""
     font = "<< /Font << /F << /Type /Font /Subtype /Type1 /BaseFont /Helvetica >> >> >>"
     kids = " ".join(f"{3 + 2 * at} 0 R" for at in range(len(pages)))
     objects = ["<< /Type /Catalog /Pages 2 0 R >>", f"<< /Type /Pages /Kids [{kids}] /Count {len(pages)} >>"]
     for text in pages:
-        stream, box = f"BT /F 12 Tf 72 720 Td ({text}) Tj ET", "/MediaBox [0 0 612 792]"
+        lines = " T* ".join(f"({line}) Tj" for line in (text or "").split("\n"))
+        image = "BI /W 1 /H 1 /BPC 8 /CS /G ID x EI"
+        stream, box = image if text is None else f"BT /F 12 Tf 14 TL 72 720 Td {lines} ET", "/MediaBox [0 0 612 792]"
         objects.append(f"<< /Type /Page /Parent 2 0 R {box} /Resources {font} /Contents {len(objects) + 2} 0 R >>")
         objects.append(f"<< /Length {len(stream)} >>\nstream\n{stream}\nendstream")
     body, table = "%PDF-1.4\n", f"xref\n0 {len(objects) + 1}\n0000000000 65535 f \n"

@@ -1,5 +1,7 @@
+import io
 import shutil
 
+import pypdf
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -76,3 +78,61 @@ def test_passages_are_short_and_lose_nothing(tmp_path, pieces):
     texts = [passage.text for passage in passages_of(file)]
     assert "".join("".join(texts).split()) == "".join("".join(pieces).split())
     assert all(0 < len(text) <= 1_400 for text in texts)
+
+
+@pytest.mark.parametrize(
+    ("text", "queries"),
+    [
+        ("Hotels are reim-\nbursed.", ["reimbursement"]),
+        ("Hotels are reim -\n bursed.", ["reimbursed"]),
+        ("The self-\nemployed", ["self-employed", "employed", "selfemployed"]),
+        ("A cost-reim-\nbursement deal", ["cost", "reimbursement"]),
+        ("Ur\u00adlaubs\u00adan\u00ad\ntrag", ["Urlaubsantrag"]),
+        ("The o\ufb03ce has \ufb01 nance and a certi \ufb01 cate", ["office", "finance", "certificate"]),
+        ("Send an email", ["e-mail"]),
+    ],
+)
+def test_broken_words_and_compounds_are_found(tmp_path, text, queries):
+    (tmp_path / "a.txt").write_text(text, encoding="utf-8")
+    if text.isascii():
+        (tmp_path / "a.pdf").write_bytes(pdf(text))
+    for query in queries:
+        assert KnowledgeBase(tmp_path).search_knowledge(query).count("Source: a.") == 1 + text.isascii(), query
+
+
+@given(st.lists(st.integers(1, 13), unique=True, max_size=4), st.sampled_from(["-\n", "\u00ad", "\u2010\r\n", "-\n\n"]))
+def test_a_word_is_found_wherever_it_is_broken(tmp_path, cuts, mark):
+    word = "".join(mark * (at in cuts) + letter for at, letter in enumerate("accommodations"))
+    (tmp_path / "a.txt").write_text(f"Good {word} here", encoding="utf-8")
+    assert KnowledgeBase(tmp_path).search_knowledge("accommodation").startswith("Source")
+
+
+def test_a_word_across_pages_is_found_and_a_scanned_page_is_named(tmp_path):
+    (tmp_path / "a.pdf").write_bytes(pdf("Hotels are reim-\n1", "bursed in full.", None, ""))
+    talent = KnowledgeBase(tmp_path)
+    assert talent.search_knowledge("reimbursed").startswith("Source: a.pdf, page 1")
+    assert talent.unread_files() == {"a.pdf": "a scan needs OCR first, so there is no text on page 3"}
+    assert "in full" in talent.read_document("a.pdf")
+
+
+def test_every_unread_file_is_named_to_the_model_and_once_in_the_log(tmp_path, caplog):
+    writer = pypdf.PdfWriter(clone_from=io.BytesIO(pdf("Pay")))
+    writer.encrypt("word")
+    writer.write(tmp_path / "z.pdf")
+    (tmp_path / "z.doc").write_bytes(b"old")
+    (tmp_path / "z.md").symlink_to(tmp_path / "gone.md")
+    (tmp_path / "z.txt").write_bytes("tea".encode("utf-16-le"))
+    for name in ("~$open.docx", "Thumbs.db", *(f"{number}.png" for number in range(100))):
+        (tmp_path / name).write_bytes(b"x")
+    talent = KnowledgeBase(tmp_path)
+    found, everything = talent.search_knowledge("pay"), talent.list_unread_files()
+    causes = ["z.pdf: the PDF is encrypted", "z.doc: save it as .docx", "z.md: it is a broken", "z.txt: save it as"]
+    assert all(cause in found and cause in caplog.text for cause in causes) and len(caplog.records) == 1
+    assert "more files, which list_unread_files names" in found and "99.png: this type" in everything
+    assert len(talent.unread_files()) == len(everything.splitlines()) == 104
+
+
+def test_text_is_read_as_windows_saves_it(tmp_path):
+    (tmp_path / "a.txt").write_bytes("Café €5".encode("utf-16"))
+    (tmp_path / "b.html").write_bytes("<meta charset=iso-8859-1>Café €5".encode("cp1252"))
+    assert KnowledgeBase(tmp_path).search_knowledge("cafe").count("Café €5") == 2

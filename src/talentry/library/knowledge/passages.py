@@ -5,39 +5,58 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from talentry.library.charsets import decode
 from talentry.library.html_text import declared_charset, from_html
+from talentry.library.knowledge.office_text import FORMATS, office_text
 from talentry.library.pdf_text import pages_of
 
-SUFFIXES = (".md", ".markdown", ".mdx", ".txt", ".rst", ".html", ".htm", ".pdf")
+SUFFIXES = (".md", ".markdown", ".mdx", ".txt", ".rst", ".html", ".htm", ".pdf", *FORMATS)
 MAX_FILE_BYTES = 100 * 2**20
 _USUAL_CHARS, _MAX_CHARS = 700, 1_400
 _PIECE = re.compile(rf".{{1,{_USUAL_CHARS}}}(?:\s|$)|.{{{_USUAL_CHARS}}}")
+_SAVE_AS = {
+    **dict.fromkeys((".doc", ".odt", ".rtf", ".pages"), ".docx"),
+    **dict.fromkeys((".xls", ".xlsb", ".ods", ".numbers"), ".xlsx"),
+    **dict.fromkeys((".ppt", ".odp"), ".pptx"),
+}
+_TABLE_RULE = re.compile(r" *\|[ :|]*-[ :|-]*")
 _HEADING = re.compile(r"(#{1,6}) +(\S.*)")
 
 
 class Passage(NamedTuple):
     place: str
-    """The line or page. It is empty for HTML, whose lines mean nothing to a reader."""
+    """The line or page. It is empty for HTML and Office files, whose lines mean nothing to a reader."""
     headings: str
     text: str
+    columns: str = ""
+    """The header row of the table in the middle of which the passage begins."""
 
 
 def passages_of(file: Path) -> list[Passage]:
     """Split a file into passages. Raise ValueError or OSError, with the cause, if it cannot be read."""
+    if (suffix := file.suffix.lower()) not in SUFFIXES:
+        raise ValueError(f"save it as {_SAVE_AS[suffix]}" if suffix in _SAVE_AS else "this type of file is not read")
     if file.stat().st_size > MAX_FILE_BYTES:
         raise ValueError(f"it is larger than {MAX_FILE_BYTES // 2**20} MB")
-    data, suffix = file.read_bytes(), file.suffix.lower()
+    data = file.read_bytes()
     if suffix == ".pdf":
         pages = enumerate(pages_of(data), 1)
         return [part._replace(place=f"page {number}") for number, page in pages for part in _split(page, False)]
-    is_html = suffix in (".html", ".htm")
+    if suffix in FORMATS:
+        return [part._replace(place="") for part in _split(office_text(data, suffix), True)]
+    if suffix in (".html", ".htm"):
+        return [part._replace(place="") for part in _split(from_html(_text(data, declared_charset(data))), True)]
+    return list(_split(_text(data, "utf-8"), suffix not in (".txt", ".rst")))
+
+
+def _text(data: bytes, charset: str) -> str:
     try:
-        text = data.decode(declared_charset(data) if is_html else "utf-8-sig")
-    except (UnicodeDecodeError, LookupError) as error:
+        text = decode(data, charset)
+    except (ValueError, LookupError) as error:
         raise ValueError(f"save it as UTF-8 ({error})") from error
-    if is_html:
-        return [part._replace(place="") for part in _split(from_html(text), True)]
-    return list(_split(text, suffix not in (".txt", ".rst")))
+    if "\0" in text.rstrip("\0"):
+        raise ValueError("save it as UTF-8 (it has null bytes, like UTF-16)")
+    return text
 
 
 def _split(text: str, is_markdown: bool) -> Iterator[Passage]:
@@ -46,9 +65,10 @@ def _split(text: str, is_markdown: bool) -> Iterator[Passage]:
     lines: list[str] = []
     start = size = 0
     in_code = False
+    previous = header = columns = ""
 
     def passage() -> Passage:
-        return Passage(f"line {start}", " > ".join(trail.values()), "\n".join(lines).rstrip())
+        return Passage(f"line {start}", " > ".join(trail.values()), "\n".join(lines).rstrip(), columns)
 
     for number, line in _short_lines(text):
         in_code ^= line.lstrip().startswith(("```", "~~~"))
@@ -59,7 +79,13 @@ def _split(text: str, is_markdown: bool) -> Iterator[Passage]:
         if heading:
             depth = len(heading[1])
             trail = {level: words for level, words in trail.items() if level < depth} | {depth: heading[2].strip()}
+        if _TABLE_RULE.fullmatch(line):
+            header = previous
+        elif heading or not line.strip():
+            header = ""
+        previous = line
         if lines or line.strip():
+            columns = columns if lines else header
             start, size = start if lines else number, size + len(line) + 1
             lines.append(line)
     if lines:
