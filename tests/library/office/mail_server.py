@@ -71,6 +71,7 @@ class PostOffice:
 
     async def handle_DATA(self, server, session, envelope):
         self.delivered.append(envelope)
+        self.greeting = session.host_name
         self.put(envelope.content)
         if self.hangs_up:
             server.transport.close()

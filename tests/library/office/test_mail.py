@@ -53,7 +53,7 @@ async def test_a_message_goes_out_once_approved_and_is_read_back(post, tmp_path)
     [envelope] = post.delivered
     assert (envelope.mail_from, envelope.rcpt_tos) == (USER, ["bob@office.test", "cat@office.test"])
     assert email.message_from_bytes(envelope.content)["In-Reply-To"] == "<1@office.test>"
-    assert "Bye" not in run.to_json()
+    assert "Bye" not in run.to_json() and post.greeting == "[127.0.0.1]"
 
     [listed] = json.loads((await observed(talent, call("list_emails", unread=True, since="2020-01-01")))[0])["messages"]
     assert (listed["From"], listed["Subject"]) == (f"Ann <{USER}>", "Grüße")

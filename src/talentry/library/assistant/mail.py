@@ -15,7 +15,7 @@ from pydantic import Field
 
 from talentry.errors import DefinitionError, ToolError
 from talentry.library.assistant.mail_servers import Account, MailEndpoint, opened, send
-from talentry.library.html_text import from_html
+from talentry.library.assistant.mail_text import headers_of, parsed, text_of
 from talentry.library.paging import Offset, part_of
 from talentry.rules import approval
 from talentry.talents.prompt import Prompt
@@ -26,7 +26,7 @@ from talentry.tools.tool import Tool, tool
 _WORDS = r"[A-Za-z0-9_%+'=/#&~-]+(\.[A-Za-z0-9_%+'=/#&~-]+)*"
 BareAddress: TypeAlias = Annotated[str, Field(max_length=254, pattern=f"^{_WORDS}@{_WORDS}$")]
 """An address with no display name, so that what a person approves is where the message goes."""
-FolderName: TypeAlias = Annotated[str, Field(max_length=200, pattern=r"^[ -~]+$")]
+FolderName: TypeAlias = Annotated[str, Field(max_length=200, pattern=r"^[^\x00-\x1f\x7f]+$")]
 MessageId: TypeAlias = Annotated[str, Field(max_length=900, pattern=r"^<[!-;=?-~]+>$")]
 
 MAX_ATTACHED_BYTES = 25 * 2**20
@@ -82,7 +82,7 @@ class Mail(Talent):
         with opened(self._account, self._imap, folder) as messages:
             uids = messages.search(text, unread, since)
             newest = sorted(messages.headers(uids[-limit:]).items(), reverse=True)
-        listed = [{"id": uid, **_headers(_parsed(head), "From", "Subject", "Date")} for uid, head in newest]
+        listed = [{"id": uid, **headers_of(parsed(head), "From", "Subject", "Date")} for uid, head in newest]
         return {"matching": len(uids), "messages": listed}
 
     @tool(read_only=True, untrusted=True)
@@ -90,11 +90,8 @@ class Mail(Talent):
         """Read a message. It is not marked as read."""
         assert self._imap
         with opened(self._account, self._imap, folder) as messages:
-            message = _parsed(messages.message(id))
-        headers = _headers(message, "From", "Reply-To", "To", "Cc", "Date", "Subject", "Message-ID")
-        lines = [f"{name}: {value}" for name, value in headers.items()]
-        lines += [f"Attachment: {part.get_filename()}" for part in message.walk() if part.get_filename()]
-        return part_of("\n".join([*lines, "", _body(message)]), offset)
+            message = parsed(messages.message(id))
+        return part_of(text_of(message), offset)
 
     @tool(rules=[approval(why="Mail cannot be called back.")])
     def send_email(
@@ -147,25 +144,3 @@ def _set_header(message: EmailMessage, name: str, value: str) -> None:
     if value.splitlines() != [value] or "=?" in value:
         raise ToolError(f"Nothing was sent. Write the {name.lower()} on one line, with no =? in it.")
     message[name] = value
-
-
-def _parsed(data: bytes) -> EmailMessage:
-    return email.message_from_bytes(data, policy=email.policy.default)
-
-
-def _headers(message: EmailMessage, *names: str) -> dict[str, str]:
-    raw = {name.lower(): value for name, value in message.raw_items()}
-    # Parsed as free text: the address and id parsers raise on malformed ones, and one would fail a whole list.
-    decoded = {name: email.policy.default.header_fetch_parse("Subject", raw.get(name.lower(), "")) for name in names}
-    return {name: " ".join(value.split()) for name, value in decoded.items() if value}
-
-
-def _body(message: EmailMessage) -> str:
-    part = message.get_body(("plain", "html"))
-    if part is None:
-        return ""
-    try:
-        text: str = part.get_content()
-    except LookupError as error:
-        return f"[The text cannot be read: {error}]"
-    return from_html(text) if part.get_content_subtype() == "html" else text.replace("\r\n", "\n").strip()

@@ -16,6 +16,8 @@ from urllib.parse import urlsplit
 
 from talentry._support import described
 from talentry.errors import DefinitionError, ToolError
+from talentry.library.assistant import folder_names
+from talentry.search.folding import folded
 
 MAX_MESSAGE_BYTES = 50 * 2**20
 _PORTS = {"smtp": 587, "smtps": 465, "imap": 143, "imaps": 993}
@@ -79,10 +81,16 @@ def send(account: Account, server: MailEndpoint, message: EmailMessage, sender: 
 
 
 def _smtp(account: Account, server: MailEndpoint) -> smtplib.SMTP:
-    # Without a name, smtplib would look this machine's up, and tell it to the server.
+    # Without a name, smtplib would look this machine's up. It sends none before the first command.
     if server.starts_in_tls:
-        return smtplib.SMTP_SSL(server.host, server.port, "localhost", timeout=account.timeout, context=account.tls)
-    return smtplib.SMTP(server.host, server.port, "localhost", timeout=account.timeout)
+        smtp: smtplib.SMTP = smtplib.SMTP_SSL(*server[:2], "unset", timeout=account.timeout, context=account.tls)
+    else:
+        smtp = smtplib.SMTP(*server[:2], "unset", timeout=account.timeout)
+    # RFC 5321 has a client with no public name greet with its address. Servers may refuse "localhost".
+    assert smtp.sock
+    address = smtp.sock.getsockname()[0].partition("%")[0]
+    smtp.local_hostname = f"[IPv6:{address}]" if ":" in address else f"[{address}]"
+    return smtp
 
 
 def _check_accepted(reply: tuple[int, bytes], what: str) -> None:
@@ -145,13 +153,24 @@ def opened(account: Account, server: MailEndpoint, folder: str) -> Iterator[Imap
             if server.needs_starttls:
                 imap.starttls(account.tls)
             imap.login(_quoted(account.username), account.password or "")
-            if imap.select(_quoted(folder), readonly=True)[0] != "OK":
-                listed = (line.decode(errors="replace") for line in imap.list()[1] if isinstance(line, bytes))
-                known = ", ".join(line.partition(") ")[2].partition(" ")[2] for line in listed)
-                raise ToolError(f"There is no folder {folder}. There are: {known}")
+            _select(imap, folder)
             yield ImapFolder(imap)
     except (imaplib.IMAP4.error, OSError, UnicodeError) as error:
         raise account.failure(f"The mail on {server.host} cannot be read", error) from None
+
+
+def _select(imap: imaplib.IMAP4, folder: str) -> None:
+    def selects(name: bytes) -> bool:
+        quoted: Any = b'"%s"' % re.sub(rb'["\\]', rb"\\\g<0>", name)
+        return imap.select(quoted, readonly=True)[0] == "OK"
+
+    if selects(folder_names.encoded(folder)):
+        return
+    known = {name: folder_names.decoded(name) for name in folder_names.listed(imap.list()[1])}
+    # A person does not see whether an accent is one character or two, and may not mind the case.
+    alike = [name for name, shown in known.items() if folded(shown) == folded(folder) or name == folder.encode()]
+    if len(alike) != 1 or not selects(alike[0]):
+        raise ToolError(f"There is no folder {folder}. There are: {', '.join(known.values())}")
 
 
 def _log_out(imap: imaplib.IMAP4) -> None:
