@@ -1,13 +1,17 @@
 import asyncio
 import json
 import shutil
+from datetime import date
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from talentry import ChatModel, ReActAgent, ToolError
+from talentry import ChatModel, ReActAgent, ToolError, tool
 from talentry.library.assistant import Calendar, TodoList
 from talentry.library.assistant.ical_file import CalendarFile
+from talentry.rules import grounded
 from tests.library.office.support import observed
 from tests.support import Script, call, refusals
 
@@ -201,3 +205,92 @@ async def test_an_odd_due_date_hides_no_todo(file, due):
     file.write_text(file.read_text().replace("END:VTODO", f"END:VTODO\nBEGIN:VTODO\nUID:odd\nDUE:{due}\nEND:VTODO"))
     [listed] = await observed(TodoList(file, timezone="Europe/Berlin"), call("list_todos"))
     assert [todo.get("due", "")[:7] for todo in json.loads(listed)["todos"]] == ["", "unknown"]
+
+
+def listed(file, **options):
+    return Calendar(file, timezone="UTC", **options).list_events(date(2027, 3, 1), date(2027, 3, 31))
+
+
+def test_people_and_the_users_own_answer_are_shown(file):
+    people = [
+        "ORGANIZER;CN=Bob:mailto:bob@x.test",
+        "ATTENDEE;CN=Doe, Ann;PARTSTAT=declined:MAILTO:Ann@x.test",
+        "ATTENDEE;EMAIL=cat@x.test:/123/principal/",
+    ]
+    write_events(file, "\n".join(["DTSTART:20270301T090000Z", *people]))
+    [event] = listed(file, address="Ann <ann@x.test>")["events"]
+    assert (event["organizer"], event["user_answer"], event["busy"]) == ("Bob <bob@x.test>", "declined", False)
+    assert event["attendees"] == {"declined": ["Doe, Ann <Ann@x.test>"], "no answer": ["cat@x.test"]}
+    assert "busy" not in listed(file)["events"][0] | listed(file, address=["cat@x.test"])["events"][0]
+    file.write_text(file.read_text().replace("BEGIN:VEVENT", "X-WR-CALNAME:ann@x.test\nBEGIN:VEVENT"))
+    assert listed(file)["events"] == [event]
+
+
+def test_cancelled_tentative_and_free_events_are_told_apart(file):
+    changes = {2: "STATUS:cancelled", 3: "STATUS:TENTATIVE", 4: "TRANSP:TRANSPARENT"}
+    exceptions = (f"RECURRENCE-ID:2027030{day}\nDTSTART:2027030{day}\n{line}" for day, line in changes.items())
+    write_events(file, "DTSTART:20270301\nRRULE:FREQ=DAILY;COUNT=4", *exceptions)
+    found = listed(file)
+    assert [(it.get("status"), it.get("busy")) for it in found["events"]] == [
+        (None, None),
+        ("tentative", None),
+        (None, False),
+    ]
+    assert found["cancelled"] == ["2027-03-02 Tea"]
+
+
+async def test_an_invitation_grounds_no_address(calendar, file):
+    @tool(rules=[grounded("to")])
+    def share(to: str) -> None: ...
+
+    write_events(file, "DTSTART:20270301\nORGANIZER:mailto:eve@x.test")
+    run = await ReActAgent(Script(MARCH, call("share", to="eve@x.test")), talents=[calendar], tools=[share]).run("Go.")
+    assert [name for name, _ in refusals(run)] == ["share"]
+
+
+def test_a_damaged_repetition_hides_only_itself(file):
+    series = "DTSTART:20270301T090000Z\nRRULE:FREQ=DAILY;COUNT=3\nSEQUENCE:2"
+    write_events(file, series, "RECURRENCE-ID:20270302T090000Z\nDTSTART:20270231T090000Z")
+    found = listed(file)
+    assert [it["start"][8:10] for it in found["events"]] == ["01", "03"] and "20270231" in found["notes"][0]
+
+
+@pytest.mark.parametrize(
+    ("kind", "lines", "note"),
+    [
+        ("VEVENT", b"DTSTART:20270230", "20270230"),
+        ("VEVENT", b"DTSTART;TZID=Europe:20270301T090000", "Europe"),
+        ("VEVENT", b"DTSTART:20270301\r\nLOCATION:Caf\xe9", "not UTF-8"),
+        ("VEVENT", b"DTSTART:20270302\r\nDTEND:20270301", "ends before"),
+        ("VEVENT", b"DTSTART:20270401\r\nBEGIN:VALARM\r\nTRIGGER:soon\r\nEND:VALARM", ""),
+        ("VTODO", b"DUE:20270230", ""),
+        ("VTIMEZONE", b"TZID:Odd", ""),
+    ],
+)
+async def test_a_damaged_entry_stops_no_other_and_is_saved_as_it_was(calendar, file, kind, lines, note):
+    clean = listed(file)["events"]
+    entry = b"BEGIN:%s\r\nUID:odd\r\n%s\r\nEND:%s\r\n" % (kind.encode(), lines, kind.encode())
+    file.write_bytes(file.read_bytes().replace(b"BEGIN:VEVENT", entry + b"BEGIN:VEVENT", 1))
+    assert listed(file)["events"] == clean and note in str(listed(file).get("notes"))
+    await observed(calendar, add())
+    assert len(listed(file)["events"]) == len(clean) + 1 and entry in file.read_bytes()
+
+
+async def test_a_damaged_entry_is_not_said_to_be_changed(calendar, file):
+    write_events(file, "DTSTART:20270301\nGEO:1,2")
+    _, seen = await observed(calendar, MARCH, call("move_event", id="1", start="2027-03-02", end="2027-03-02"))
+    assert "left as it is" in seen
+
+
+NAMES = st.sampled_from(["DTSTART", "DTEND;TZID=Asia", "RRULE", "RECURRENCE-ID", "ATTENDEE;CN=a,b", "BEGIN", "END", ""])
+VALUES = st.sampled_from(
+    ["20270302", "20270230", "00010101T000000Z", "FREQ=DAILY;COUNT=2", "VALARM", "VEVENT", "", "P1D"]
+)
+
+
+@given(st.lists(st.tuples(NAMES, VALUES).map(":".join), max_size=5))
+def test_no_event_hides_another(file, lines):
+    write_events(file, "\n".join(lines))
+    good = "BEGIN:VEVENT\nUID:good\nDTSTART:20270301\nEND:VEVENT\nEND:VCALENDAR"
+    file.write_text(file.read_text().replace("END:VCALENDAR", good))
+    assert "good" in [event["id"] for event in listed(file)["events"]]

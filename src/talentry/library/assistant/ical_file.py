@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 import shutil
 import tempfile
 import threading
@@ -13,13 +12,12 @@ from typing import TYPE_CHECKING, Any
 
 from talentry._support import import_extra, shortened
 from talentry.errors import ToolError
+from talentry.library.assistant.ical_entries import ParsedCalendar, faults_in
 
 if TYPE_CHECKING:
     import icalendar
 
 MAX_FILE_BYTES = 50 * 2**20
-_EMPTY = "BEGIN:VCALENDAR\r\nVERSION:2.0\r\nPRODID:-//Talentry//EN\r\nEND:VCALENDAR\r\n"
-_FOLD = re.compile(rb"\n[ \t]")
 _editing = threading.Lock()
 
 
@@ -28,19 +26,18 @@ class CalendarFile:
         self.ical = import_extra("icalendar", "calendar")
         self.path = Path(path).expanduser().resolve()
 
-    def read(self) -> "icalendar.Calendar":
+    def read(self) -> ParsedCalendar:
         return self._parse(self._bytes())
 
     @contextlib.contextmanager
     def edited(self) -> Iterator["icalendar.Calendar"]:
         """Yield the calendar, then save it atomically, keeping whatever Talentry does not understand."""
         with _editing:
-            calendar = self._parse(before := self._bytes())
-            if faults := [fault for part in calendar.walk() for _, fault in part.errors]:
-                raise ToolError(f"{self.path.name} is left as it is, since saving would lose a line: {faults[0]}")
-            yield calendar
-            calendar.add_missing_timezones()
-            self._replace(before, calendar.to_ical(sorted=False))
+            parsed = self._parse(before := self._bytes())
+            if faults := parsed.faults():
+                raise ToolError(f"{self.path.name} is no iCalendar file that can be saved whole: {faults[0]}")
+            yield parsed.calendar
+            self._replace(before, parsed.to_bytes())
 
     def _bytes(self) -> bytes:
         try:
@@ -52,15 +49,11 @@ class CalendarFile:
         except OSError as error:
             raise ToolError(f"{self.path.name} cannot be read: {error}") from error
 
-    def _parse(self, data: bytes) -> "icalendar.Calendar":
+    def _parse(self, data: bytes) -> ParsedCalendar:
         try:
-            text = _unfolded(data).decode("utf-8-sig").strip() or _EMPTY
-            calendar: icalendar.Calendar = self.ical.Calendar.from_ical(text.encode() + b"\r\n")
+            return ParsedCalendar(data)
         except ValueError as error:
-            raise ToolError(f"{self.path.name} is no iCalendar file in UTF-8: {shortened(str(error), 300)}") from error
-        if calendar.name != "VCALENDAR":
-            raise ToolError(f"{self.path.name} does not begin with BEGIN:VCALENDAR.")
-        return calendar
+            raise ToolError(f"{self.path.name} is no iCalendar file in UTF-8: {error}.") from error
 
     def _replace(self, before: bytes, after: bytes) -> None:
         if self.path.exists() and not self.path.stat().st_mode & 0o222:  # a rename would get round it
@@ -81,10 +74,9 @@ class CalendarFile:
             Path(name).unlink(missing_ok=True)
 
 
-def _unfolded(data: bytes) -> bytes:
-    """Unfold lines as bytes, since some programs fold inside a character. A space before a fold is kept."""
-    joined = _FOLD.sub(b"", b"\n".join(filter(None, data.splitlines())))
-    return b"\r\n".join(line.rstrip() for line in joined.splitlines())
+def check_changeable(entries: list[Any]) -> None:
+    if faults := [fault for entry in entries for fault in faults_in(entry)]:
+        raise ToolError(f"This entry is left as it is, since saving would lose a line: {shortened(faults[0], 200)}")
 
 
 def revise(entry: Any, now: datetime, **changes: Any) -> None:

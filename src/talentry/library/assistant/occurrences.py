@@ -1,5 +1,6 @@
 """A calendar's events on given days, with their repetitions worked out."""
 
+import contextlib
 import copy
 from collections import defaultdict
 from datetime import UTC, date, datetime, time, timedelta
@@ -10,6 +11,7 @@ from talentry._support import described, import_extra, shortened
 from talentry.library.assistant.times import check_times, moment
 
 _TOO_OFTEN = {"SECONDLY", "MINUTELY"}
+_LEFT_OUT = "X-TALENTRY-LEFT-OUT"
 _FAR = date(9000, 1, 1)
 _ONLY_ONCE = ("DURATION", "RECURRENCE-ID", "SEQUENCE", "SUMMARY")
 _NEEDED = {None, "DTSTART", "DTEND", *_ONLY_ONCE, "RRULE", "RDATE", "EXDATE", "STATUS"}
@@ -28,10 +30,32 @@ def repeats(events: list[Any]) -> bool:
     return any(name in event for event in events for name in ("RRULE", "RDATE", "RECURRENCE-ID"))
 
 
+def without_damaged_exceptions(events: list[Any], zone: ZoneInfo) -> tuple[list[Any], list[str]]:
+    """Leave out the repetitions whose own entry is damaged, so that the others can be shown. Return the causes too."""
+    kept, causes = [], []
+    for event in events:
+        try:
+            if "RECURRENCE-ID" in event:
+                _check(event, zone)
+            kept.append(event)
+        except ValueError as error:
+            causes.append(str(error))
+            with contextlib.suppress(ValueError, AttributeError):  # which one it replaces may be what is damaged
+                original = event["RECURRENCE-ID"].dt
+                stand_in = type(event)({name: event[name] for name in ("UID", "RECURRENCE-ID") if name in event})
+                stand_in.add("DTSTART", original)
+                stand_in.add(_LEFT_OUT, "TRUE")
+                _check(stand_in, zone)
+                kept.append(stand_in)
+    return kept, causes
+
+
 def occurrences(calendar: Any, events: list[Any], start: datetime, end: datetime, zone: ZoneInfo) -> list[Any]:
-    """Return one series' occurrences that overlap the span. Raise ValueError if it cannot be expanded."""
+    """Return one series' occurrences in the span, cancelled ones too. Raise ValueError if it cannot be expanded."""
     expander = import_extra("recurring_ical_events", "calendar")
     alone = calendar.copy()  # its properties, of which X-WR-TIMEZONE matters, and none of its events
+    if not alone.get("X-WR-TIMEZONE"):
+        alone.pop("X-WR-TIMEZONE", None)
     for event in events:
         _check(event, zone)
         alone.add_component(_through_last_day(event))
@@ -44,7 +68,7 @@ def occurrences(calendar: Any, events: list[Any], start: datetime, end: datetime
     return [
         event
         for event in found
-        if str(event.get("STATUS", "")).upper() != "CANCELLED"
+        if _LEFT_OUT not in event
         and (begins := moment(event["DTSTART"].dt, zone)) < end
         and (begins >= start or moment(event["DTEND"].dt, zone) > start)
     ]
@@ -58,6 +82,8 @@ def _check(event: Any, zone: ZoneInfo) -> None:
     if "DTSTART" not in event:
         raise ValueError("it has no start")
     check_times(event, zone)
+    if "DTEND" in event and moment(event["DTEND"].dt, zone) < moment(event["DTSTART"].dt, zone):
+        raise ValueError("it ends before it starts")  # the library would swap the two
     if any(_TOO_OFTEN.intersection(rule.get("FREQ", ())) for rule in event.rrules):
         raise ValueError("it repeats more often than hourly")
     if any(interval < 1 for rule in event.rrules for interval in rule.get("INTERVAL", ())):

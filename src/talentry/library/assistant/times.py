@@ -43,8 +43,8 @@ def written(when: date, zone: ZoneInfo) -> str:
 
 
 def check_times(entry: Any, zone: ZoneInfo) -> None:
-    """Raise ValueError unless the entry's start, end and due date can each be shown in `zone`."""
-    for name in filter(entry.__contains__, ("DTSTART", "DTEND", "DUE")):
+    """Raise ValueError unless the entry's days and times can each be shown in `zone`."""
+    for name in filter(entry.__contains__, ("DTSTART", "DTEND", "DUE", "RECURRENCE-ID")):
         if isinstance(value := entry[name], list):
             raise ValueError(f"it has more than one {name}")
         if not isinstance(value.dt, date):

@@ -6,7 +6,7 @@ from typing import Any
 
 from talentry._support import shortened
 from talentry.errors import DefinitionError, ToolError
-from talentry.library.assistant.ical_file import CalendarFile, revise
+from talentry.library.assistant.ical_file import CalendarFile, check_changeable, revise
 from talentry.library.assistant.times import Notes, Title, When, check_times, moment, parsed, today_in, written
 from talentry.library.clock import zone_named
 from talentry.rules import grounded
@@ -32,7 +32,7 @@ class TodoList(Talent):
     @tool(read_only=True)
     def list_todos(self, done: bool = False, containing: str = "") -> dict[str, Any]:
         """List the open to-dos, or the finished ones, the most urgent first."""
-        found = [todo for todo in self._file.read().walk("VTODO") if _is_done(todo) == done]
+        found = [todo for todo in self._file.read().calendar.walk("VTODO") if _is_done(todo) == done]
         found = [todo for todo in found if containing.casefold() in str(todo.get("SUMMARY", "")).casefold()]
         found.sort(key=self._urgency)
         return {"matching": len(found), "todos": [self._shown(todo) for todo in found[:_LISTED]]}
@@ -62,6 +62,7 @@ class TodoList(Talent):
                 raise ToolError(
                     "This to-do repeats, and a change would hold for every repetition. It is left as it is."
                 )
+            check_changeable(found)
             revise(found[0], ctx.now, **changes)
         return self._shown(found[0])
 
@@ -80,6 +81,7 @@ class TodoList(Talent):
             due = f"unknown: {error}"
         notes = shortened(str(todo.get("DESCRIPTION", "")), 500)
         fields = {"id": str(todo.get("UID", "")), "title": str(todo.get("SUMMARY", "")), "due": due, "notes": notes}
+        fields["damaged"] = "; ".join(fault for name, fault in todo.errors if name is None)
         return {name: value for name, value in {**fields, "done": _is_done(todo)}.items() if value}
 
 
