@@ -6,9 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from talentry import ChatModel, FormatError, ReActAgent, TalentError, tool
-from talentry.library.memory import Memory, talent
+from talentry import ChatModel, FormatError, ModelUnavailableError, ReActAgent, TalentError, hub, tool
+from talentry.library.memory import Memory, meaning, talent
 from talentry.rules import grounded
+from talentry.search import embeddings
 from tests.library.office.support import observed
 from tests.support import Script, call, refusals
 
@@ -142,3 +143,39 @@ async def test_a_newer_or_foreign_file_is_refused_and_left_alone(tmp_path, chang
     with pytest.raises(FormatError, match=problem):
         memory.forget(**ANN)
     assert memory.path.read_bytes() == before
+
+
+PEANUTS, ALLERGY = save("health", "Reacts badly to peanuts", 1), call("memory_search", query="food allergy")
+
+
+async def test_facts_are_found_by_meaning_after_those_with_the_keywords(memory, embedder):
+    await observed(memory, [PEANUTS, save("cat", "Buys cat food"), *(save(f"k{n}", "Uses Vim") for n in range(12))])
+    found, first = await observed(memory, ALLERGY, call("memory_search", query="food allergy", topK=1))
+    assert found.startswith("2 of 14") and found.index("cat food") < found.index("peanuts")
+    assert "cat food" in first and first.endswith('related: ["health"]')
+    assert "peanuts" in await system_text(memory, "Do I have a food allergy?")
+    assert "peanuts" not in (await observed(Memory(memory.path, semantic=False), ALLERGY))[0]
+    assert "peanuts" not in (await observed(memory, ALLERGY, attrs=ANN))[0]
+
+
+async def test_no_embedding_outlives_its_fact(memory, embedder):
+    meaning.drop_embeddings()
+    texts_cached = embeddings.embed.cache_info()
+    await observed(memory, PEANUTS, save("editor", "Uses Vim"), ALLERGY, call("memory_prune", key="editor"), attrs=ANN)
+    assert len(meaning._vectors) == 1
+    memory.erase_user("ann", None)
+    assert not meaning._vectors and embeddings.embed.cache_info() == texts_cached
+
+
+async def test_only_semantic_true_downloads_the_model(memory, monkeypatch, caplog):
+    def unavailable(text):
+        raise ModelUnavailableError("No network.")
+
+    monkeypatch.setattr(embeddings, "embed_uncached", unavailable)
+    monkeypatch.setattr(hub, "cached", lambda repo, file: None)
+    seen = await observed(memory, PEANUTS, save("cat", "Buys cat food"), ALLERGY)
+    assert seen[2].startswith("1 of 2") and not caplog.records
+    with pytest.raises(ModelUnavailableError):
+        Memory(memory.path, semantic=True)
+    monkeypatch.setattr(embeddings, "is_available", lambda: True)
+    assert await observed(memory, ALLERGY) == seen[2:] and "keywords only" in caplog.text

@@ -5,7 +5,7 @@ import contextlib
 import json
 import os
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeAlias
 
@@ -14,6 +14,8 @@ from pydantic import Field, StringConstraints
 from talentry._support import names
 from talentry.errors import ToolError
 from talentry.library.memory.file import EVERYWHERE, Fact, Facts, erase_owners, transaction
+from talentry.library.memory.meaning import drop_embeddings, related
+from talentry.search import embeddings
 from talentry.search.lexical import Document, LexicalIndex
 from talentry.talents.prompt import Prompt
 from talentry.talents.talent import Talent
@@ -27,6 +29,9 @@ FactScope: TypeAlias = Literal["workspace", "user"]
 
 MAX_FACTS = 10_000
 _RELEVANT, _SHOWN, _LISTED = 6, 11, 100
+_RELATED = 3
+"""How many facts that match only in meaning are offered when keywords have filled a list."""
+_EMBEDDED_PER_REQUEST = 200
 _DAY = 24 * 3600
 
 
@@ -44,12 +49,18 @@ class Memory(Talent):
         *,
         workspace: str | os.PathLike[str] = EVERYWHERE,
         owner_attrs: str | Iterable[str] | None = None,
+        semantic: bool | None = None,
     ) -> None:
         """Keep facts per owner, and by default per `workspace`, which is any name or path.
 
         Args:
             owner_attrs: The attrs that say whose the facts are. By default, all whose names say who someone is.
+            semantic: Whether to search by meaning too. True downloads the model now if need be. By default, it is
+                used if it is there.
         """
+        if semantic:
+            embeddings.embed_uncached("")
+        self._semantic = semantic is not False
         self.path = Path(path).expanduser().resolve()
         self._workspace = os.fspath(workspace)
         self._owner_attrs = None if owner_attrs is None else names(owner_attrs)
@@ -66,12 +77,12 @@ class Memory(Talent):
             known = "tenant, user and the like" if taken is None else ", ".join(taken)
             raise TypeError(f"forget takes {known}; not {', '.join(unknown)}.")
         meant = self._owner(attrs)
-        return erase_owners(self.path, lambda owner: meant in (owner, self._wider(owner)))
+        return self._erase(lambda owner: meant in (owner, self._wider(owner)))
 
     def erase_user(self, user: str | int, tenant: str | int | None) -> int:
         """Erase a user's facts, whatever their other owner attrs. An agent's `erase_user` calls this."""
         has_tenants = self._owner_attrs is None or {"tenant", "org"} & set(map(kind_of, self._owner_attrs))
-        return erase_owners(self.path, lambda owner: is_user(owner, user, tenant if has_tenants else None))
+        return self._erase(lambda owner: is_user(owner, user, tenant if has_tenants else None))
 
     @tool(idempotent=True, hearsay=True, untrusted=False)
     def memory_extract(
@@ -96,17 +107,21 @@ class Memory(Talent):
             if not old and len(known) >= MAX_FACTS:
                 raise ToolError(f"The memory is full, at {MAX_FACTS:,} facts. Prune or consolidate some first.")
             facts.put(new)
+        drop_embeddings(old)
         similar = _ranked([other for other in known if other not in old], key)[:3]
         notes = {"It replaces": old, "These may overlap with it": similar}
         return "\n".join([f"Saved {key}.", *(f"{say}:\n{self._listed(some)}" for say, some in notes.items() if some)])
 
     @tool(read_only=True, hearsay=True)
     def memory_search(self, query: FactText, ctx: Context[Any], topK: Annotated[int, Field(ge=1, le=100)] = 5) -> str:
-        """Search the saved facts by keywords. The query * lists them."""
+        """Search the saved facts. The query * lists them."""
         with self._facts(ctx.attrs, ctx.now.timestamp()) as facts:
             known = facts.visible()
-        found = known[:_LISTED] if query == "*" else _ranked(known, query)[:topK]
-        return f"{len(found)} of {len(known)} saved facts.\n{self._listed(found)}".strip()
+        by_words, by_meaning = (known[:_LISTED], []) if query == "*" else self._matches(known, query)
+        found = by_words if query == "*" else (by_words + by_meaning)[:topK]
+        keys = [fact.key for fact in by_meaning[:_RELATED] if fact not in found]
+        more = f"\nOther keys that may be related: {json.dumps(keys, ensure_ascii=False)}" if keys else ""
+        return f"{len(found)} of {len(known)} saved facts.\n{self._listed(found)}{more}".strip()
 
     @tool(read_only=True, hearsay=True)
     def memory_recall(self, key: Key, ctx: Context[Any]) -> str:
@@ -137,15 +152,29 @@ class Memory(Talent):
             for fact in merged:
                 facts.remove(fact)
             facts.put(self._fact(new_key, evolved_insight, 10, scope or widest, ctx))
+        drop_embeddings(merged)
         return f"Saved {new_key}. It replaces:\n{self._listed(merged)}"
 
     @tool(idempotent=True, hearsay=True, untrusted=False)
     def memory_prune(self, key: Key, ctx: Context[Any]) -> str:
         """Forget the fact with this key."""
         with self._facts(ctx.attrs, ctx.now.timestamp(), writes=True) as facts:
-            for fact in _with_keys(facts.visible(), [key]):
+            for fact in (pruned := _with_keys(facts.visible(), [key])):
                 facts.remove(fact)
+        drop_embeddings(pruned)
         return f"Forgot {key}."
+
+    def _matches(self, facts: list[Fact], query: str, max_new: int | None = None) -> tuple[list[Fact], list[Fact]]:
+        """Return the facts that match by keywords, and the others that match in meaning."""
+        by_words = _ranked(facts, query)
+        matched = set(by_words)
+        others = [fact for fact in facts if fact not in matched]
+        return by_words, related(others, query, max_new) if self._semantic else []
+
+    def _erase(self, is_meant: Callable[[dict[str, Any]], bool]) -> int:
+        erased = erase_owners(self.path, is_meant)
+        drop_embeddings()
+        return erased
 
     @contextlib.contextmanager
     def _facts(self, attrs: Mapping[str, Any], now: float, *, writes: bool = False) -> Iterator[Facts]:
@@ -174,7 +203,10 @@ class Memory(Talent):
     def _reminders(self, prompt: Prompt) -> list[Fact]:
         with self._facts(prompt.attrs, time.time()) as facts:
             known = facts.visible()
-        relevant = _ranked(known, prompt.text[:4_000])[:_RELEVANT]
+        if len(known) <= _SHOWN:
+            return sorted(set(known))
+        by_words, by_meaning = self._matches(known, prompt.text[:4_000], _EMBEDDED_PER_REQUEST)
+        relevant = by_words[:_RELEVANT] + by_meaning[:_RELATED]
         # In a fixed order, so that the system message, and with it the cached prefix, changes only with the choice.
         return sorted(list(dict.fromkeys(relevant + known[:_SHOWN]))[:_SHOWN])
 
