@@ -61,6 +61,7 @@ PIECES = (
 
 
 @given(st.lists(st.sampled_from(PIECES.split(b"|")) | st.binary(max_size=3), max_size=30))
+@example([b"Content-Type: multipart/mixed; name*0*=a; name*=b\n\nTea"])
 def test_any_message_gives_text_that_can_be_sent_on(pieces):
     assert b"\n" in text_of(parsed(b"".join(pieces))).encode()
 

@@ -80,9 +80,11 @@ def test_a_word_file_has_its_headings_tables_and_accepted_changes(tmp_path):
 
 
 def test_a_row_far_down_a_sheet_comes_with_its_column_names(tmp_path):
-    rows = [("City", "Rate"), *((f"Town {number}", number) for number in range(12_000)), ("Oslo", 140)]
+    rows = [("Hotels", ""), ("City", "Rate"), *((f"Town {number}", number) for number in range(12_000)), ("Oslo", 140)]
     found = base(tmp_path, "a.xlsx", xlsx(*rows)).search_knowledge("Oslo")
-    assert found.startswith("Source: a.xlsx, Rates\n| City | Rate |\n") and found.endswith("| Oslo | 140 |")
+    assert found.startswith("Source: a.xlsx, Rates\n| Hotels |  |\n| City | Rate |\n") and found.endswith(
+        "| Oslo | 140 |"
+    )
 
 
 @pytest.mark.parametrize("text", ["2*3*4 and **x**", r"a_b_ [c](d) C:\new\*", "`x` ~5 #1", "Grüße 绿茶"])
@@ -99,12 +101,12 @@ def test_text_stays_as_it_was_typed(text):
         (docx(f"<w:p>{run('Half')}</w:p><w:p"), "damaged"),
         (b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1", "encrypted"),
         (docx("<w:p/>"), "no text"),
-        (docx(" " * 2**21), "too large"),
+        (docx(" " * 11 * 2**20), "too large"),
+        (docx("<w:tbl><w:tr><w:tc>" * 200 + "</w:tc></w:tr></w:tbl>" * 200), "too deeply"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
-def test_a_file_that_cannot_be_read_whole_is_named(tmp_path, monkeypatch, data, cause):
-    monkeypatch.setattr(office_text, "MAX_TEXT_BYTES", 2**20)
+def test_a_file_that_cannot_be_read_whole_is_named(tmp_path, data, cause):
     [line] = base(tmp_path, "a.docx", data).search_knowledge("half").splitlines()[2:]
     assert line.startswith("Not searched: a.docx: ") and cause in line
 

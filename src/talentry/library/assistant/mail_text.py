@@ -1,11 +1,11 @@
 """The text of a received message, whose charsets may be missing or wrong."""
 
 import contextlib
-import email.policy
 import re
 from email.errors import HeaderParseError
 from email.header import decode_header
 from email.message import Message
+from email.parser import BytesParser
 
 from talentry._support import encodable
 from talentry.library.charsets import decode
@@ -14,12 +14,17 @@ from talentry.library.html_text import declared_charset, from_html
 _WORD = r"=\?[^?\s]+\?[bBqQ]\?[ ->@-~]*\?="
 _ENCODED_WORDS = re.compile(rf"{_WORD}(?:\s*{_WORD})*")
 _DOUBLE_BYTE = re.compile(r"gb|big5|euc|jis|ks_c|93[26]|949|950", re.IGNORECASE)
+_BAD_PARAMETER = (TypeError, ValueError)
+"""What the email package raises for a header with a malformed RFC 2231 parameter."""
 _GUESSED = "[The charset is missing or wrong, so letters may be too.]"
 
 
 def parsed(data: bytes) -> Message:
-    # The newer policy raises on malformed headers, and one would fail a whole list.
-    return email.message_from_bytes(data, policy=email.policy.compat32)
+    # With the parser's own policy: the newer one raises on malformed headers, and one would fail a whole list.
+    try:
+        return BytesParser().parsebytes(data)
+    except _BAD_PARAMETER:
+        return BytesParser().parsebytes(data, headersonly=True)
 
 
 def headers_of(message: Message, *names: str) -> dict[str, str]:
@@ -58,7 +63,10 @@ def _filename(part: Message) -> str:
     readable = Message()
     for header in ("Content-Disposition", "Content-Type"):
         readable[header] = _header(part, header)
-    name = readable.get_param("filename", header="Content-Disposition") or readable.get_param("name") or ""
+    try:
+        name = readable.get_param("filename", header="Content-Disposition") or readable.get_param("name") or ""
+    except _BAD_PARAMETER:
+        return "[Its name cannot be read.]"
     if isinstance(name, tuple):  # RFC 2231: a charset, a language, and the bytes as Latin-1
         name = _decoded(name[2].encode("raw-unicode-escape"), name[0])
     return _with_words_decoded(name)
@@ -66,7 +74,10 @@ def _filename(part: Message) -> str:
 
 def _charset(part: Message) -> str | None:
     """Return the declared charset. Mail programs write us-ascii where they do not know."""
-    return None if (label := part.get_content_charset()) == "us-ascii" else label
+    with contextlib.suppress(*_BAD_PARAMETER):
+        if (label := part.get_content_charset()) != "us-ascii":
+            return label
+    return None
 
 
 def _header(message: Message, name: str) -> str:

@@ -107,7 +107,7 @@ class FolderIndex:
                 whole_words = rejoined(
                     "\n".join([passage.text, *(_OPENING.findall(following.text) if following else ())])
                 )
-                body = f"{passage.columns} {passage.text} {whole_words}"
+                body = f"{passage.text} {whole_words}"
                 words = (row.lastrowid, " ".join(terms(title)), " ".join(terms(body)))
                 self._db.execute("INSERT INTO words (rowid, title, body) VALUES (?, ?, ?)", words)
 

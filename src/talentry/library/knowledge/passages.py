@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from talentry._support import shortened
 from talentry.library.charsets import decode
 from talentry.library.html_text import declared_charset, from_html
 from talentry.library.knowledge.office_text import FORMATS, office_text
@@ -20,6 +21,8 @@ _SAVE_AS = {
     **dict.fromkeys((".ppt", ".odp"), ".pptx"),
 }
 _TABLE_RULE = re.compile(r" *\|[ :|]*-[ :|-]*")
+_EMPTY_CELL = re.compile(r"\| *\|")
+_TOP_ROWS = 4
 _HEADING = re.compile(r"(#{1,6}) +(\S.*)")
 
 
@@ -29,7 +32,7 @@ class Passage(NamedTuple):
     headings: str
     text: str
     columns: str = ""
-    """The header row of the table in the middle of which the passage begins."""
+    """The top rows of the table in the middle of which the passage begins."""
 
 
 def passages_of(file: Path) -> list[Passage]:
@@ -65,7 +68,7 @@ def _split(text: str, is_markdown: bool) -> Iterator[Passage]:
     lines: list[str] = []
     start = size = 0
     in_code = False
-    previous = header = columns = ""
+    table, columns = _TableTop(), ""
 
     def passage() -> Passage:
         return Passage(f"line {start}", " > ".join(trail.values()), "\n".join(lines).rstrip(), columns)
@@ -79,17 +82,33 @@ def _split(text: str, is_markdown: bool) -> Iterator[Passage]:
         if heading:
             depth = len(heading[1])
             trail = {level: words for level, words in trail.items() if level < depth} | {depth: heading[2].strip()}
-        if _TABLE_RULE.fullmatch(line):
-            header = previous
-        elif heading or not line.strip():
-            header = ""
-        previous = line
         if lines or line.strip():
-            columns = columns if lines else header
+            columns = columns if lines else "" if heading else table.text()
             start, size = start if lines else number, size + len(line) + 1
             lines.append(line)
+        table.add(line)
     if lines:
         yield passage()
+
+
+class _TableTop:
+    """Follows Markdown lines, and keeps the open table's rows down to the first full one, as a title may come first."""
+
+    def __init__(self) -> None:
+        self._rows: list[str] = []
+        self._previous = ""
+
+    def add(self, line: str) -> None:
+        if not line.strip() or line.startswith("#"):
+            self._rows = []
+        elif not self._rows:
+            self._rows = [self._previous] if _TABLE_RULE.fullmatch(line) else []
+        elif len(self._rows) < _TOP_ROWS and _EMPTY_CELL.search(self._rows[-1]) and line.strip("| "):
+            self._rows.append(line)
+        self._previous = line
+
+    def text(self) -> str:
+        return shortened("\n".join(row for row in self._rows if row.strip("| ")), _USUAL_CHARS)
 
 
 def _short_lines(text: str) -> Iterator[tuple[int, str]]:

@@ -31,7 +31,7 @@ MAX_FACTS = 10_000
 _RELEVANT, _SHOWN, _LISTED = 6, 11, 100
 _RELATED = 3
 """How many facts that match only in meaning are offered when keywords have filled a list."""
-_EMBEDDED_PER_REQUEST = 200
+_EMBEDDED_PER_REQUEST = 100
 _DAY = 24 * 3600
 
 
