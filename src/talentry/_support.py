@@ -101,7 +101,15 @@ def estimate_tokens(text: str) -> int:
 
 def described(error: BaseException) -> str:
     """Return an exception's kind and message. All that a model, a trace or a log gets of one goes through here."""
-    return f"{type(error).__name__}: {without_credentials(str(error))}" if str(error) else type(error).__name__
+    text = message_of(error)
+    return f"{type(error).__name__}: {without_credentials(text)}" if text else type(error).__name__
+
+
+def message_of(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:  # its own __str__ may raise
+        return ""
 
 
 def without_credentials(text: str) -> str:

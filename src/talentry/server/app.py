@@ -1,5 +1,6 @@
 """The ASGI app, which combines the origin guard, authentication and the endpoints."""
 
+import asyncio
 import contextlib
 import logging
 import os
@@ -19,17 +20,27 @@ from talentry import studio as studio_files
 from talentry._support import names, resolved
 from talentry.agents.agent import Agent
 from talentry.enforcement.enforcer import Enforcer
-from talentry.errors import DecisionError, DefinitionError, QueueError, RunNotFound, SessionError, StoreError
+from talentry.errors import (
+    DecisionError,
+    DefinitionError,
+    IdempotencyError,
+    QueueError,
+    RunNotFound,
+    SessionError,
+    StoreError,
+)
 from talentry.server.ag_ui import AGUI
 from talentry.server.backends import InProcess, OnWorkers
 from talentry.server.callers import Authenticate, Caller, by_token
 from talentry.server.chat_completions import ChatCompletions
 from talentry.server.guard import OriginGuard, checked_origin
+from talentry.server.indexer import Indexer
 from talentry.server.limits import Limits
 from talentry.server.operator_api import Example, OperatorAPI
 from talentry.server.records import Records
 from talentry.server.runner import Runner
 from talentry.server.runs_api import RunsAPI
+from talentry.server.search_api import SearchAPI
 from talentry.server.service import Handler, Service
 from talentry.server.wire import HTTPError
 
@@ -82,8 +93,9 @@ class Server:
         limits = limits or Limits()
         self._runner = Runner(agent, _backend(agent, deps, temporal), limits)
         service = Service(agent, self._runner, Records(agent), limits)
+        self._indexer = Indexer(agent.store, service.records)
 
-        apis = RunsAPI(service).routes()
+        apis = RunsAPI(service).routes() | SearchAPI(service, self._indexer).routes()
         if isinstance(agent, Agent):
             apis |= ChatCompletions(service, agent).routes() | AGUI(service).routes()
         routes = [self._route(where, endpoint) for where, endpoint in apis.items()]
@@ -107,9 +119,12 @@ class Server:
     async def lifespan(self, app: object = None) -> AsyncIterator[None]:
         """Start up and shut down. An app that mounts the server has to enter this, since ASGI does not do it."""
         self._runner.open()
+        indexing = asyncio.create_task(self._indexer.keep_up())
         try:
             yield
         finally:
+            indexing.cancel()
+            await asyncio.wait([indexing])
             await self.close()
 
     async def close(self) -> None:
@@ -168,14 +183,15 @@ def _http_error(error: Exception) -> HTTPError:
             return HTTPError(400, "The request was cut off.")
         case RunNotFound():
             return HTTPError(404, str(error))
+        case IdempotencyError():
+            return HTTPError(422, str(error), code="idempotency_key_reused")
         case SessionError():
             code = "decision_refused" if isinstance(error, DecisionError) else None
             return HTTPError(409, str(error), code=code, headers={"X-Should-Retry": "false"})
     # These messages may name files and addresses, so they go to the log alone.
     if isinstance(error, StoreError | QueueError):
         logger.error("%s", error)
-        # The run may be stored already, and must not be sent again as a new one.
-        headers = {"X-Should-Retry": "false", **({"X-Talentry-Run": error.run_id} if error.run_id else {})}
+        headers = {"X-Talentry-Run": error.run_id} if error.run_id else {}
         part = "store" if isinstance(error, StoreError) else "queue"
         return HTTPError(503, f"The {part} cannot be used. The server's log says why.", headers=headers)
     logger.error("A request failed", exc_info=error)

@@ -1,37 +1,25 @@
 """Talentry's own API: start, follow, list, decide and cancel."""
 
-import asyncio
 import contextlib
-import itertools
-import re
 from collections import Counter
-from collections.abc import AsyncGenerator, Callable
-from dataclasses import asdict
-from datetime import datetime
-from typing import Annotated, Any, Literal, TypeVar
+from collections.abc import AsyncGenerator
+from typing import Annotated, Any, Literal
 
-import msgspec
 from msgspec import Meta, Struct
 from starlette.requests import Request
 from starlette.responses import Response
 
-from talentry.enforcement.stored_runs import rows_of
-from talentry.enforcement.would_refuse import ObjectionCollector
-from talentry.errors import RunNotFound, SessionError
 from talentry.server.callers import Caller
+from talentry.server.exchanges import Exchange
 from talentry.server.feed import START, Position
-from talentry.server.records import RunRecord, checked_run_id
+from talentry.server.records import RunRecord
+from talentry.server.search_api import Page, page_of, query_of
 from talentry.server.service import Routes, Service
-from talentry.server.wire import KEEP_ALIVE, EventStream, HTTPError, as_json, sse
+from talentry.server.stranded import stranded_runs
+from talentry.server.wire import KEEP_ALIVE, MAX_ENTRIES, EventStream, HTTPError, as_json, sse
 from talentry.stores import RunQuery
-from talentry.trace import events as ev
 from talentry.trace.run import Answer, Approve, Decision, DidNotHappen, Happened, Reject, RunAgain
 
-P = TypeVar("P", bound="Page")
-
-MAX_SCANNED = 500
-"""How many runs one request looks through."""
-_OBJECTION_ID = re.compile(r"([0-9]{1,15}\.[0-9]{1,30})_([0-9]{1,15})_([\w-]{1,100})", re.ASCII)
 _ACTION_BY_FIELD = {"arguments": "approve", "reason": "reject", "result": "happened", "text": "answer"}
 
 
@@ -77,37 +65,7 @@ class ResumeBody(Struct, forbid_unknown_fields=True):
 
 
 class DecisionsBody(ResumeBody, kw_only=True):
-    decisions: Annotated[list[DecisionBody], Meta(min_length=1)]
-
-
-class Page(Struct, forbid_unknown_fields=True):
-    limit: Annotated[int, Meta(ge=1, le=200)] = 50
-    before: str | None = None
-
-
-class Filters(Page):
-    session: str | None = None
-    conversation: str | None = None
-    rule: str | None = None
-
-    def __post_init__(self) -> None:
-        if self.session and self.conversation:
-            raise ValueError("give `session` or `conversation`, not both")
-        if self.conversation and not self.conversation.isprintable():
-            raise ValueError("a conversation's name is printable")
-
-    def runs_of(self, caller: Caller) -> RunQuery:
-        return RunQuery(owner=caller.own_runs, session=self.conversation or caller.session(self.session))
-
-
-class Search(Filters):
-    q: Annotated[str, Meta(max_length=500)] = ""
-    status: ev.Status | None = None
-    tool: str | None = None
-
-
-class ObjectionSearch(Filters):
-    since: Annotated[datetime, Meta(tz=True)] | None = None
+    decisions: Annotated[list[DecisionBody], Meta(min_length=1, max_length=MAX_ENTRIES)]
 
 
 class RunsAPI:
@@ -119,15 +77,12 @@ class RunsAPI:
         return {
             "GET /api/me": self.me,
             "POST /api/runs": self.start,
-            "GET /api/runs": self.search,
             "GET /api/runs/{run}": self.get,
             "GET /api/runs/{run}/events": self.events,
             "POST /api/runs/{run}/decisions": self.decide,
             "POST /api/runs/{run}/resume": self.resume,
             "POST /api/runs/{run}/cancel": self.cancel,
             "GET /api/inbox": self.inbox,
-            "GET /api/refusals": self.refusals,
-            "GET /api/would-refuse": self.would_refuse,
         }
 
     async def me(self, request: Request, caller: Caller) -> Response:
@@ -139,23 +94,27 @@ class RunsAPI:
 
     async def start(self, request: Request, caller: Caller) -> Response:
         body = await self._service.body(request, NewRun)
-        feed = await self._service.runner.start(caller, body.prompt, caller.session(body.session), caller.run_attrs)
-        return as_json(await self._service.current_summary(caller, feed.run_id, body.wait), 201)
+        session = caller.session(body.session)
+        async with Exchange.open(self._service, request, caller, ("run", body.prompt, session)) as exchange:
+            await exchange.join_or_start(body.prompt, session, caller.run_attrs)
+        return as_json(await exchange.summary(body.wait), 201)
 
     async def get(self, request: Request, caller: Caller) -> Response:
         return as_json(await self._service.current_summary(caller, request.path_params["run"]))
 
     async def decide(self, request: Request, caller: Caller) -> Response:
         body = await self._service.body(request, DecisionsBody)
-        record = await self._service.record(request, caller)
-        await self._service.decide(record, [verdict.decision() for verdict in body.decisions])
-        return as_json(await self._service.current_summary(caller, record.run.id, body.wait))
+        run_id = request.path_params["run"]
+        async with Exchange.open(self._service, request, caller, ("decide", run_id, body.decisions)) as exchange:
+            await exchange.decide(run_id, [verdict.decision() for verdict in body.decisions])
+        return as_json(await exchange.summary(body.wait))
 
     async def resume(self, request: Request, caller: Caller) -> Response:
         body = await self._service.body(request, ResumeBody)
-        record = await self._service.record(request, caller)
-        await self._service.resume(record)
-        return as_json(await self._service.current_summary(caller, record.run.id, body.wait))
+        run_id = request.path_params["run"]
+        async with Exchange.open(self._service, request, caller, ("resume", run_id)) as exchange:
+            await exchange.resume(run_id)
+        return as_json(await exchange.summary(body.wait))
 
     async def cancel(self, request: Request, caller: Caller) -> Response:
         record = await self._service.record(request, caller)
@@ -169,90 +128,14 @@ class RunsAPI:
         await anext(stream)  # it takes its place now, or all the requests of a burst would find room
         return EventStream(stream)
 
-    async def search(self, request: Request, caller: Caller) -> Response:
-        search = _query(request, Search)
-        words = search.q.casefold().split()
-
-        def matches(record: RunRecord) -> bool:
-            return record.involves(search.rule, search.tool) and (not words or record.mentions(words))
-
-        query = search.runs_of(caller) | RunQuery(status=search.status)
-        return as_json(await self._page(caller, search, query, matches))
-
     async def inbox(self, request: Request, caller: Caller) -> Response:
         def matches(record: RunRecord) -> bool:
             return any(record.viewer.is_owner or not call.is_for_the_user for call in record.run.pending)
 
-        page, query = _query(request, Page), RunQuery(owner=caller.runs_to_decide, status="waiting")
-        crashed = [] if page.before else await self._crashed(caller, page.limit)  # first, as it may add to the others
-        return as_json(await self._page(caller, page, query, matches) | {"crashed": crashed})
-
-    async def refusals(self, request: Request, caller: Caller) -> Response:
-        counts, runs = Counter[tuple[str, str]](), 0
-        async for _, record in self._service.records.scan(caller, owner=caller.own_runs, last=MAX_SCANNED):
-            if record:
-                runs += 1
-                counts.update((e.rule, e.tool) for e in record.run.events if isinstance(e, ev.CallRefused))
-        rules = [{"rule": rule, "tool": tool, "count": count} for (rule, tool), count in counts.most_common()]
-        return as_json({"runs": runs, "rules": rules})
-
-    async def would_refuse(self, request: Request, caller: Caller) -> Response:
-        search = _query(request, ObjectionSearch)
-        before = _position_in(search.before) if search.before else None
-        collector, names = ObjectionCollector(search.rule, search.since), {}
-        async for record in self._service.records.read_all(caller, **search.runs_of(caller)):
-            collector.add(record.session, record.run, record.viewer.event)
-            names[record.run.id] = record.names
-        found = collector.result()
-        older = [each for each in reversed(found.objections) if before is None or each.position < before]
-        page = [asdict(each) | names[each.run] for each in older[: search.limit]]
-        following = "{!r}_{}_{}".format(*older[search.limit - 1].position) if len(older) > search.limit else None
-        return as_json({"objections": page, "next": following, **found.counts_as_json()})
-
-    async def _page(
-        self, caller: Caller, page: Page, query: RunQuery, matches: Callable[[RunRecord], bool]
-    ) -> dict[str, Any]:
-        """Return one page of matching runs. `next` is the next page's `before`, and even a short page may have one."""
-        query |= RunQuery(before=page.before and checked_run_id(page.before), last=MAX_SCANNED)
-        found: list[RunRecord] = []
-        scanned, last, has_more = 0, None, False
-        async with contextlib.aclosing(self._service.records.scan(caller, **query)) as scan:
-            async for run_id, record in scan:
-                if has_more := len(found) == page.limit:
-                    break
-                scanned, last = scanned + 1, run_id
-                if record and matches(record):
-                    found.append(record)
-        runs = await asyncio.gather(*map(self._service.summary, found))
-        return {"runs": runs, "next": last if has_more or scanned == MAX_SCANNED else None}
-
-    async def _crashed(self, caller: Caller, limit: int) -> list[dict[str, Any]]:
-        """Return the newest crashed runs that the caller controls. On workers, those that they have given up.
-
-        Nobody resumes a Conversation's run, so its write that was cut off is put to a person here.
-        """
-        runner, agent = self._service.runner, self._service.agent
-        if runner.on_workers:
-            return await self._given_up(caller, limit)
-        rows = await rows_of(agent.store, agent.name, owner=caller.runs_to_decide, status="running", last=MAX_SCANNED)
-        unattended = await asyncio.gather(*(runner.is_unattended(row.session, row.id) for row in rows))
-        crashed: list[dict[str, Any]] = []
-        for row in reversed(list(itertools.compress(rows, unattended))):
-            with contextlib.suppress(RunNotFound, SessionError):  # it has been deleted or erased
-                session = await self._service.records.load(row.session)
-                run = session.run(row.id)
-                was_cut_off = run.started.request_id and any(inner.id in session.in_flight for inner in run.tree())
-                status = (await agent.decide(row.id)).status if was_cut_off else run.status
-                if status == "running" and (caller.is_operator or caller.owns(row.session, run.started)):
-                    crashed.append(await self._service.current_summary(caller, row.id))
-            if len(crashed) == limit:
-                break
-        return crashed
-
-    async def _given_up(self, caller: Caller, limit: int) -> list[dict[str, Any]]:
-        failed = self._service.records.scan(caller, owner=caller.own_runs, status="failed", last=MAX_SCANNED)
-        ids = [run_id async for run_id, record in failed if record and record.run.is_given_up]
-        return [await self._service.current_summary(caller, run_id) for run_id in ids[:limit]]
+        page, query = query_of(request, Page), RunQuery(owner=caller.runs_to_decide, status="waiting")
+        # First, as it may add to the others.
+        crashed = [] if page.before else await stranded_runs(self._service, caller, page.limit)
+        return as_json(await page_of(self._service, caller, page, query, matches) | {"crashed": crashed})
 
     async def _stream(self, record: RunRecord, after: Position) -> AsyncGenerator[bytes, None]:
         caller, limit = record.caller, self._service.limits.streams_per_caller
@@ -269,18 +152,3 @@ class RunsAPI:
             self._streams[caller.namespace] -= 1
             if not self._streams[caller.namespace]:
                 del self._streams[caller.namespace]
-
-
-def _position_in(before: str) -> tuple[float, int, str]:
-    if not (found := _OBJECTION_ID.fullmatch(before)):
-        raise HTTPError(400, "`before` takes the `next` of an earlier page.")
-    return float(found[1]), int(found[2]), found[3]
-
-
-def _query(request: Request, shape: type[P]) -> P:
-    try:
-        return msgspec.convert(
-            {name: value for name, value in request.query_params.items() if value}, shape, strict=False
-        )
-    except msgspec.ValidationError as error:
-        raise HTTPError(400, f"The query does not fit: {error}.") from None
