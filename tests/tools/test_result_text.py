@@ -14,8 +14,9 @@ from zoneinfo import ZoneInfo
 import pytest
 from pydantic import BaseModel, TypeAdapter
 
+from talentry.tools.recorded_results import restored
 from talentry.tools.result_text import MAX_REPR_CHARS, value_in
-from talentry.tools.results import exact_leaves, jsonable, restored
+from talentry.tools.results import convert, jsonable
 
 T = TypeVar("T")
 
@@ -41,7 +42,7 @@ class Page(BaseModel, Generic[T]):
 
 
 def as_rules_get(value):
-    return restored(recorded := jsonable(value), exact_leaves(value, recorded))
+    return restored((converted := convert(value)).json, converted.exact)
 
 
 def any_text(rng):

@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
+import inspect
+import logging
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from concurrent.futures import Future
 from typing import Any
 
@@ -14,11 +16,14 @@ from talentry.enforcement.builtin_tools import Question
 from talentry.errors import OutcomeUnknown, ToolError
 from talentry.session.closing import CallEnd
 from talentry.session.run_state import OpenCall, Suspended
-from talentry.tools.invoke import left_running
+from talentry.tools.invoke import invoke, left_running
 from talentry.tools.lost_replies import is_reply_lost
-from talentry.tools.results import with_media
+from talentry.tools.recorded_results import restored
+from talentry.tools.results import MAX_ITERATED, Converted, convert
 from talentry.tools.tool import Tool
 from talentry.trace import events as ev
+
+logger = logging.getLogger("talentry")
 
 
 class Attempt(Struct, frozen=True):
@@ -53,7 +58,7 @@ class Invocation(Struct, frozen=True):
 
 
 async def run_tool(
-    invocation: Invocation, function: Callable[[], Awaitable[Any]], seconds_left: float | None
+    invocation: Invocation, function: Callable[[], Awaitable[Converted]], seconds_left: float | None
 ) -> Attempt:
     """Call the tool's function. This is the only place that does so. Even a cancellation is returned."""
     tool, began = invocation.tool, time.perf_counter()
@@ -65,7 +70,7 @@ async def run_tool(
     token = left_running.set(threads)
     try:
         async with time_limit(timeout) as deadline:
-            value = await function()
+            converted = await function()
     except BaseException as error:
         end = _end_for(error, invocation, timeout if deadline and deadline.expired() else None, began)
         passes_on = isinstance(error, Exception) or _is_interruption(error)
@@ -73,13 +78,30 @@ async def run_tool(
     finally:
         with contextlib.suppress(ValueError):  # a coroutine that is collected ends in another context
             left_running.reset(token)
-    result, media = with_media(value)
-    end = invocation.finished("ok", result, began)
-    end.media = media
-    if result is not value:
+    end, value = invocation.finished("ok", converted.json, began), converted.value
+    end.media = converted.media
+    if converted.json is not value:
         with contextlib.suppress(Exception):  # the tool has had its effect, which must be recorded
-            end.exact = tool.signature.lost_in_json(value, result)
-    return Attempt(end, value)
+            end.exact = tool.signature.lost_in_json(value, converted.exact)
+    if converted.exact and (lost := sum(kind == "lost" for kind, _ in converted.exact)):
+        logger.warning("The result of %s has %d values that were cut, withheld or not converted.", tool.name, lost)
+    return Attempt(end, restored(converted.json, converted.exact) if converted.has_iterated else value)
+
+
+async def call_function(function: Callable[..., Any], args: dict[str, Any]) -> Converted:
+    """Call a tool's function, and convert its result in the same thread, since a cursor or a session belongs to it."""
+
+    def call_and_convert() -> Any:
+        value = function(**args)
+        return value if inspect.isawaitable(value) or isinstance(value, AsyncIterator) else convert(value)
+
+    value = await (function(**args) if inspect.iscoroutinefunction(function) else invoke(call_and_convert))
+    if isinstance(value, AsyncIterator):
+        items: list[Any] = []
+        while len(items) <= MAX_ITERATED and (item := await anext(value, items)) is not items:
+            items.append(item)
+        value = iter(items)
+    return value if isinstance(value, Converted) else convert(value)
 
 
 def _end_for(error: BaseException, invocation: Invocation, timed_out_after: float | None, began: float) -> CallEnd:

@@ -10,7 +10,7 @@ from talentry.session.closing import close_call
 from talentry.session.journal import Journal
 from talentry.session.run_state import OpenCall, RunState
 from talentry.stores import Reservation
-from talentry.tools.results import jsonable
+from talentry.tools.results import convert, jsonable
 from talentry.tools.values import fingerprint
 from talentry.trace import events as ev
 from talentry.trace.run import Answer, Approve, Decision, DidNotHappen, Happened, Reject, RunAgain, call_id_in
@@ -158,7 +158,8 @@ async def record_decision(journal: Journal, decision: Decision, by: ev.Approver,
     decided.by_user = slot.is_read_back or isinstance(decision, Answer)
 
     def finished(outcome: ev.Outcome, result: Any) -> ev.CallFinished:
-        return ev.CallFinished(call_id, tool, outcome, jsonable(result), max_result_chars)
+        converted = convert(result)
+        return ev.CallFinished(call_id, tool, outcome, converted.json, max_result_chars, exact=converted.exact)
 
     match decision:
         case Reject():

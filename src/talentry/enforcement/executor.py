@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from types import MappingProxyType
 from typing import Any
@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from talentry.enforcement import approvals, other_chats, store_limits
 from talentry.enforcement.activation import Activation
 from talentry.enforcement.answers import AnswerChecker
-from talentry.enforcement.attempt import Attempt, Invocation, run_tool
+from talentry.enforcement.attempt import Attempt, Invocation, call_function, run_tool
 from talentry.enforcement.budget import BudgetMeter
 from talentry.enforcement.checks import (
     Clearance,
@@ -39,7 +39,7 @@ from talentry.session.run_state import OpenCall, Waiting
 from talentry.stores import Reservation
 from talentry.tools.constants import constants_in
 from talentry.tools.context import Context
-from talentry.tools.invoke import invoke
+from talentry.tools.results import Converted, convert
 from talentry.tools.rule import LookUp, Proposal, is_shadowed
 from talentry.tools.tool import Tool
 from talentry.tools.values import canonical, fingerprint
@@ -273,10 +273,12 @@ class CallExecutor:
     async def _run(self, invocation: Invocation, clearance: Clearance, ctx: Context) -> Attempt:
         journal, call, tool = self.journal, invocation.slot.call, invocation.tool
 
-        def function() -> Awaitable[Any]:
+        async def function() -> Converted:
             if self.external and (elsewhere := self.external.start(journal, invocation, clearance.arguments)):
-                return elsewhere
-            return invoke(tool.handler, **clearance.args | dict.fromkeys(tool.signature.context_parameters, ctx))
+                return convert(await elsewhere, iterates=False)  # its own framework has yet to read it
+            return await call_function(
+                tool.handler, clearance.args | dict.fromkeys(tool.signature.context_parameters, ctx)
+            )
 
         activity = Activity("tool", journal.run_id, invocation.slot.started)
         with journal.observers.watching(activity):

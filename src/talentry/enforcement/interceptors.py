@@ -16,7 +16,7 @@ from talentry.session.closing import CallEnd, may_have_happened
 from talentry.session.journal import Journal
 from talentry.session.run_state import Waiting
 from talentry.tools.context import Context
-from talentry.tools.results import jsonable, with_media
+from talentry.tools.results import convert, jsonable
 from talentry.trace import events as ev
 
 CallTool = Callable[[ToolCall], Awaitable[Any]]
@@ -107,10 +107,11 @@ class InterceptedCall:
 
     def _record_value(self, end: CallEnd | None, value: Any) -> CallEnd | None:
         """Record what the interceptors have returned: beside the tool's result, or as the result if there is none."""
-        result, media = with_media(value)
+        converted = convert(value, iterates=value is not self._latest.value)
+        result, media = converted.json, converted.media
         if end is None and self._may_end():
             end = self._invocation.finished("ok", result)
-            end.media = media
+            end.media, end.exact = media, converted.exact
         elif isinstance(end, ev.CallFinished) and result != end.result:
             text = ev.as_text(result)  # after an exception, it may be that exception's message
             end.shown, end.media = without_credentials(text) if end.raised else text, media

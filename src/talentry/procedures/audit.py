@@ -32,7 +32,7 @@ from talentry.talents.prompt import Prompt
 from talentry.tools.constants import constants_in
 from talentry.tools.evidence import NotRecorded
 from talentry.tools.result_text import value_in
-from talentry.tools.results import exact_leaves, jsonable
+from talentry.tools.results import convert
 from talentry.trace import events as ev
 from talentry.trace.masking import MASK, Masker
 
@@ -337,9 +337,9 @@ class _Replay:
         if event.outcome == "failed" and event.call_id in self._unreadable:
             event.outcome = "error"  # openai-agents reports invalid arguments and an exception in the same words
         if event.outcome == "ok" and isinstance(event.result, str) and not (tool and tool.signature.returns_text):
-            value = value_in(event.result)
-            event.result = jsonable(value)
-            event.exact = (tool.signature.lost_in_json if tool else exact_leaves)(value, event.result)
+            converted = convert(value_in(event.result))
+            event.result = converted.json
+            event.exact = tool.signature.lost_in_json(converted.value, converted.exact) if tool else converted.exact
 
 
 def _may_come_from_types(error: BaseException | None) -> bool:

@@ -13,7 +13,7 @@ from talentry.errors import DefinitionError
 from talentry.session.trust import Trust
 from talentry.tools.evidence import NotRecorded, Source, Subject
 from talentry.tools.names import missing_argument
-from talentry.tools.results import restored
+from talentry.tools.recorded_results import restored
 from talentry.tools.tool import Tool
 from talentry.tools.values import EXACT, amount_in, fingerprint, loose, may_be_same
 from talentry.trace import events as ev

@@ -9,7 +9,8 @@ from typing import Any
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
-from talentry.tools.results import JsonObject, jsonable
+from talentry.tools.recorded_results import JsonObject
+from talentry.tools.results import jsonable
 from talentry.tools.values import MAX_NESTING
 
 MAX_REPR_CHARS = 1_000_000

@@ -19,7 +19,7 @@ from typing_extensions import TypedDict
 from talentry.errors import DefinitionError
 from talentry.tools.context import Context
 from talentry.tools.foreign import standard_parameters
-from talentry.tools.results import ExactLeaf, class_leaves, exact_leaves, restored
+from talentry.tools.recorded_results import DECLARABLE, ExactLeaf, JsonObject, class_leaves, restored
 from talentry.tools.schema import explained, json_schema, listed
 from talentry.tools.values import InvalidArguments
 
@@ -35,7 +35,7 @@ class Signature(Protocol):
     def defaults(self) -> Mapping[str, Any]:
         """What the handler assumes for arguments that `validate` leaves out."""
 
-    def lost_in_json(self, value: Any, recorded: Any) -> tuple[ExactLeaf, ...]:
+    def lost_in_json(self, value: Any, exact: tuple[ExactLeaf, ...]) -> tuple[ExactLeaf, ...]:
         """Return what has to be recorded beside a result, as its declared type will not bring it back."""
 
     @property
@@ -93,7 +93,9 @@ class FunctionSignature:
     def validate(self, arguments: dict[str, Any]) -> dict[str, Any]:
         try:
             # As JSON, which is what strict types such as dates and tuples expect to come from.
-            values = self._adapter.validate_json(json.dumps(arguments))
+            # A model reads a result by its fields' names, and may send it back so.
+            by_name = arguments.keys() <= self.parameters.get("properties", {}).keys() or None
+            values = self._adapter.validate_json(json.dumps(arguments), by_name=by_name)
             # An Iterable arrives as an iterator, which rules would use up before the tool sees it.
             return {name: list(value) if isinstance(value, Iterator) else value for name, value in values.items()}
         except ValidationError as error:
@@ -111,13 +113,16 @@ class FunctionSignature:
         if self._result_adapter is None:
             return restored(result, exact)
         if exact:
-            return self._result_adapter.validate_python(
-                restored(result, exact, _with_subclasses(self._classes)), extra="ignore", by_name=True, strict=False
-            )
-        return self._result_adapter.validate_json(json.dumps(result), extra="ignore", by_name=True)
+            given = restored(result, exact, _with_subclasses(self._classes))
+            loaded = self._result_adapter.validate_python(given, extra="ignore", by_name=True, strict=False)
+        else:
+            loaded = self._result_adapter.validate_json(json.dumps(result), extra="ignore", by_name=True)
+        if type(loaded) is dict and ("keys", ()) in exact and all(type(key) is str for key in loaded):
+            return JsonObject(loaded)
+        return list(loaded) if isinstance(loaded, Iterator) else loaded  # an iterator is true even when it is empty
 
-    def lost_in_json(self, value: Any, recorded: Any) -> tuple[ExactLeaf, ...]:
-        lost = exact_leaves(value, recorded) if "any" in self._result_kinds else ()
+    def lost_in_json(self, value: Any, exact: tuple[ExactLeaf, ...]) -> tuple[ExactLeaf, ...]:
+        lost = exact if "any" in self._result_kinds or any(kind not in DECLARABLE for kind, _ in exact) else ()
         if self._classes and ("union" in self._result_kinds or any(map(type.__subclasses__, self._classes))):
             with contextlib.suppress(RecursionError):
                 lost += tuple(class_leaves(value))
@@ -157,8 +162,8 @@ class SchemaSignature:
         properties = self.parameters["properties"].items()
         return {name: own["default"] for name, own in properties if isinstance(own, dict) and "default" in own}
 
-    def lost_in_json(self, value: Any, recorded: Any) -> tuple[ExactLeaf, ...]:
-        return exact_leaves(value, recorded)
+    def lost_in_json(self, value: Any, exact: tuple[ExactLeaf, ...]) -> tuple[ExactLeaf, ...]:
+        return exact
 
     def validate(self, arguments: dict[str, Any]) -> dict[str, Any]:
         problems = [(error.instance_path, error.message) for error in self._validator.iter_errors(arguments)]

@@ -1,0 +1,147 @@
+"""Rebuilds a result from its record, with the types that JSON has lost, for the rules that test it."""
+
+import base64
+import contextlib
+import functools
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import fields, is_dataclass
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from fractions import Fraction
+from typing import Any, NoReturn, Self
+from uuid import UUID
+
+from pydantic import BaseModel, TypeAdapter
+from pydantic_core import to_jsonable_python
+
+Path = tuple[str | int, ...]
+ExactLeaf = tuple[str, Path]
+"""What JSON does not say of a value, such as the name of its type, and the path to it. Inner values come first."""
+
+EXACT_TYPES = (Decimal, datetime, date, time, timedelta, UUID, Fraction)
+BASE64 = "base64:"
+_adapter: Callable[[Any], TypeAdapter[Any]] = functools.lru_cache(256)(TypeAdapter)
+
+
+def key_text(key: Any) -> str:
+    """Return a JSON value as the key of an object."""
+    return key if isinstance(key, str) else ",".join(map(key_text, key)) if isinstance(key, list) else json.dumps(key)
+
+
+def _key(key: Any) -> str:
+    return key if type(key) is str else key_text(to_jsonable_python(key, serialize_unknown=True))
+
+
+class JsonObject(dict[str, Any]):
+    """A JSON object of no declared type. Its keys are attributes too, and a key such as 7 finds its text."""
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            raise AttributeError(f"the result has no field {name!r}") from None
+
+    def __getitem__(self, key: Any) -> Any:
+        return super().__getitem__(_key(key))
+
+    def __contains__(self, key: object) -> bool:
+        return super().__contains__(_key(key))
+
+    def get(self, key: Any, default: Any = None, /) -> Any:
+        return super().get(_key(key), default)
+
+
+class Row(tuple[Any, ...]):
+    """A database's row or a named tuple. Its values go by position, by key and as attributes."""
+
+    _mapping: Mapping[str, Any]
+
+    def __new__(cls, columns: Any) -> Self:
+        row = super().__new__(cls, columns.values())
+        vars(row).update(columns, _mapping=columns)
+        return row
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._mapping[key] if isinstance(key, str) else super().__getitem__(key)
+
+    def __getnewargs__(self) -> tuple[Any, ...]:
+        return (self._mapping,)
+
+
+class Lost:
+    """Stands for what was cut or not converted. A rule that uses it raises, and so refuses."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+
+    def _refuse(self, *others: object) -> NoReturn:
+        raise ValueError(f"the result lacks this value: {self._text}")
+
+    __bool__ = __eq__ = __ne__ = __hash__ = __str__ = __contains__ = _refuse
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        self._refuse()
+
+
+class _FalseText(str):
+    def __bool__(self) -> bool:
+        return False
+
+
+class _FalseObject(JsonObject):
+    def __bool__(self) -> bool:
+        return False
+
+
+_READERS: dict[str, Callable[[Any], Any]] = {
+    "Decimal": Decimal,
+    "datetime": datetime.fromisoformat,
+    "date": date.fromisoformat,
+    "time": time.fromisoformat,
+    "timedelta": lambda text: _adapter(timedelta).validate_python(text),
+    "UUID": UUID,
+    "Fraction": Fraction,
+    "float": float,
+    "bytes": str.encode,
+    "base64": lambda text: base64.b64decode(text.removeprefix(BASE64)),
+    "row": Row,
+    "false": lambda value: _FalseText(value) if isinstance(value, str) else _FalseObject(value),
+    "lost": Lost,
+    "incomplete": lambda entries: Lost(f"it was cut after {len(entries) - 1:,} entries."),
+}
+DECLARABLE = frozenset({*(kind.__name__ for kind in EXACT_TYPES), "bytes", "keys", "iterated"})
+"""The leaves that a declared type brings back by itself."""
+
+
+def class_leaves(value: Any, path: tuple[str | int, ...] = ()) -> Iterator[ExactLeaf]:
+    """Yield the class of each object, innermost first, since JSON does not tell a subclass from its base."""
+    if isinstance(value, list | tuple | dict):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from class_leaves(item, (*path, str(key) if isinstance(value, dict) else key))
+    elif isinstance(value, BaseModel) or is_dataclass(type(value)):
+        for name in type(value).model_fields if isinstance(value, BaseModel) else (f.name for f in fields(value)):
+            yield from class_leaves(getattr(value, name, None), (*path, name))
+        yield f".{type(value).__qualname__}", path
+
+
+def restored(recorded: Any, exact: Sequence[ExactLeaf], classes: Iterable[type] = ()) -> Any:
+    """Rebuild a result from its record. A recorded class is looked for among `classes`, and never imported."""
+    by_name = {f".{kind.__qualname__}": kind for kind in classes}
+    root = [json.loads(json.dumps(recorded), object_hook=JsonObject)]
+    for kind, path in exact:
+        holder: Any = root
+        *steps, last = 0, *path
+        # An object may have written itself in another shape than that of its fields.
+        with contextlib.suppress(LookupError, TypeError, ValueError, ArithmeticError, AttributeError):
+            for step in steps:
+                holder = holder[step]
+            read = _READERS.get(kind)
+            holder[last] = read(holder[last]) if read else _instance(by_name.get(kind), holder[last])
+    return root[0]
+
+
+def _instance(kind: type | None, data: Any) -> Any:
+    return data if kind is None else _adapter(kind).validate_python(data, extra="ignore", by_name=True, strict=False)
