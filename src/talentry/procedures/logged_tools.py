@@ -17,7 +17,7 @@ from talentry.enforcement.policy import Policy
 from talentry.errors import DefinitionError
 from talentry.procedures.logs import Log
 from talentry.rules.schema_checks import json_types
-from talentry.tools.results import ExactLeaf
+from talentry.tools.recorded_results import ExactLeaf
 from talentry.tools.signature import SchemaSignature
 from talentry.tools.tool import Tool
 from talentry.tools.values import fingerprint
