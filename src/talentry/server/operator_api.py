@@ -3,9 +3,9 @@
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 from starlette.requests import Request
 from starlette.responses import Response
 
@@ -15,10 +15,12 @@ from talentry.procedures.catalog import Catalog, catalog_of
 from talentry.procedures.graph import graph_of
 from talentry.procedures.progress import progress
 from talentry.server.callers import Caller
-from talentry.server.runs_api import MAX_SCANNED, NewRun
+from talentry.server.exchanges import Exchange
+from talentry.server.runs_api import NewRun
+from talentry.server.search_api import MAX_SCANNED
 from talentry.server.service import Routes, Service
 from talentry.server.talent_stats import TalentStats
-from talentry.server.wire import HTTPError, as_json
+from talentry.server.wire import MAX_ENTRIES, HTTPError, as_json
 from talentry.session.history import History
 from talentry.session.run_state import RunState
 from talentry.session.state import Session
@@ -37,7 +39,7 @@ class Example:
 
 
 class NewTrial(NewRun):
-    attrs: dict[str, Any] = {}  # noqa: RUF012 - msgspec copies it
+    attrs: Annotated[dict[str, Any], Meta(max_length=MAX_ENTRIES)] = {}  # noqa: RUF012 - msgspec copies it
 
 
 class TalentSwitch(Struct, forbid_unknown_fields=True):
@@ -69,8 +71,10 @@ class OperatorAPI:
     async def try_attrs(self, request: Request, caller: Caller) -> Response:
         body = await self._service.body(request, NewTrial)
         attrs = {"user": caller.user} | body.attrs
-        feed = await self._service.runner.start(caller, body.prompt, caller.session(body.session), attrs)
-        return as_json(await self._service.current_summary(caller, feed.run_id, body.wait), 201)
+        session = caller.session(body.session)
+        async with Exchange.open(self._service, request, caller, ("trial", body.prompt, session, attrs)) as exchange:
+            await exchange.join_or_start(body.prompt, session, attrs)
+        return as_json(await exchange.summary(body.wait), 201)
 
     async def talents(self, request: Request, caller: Caller) -> Response:
         all_stats = [TalentStats(agent, await self._catalog(agent, caller.run_attrs)) for agent in self._agents()]
