@@ -7,7 +7,8 @@ from mcp import Client, MCPError
 from pydantic import AfterValidator
 
 from talentry import Enforcer, Interceptor, OutcomeUnknown, ReActAgent, TalentDesc, ToolError, tool
-from talentry._support import described, without_credentials
+from talentry._credentials import without_credentials
+from talentry._support import described
 from talentry.errors import DefinitionError, ModelError
 from talentry.gateways import OpenAPIGateway, TalentServer
 from talentry.gateways.mcp.json_repair import redacted

@@ -4,28 +4,26 @@ Each message, call and answer is stored as a small run. Those from one user mess
 """
 
 import contextlib
-import json
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from copy import copy, deepcopy
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
-import msgspec
 from msgspec.structs import replace
 
 from talentry.enforcement.answers import feedback_for
 from talentry.enforcement.approvals import next_request, only_logged, reason_for
 from talentry.enforcement.budget import BudgetMeter
-from talentry.enforcement.checks import UNKNOWN_OUTCOME, Refusal, validate
+from talentry.enforcement.checks import UNKNOWN_OUTCOME, Refusal
 from talentry.enforcement.confirmations import confirm, run_confirmed_by, withdraw_read_backs
 from talentry.enforcement.decisions import check_deps
+from talentry.enforcement.direct_calls import DirectCall, as_call
 from talentry.enforcement.earlier_calls import EarlierRun, unsettled_runs
 from talentry.enforcement.executor import CallExecutor
 from talentry.enforcement.idempotency import NO_KEY, RequestKey, scoped_key
 from talentry.enforcement.identity import Identity, checked_session, stored_attrs
 from talentry.enforcement.outcome import Outcome, outcome_of, waiting_text
 from talentry.enforcement.policy import Policy
-from talentry.enforcement.rule_set import RuleSet
 from talentry.enforcement.scheduler import execute_open_calls, reply_event
 from talentry.enforcement.system_text import system_text
 from talentry.enforcement.turns import cancellable, run_turn
@@ -38,8 +36,7 @@ from talentry.session.run_state import OpenCall, RunState
 from talentry.stores import Pointer
 from talentry.stores.store import owner_keys
 from talentry.talents.prompt import Prompt, PromptInput
-from talentry.tools.tool import Tool
-from talentry.tools.values import canonical, digest, loose
+from talentry.tools.values import digest
 from talentry.trace import events as ev
 from talentry.trace.owners import users_in
 
@@ -199,13 +196,16 @@ class Conversation:
         await journal.record(replace(self._run_started(journal.run_id, messages), key=key), ev.RunEnded("done"))
 
     async def _call(self, call: ToolCall, key: str = "", reply_id: str = "", request: RequestKey = NO_KEY) -> Outcome:
-        call_key, logged = self._call_key(call), []
+        direct, logged = DirectCall(call, self._policy()), []
+        # Another conversation matters to a call that may be repeated only if a connection has left its approval there.
+        is_sought = not direct.is_repeatable or (ev.CALLER_ATTR in self._attrs and direct.may_ask)
+        call_key = direct.key(self._caller) if self._caller and is_sought and not call.problem else ""
         store, collected = self._enforcer.store, digest(self.session, request) if request.key else ""
         for pointer in await store.pointers(collected, 1) if collected else ():
             return await self._in(pointer.session).collect(pointer.id)
-        if elsewhere := call_key and await self._unsettled_elsewhere(call, call_key):
+        if elsewhere := call_key and await self._unsettled_elsewhere(direct, call_key):
             if not self._enforcer.log_only:
-                return await self._collect_from(elsewhere, call, collected)
+                return await self._collect_from(elsewhere, direct, collected)
             logged.append(Refusal(UNKNOWN_OUTCOME, f"The same call was made as {elsewhere.run.id}.").shadowed(call))
         async with self._open() as journal:
             if (first := request.first_run(journal.session)) and first.direct_call:
@@ -230,36 +230,12 @@ class Conversation:
             await stop_unless_waiting(earlier, "made again in log-only mode")
         return None
 
-    def _call_key(self, call: ToolCall) -> str:
-        """Return what the same write has in all of the caller's conversations.
-
-        A call that may be repeated has a key only if its approval may have to pass to another connection.
-        """
-        tools = self._tools_named(call.name) if self._caller and not call.problem else None
-        if tools is None:
-            return ""
-        if any(tool.repeatable for tool in tools) and not (ev.CALLER_ATTR in self._attrs and self._may_ask(tools)):
-            return ""
-        # A default may be computed, so only what every call has to give goes into it.
-        values, required = self._spellings(call)[-1], [name for t in tools for name in t.parameters.get("required", ())]
-        plain = {name: values.get(name) for name in required if not isinstance(values.get(name), dict | list)}
-        return digest(self._caller, call.name, loose(plain))
-
-    def _may_ask(self, tools: list[Tool]) -> bool:
-        """Whether a rule might put a call of these tools to a person, whichever Talent owns them."""
-        policy = self._policy()
-        rule_set = RuleSet(policy.talents, policy.rules)
-        guarded = (rule_set.guarded(tool, owner) for tool in tools for owner in (None, *policy.talents))
-        return any(rule.may_ask for tool in guarded for rule in tool.rules)
-
-    async def _unsettled_elsewhere(self, call: ToolCall, call_key: str) -> EarlierRun | None:
+    async def _unsettled_elsewhere(self, direct: DirectCall, call_key: str) -> EarlierRun | None:
         """Find the same call of another conversation: one of unknown outcome, or one that a connection left waiting."""
-        enforcer = self._enforcer
-        is_repeatable = any(tool.repeatable for tool in self._tools_named(call.name))
-        patience = 0.05 if enforcer.log_only or is_repeatable else _PATIENCE_SECONDS
-        values = self._spellings(call)[-1]
+        enforcer, call, values = self._enforcer, direct.call, direct.values
+        patience = 0.05 if enforcer.log_only or direct.is_repeatable else _PATIENCE_SECONDS
         found = await unsettled_runs(enforcer.store, enforcer.clock, call_key, self.session, patience)
-        if is_repeatable:
+        if direct.is_repeatable:
             found = [earlier for earlier in found if not earlier.has_started]
         if cut_off := next((earlier for earlier in found if earlier.is_cut_off(call, values)), None):
             return cut_off
@@ -272,8 +248,8 @@ class Conversation:
             executor = await self._begin_turn(self._for_request(journal))
             return left if await executor.has_evidence(OpenCall(call, len(journal.session.events))) else None
 
-    async def _collect_from(self, earlier: EarlierRun, call: ToolCall, key: str) -> Outcome:
-        if earlier.is_under_way or not earlier.is_same(call, self._spellings(call)[-1]):
+    async def _collect_from(self, earlier: EarlierRun, direct: DirectCall, key: str) -> Outcome:
+        if earlier.is_under_way or not earlier.is_same(direct.call, direct.values):
             text = "A call like it has begun in another conversation, and it is not known yet whether it has happened."
             return Outcome("refused", f"Refused ({UNKNOWN_OUTCOME}): {text}", rule=UNKNOWN_OUTCOME)
         if key:  # nothing is recorded in this session, where a repeat would look
@@ -325,19 +301,9 @@ class Conversation:
         session = journal.session
         if call.problem or not session.uncollected.by_run:
             return None
-        found = (session.uncollected.run_of(self._enforcer.name, call.name, each) for each in self._spellings(call))
+        spellings = DirectCall(call, self._policy()).spellings
+        found = (session.uncollected.run_of(self._enforcer.name, call.name, each) for each in spellings)
         return next((journal.for_run(run_id) for run_id in found if run_id and self._owns(session.run(run_id))), None)
-
-    def _spellings(self, call: ToolCall) -> list[Mapping[str, Any]]:
-        """Return the call's arguments as they were given, and then as they validate."""
-        spellings: list[Mapping[str, Any]] = [call.arguments]
-        for tool in self._tools_named(call.name):
-            with contextlib.suppress(Refusal):
-                spellings.append(validate(tool, call).values)
-        return spellings
-
-    def _tools_named(self, name: str) -> list[Tool]:
-        return [tool for tool in self._policy().declared_tools() if tool.name == name]
 
     def _owns(self, run: RunState) -> bool:
         return run.started.agent == self._enforcer.name and self._identity.owns(run.started)
@@ -375,22 +341,6 @@ class Conversation:
             outcome.result = deepcopy(end.result)
         outcome.owed = journal.session.duties.owed_by(journal.run_id)
         return outcome
-
-
-def as_call(name: str, arguments: Mapping[str, Any] | str | None) -> ToolCall:
-    """Make a call whose arguments are JSON, as a model's are. Text that is no JSON object makes an unreadable call."""
-    if not (isinstance(name, str) and isinstance(arguments, Mapping | str | None)):
-        raise TypeError("A call takes the tool's name, and its arguments as a mapping or as JSON text.")
-    try:
-        text = (
-            arguments if isinstance(arguments, str) else json.dumps(dict(arguments or {}), default=msgspec.to_builtins)
-        )
-        if not isinstance(parsed := json.loads(text.strip() or "{}"), dict):
-            raise ValueError("they are not an object")
-        canonical(parsed)  # raises for what is too deep, or no finite number, and so could not be stored
-    except (ValueError, RecursionError) as error:
-        return ToolCall(name, problem=f"The arguments are not one valid JSON object: {error}.")
-    return ToolCall(name, parsed)
 
 
 def _ending_of(run: RunState) -> ev.RunEnded:

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple, TypeVar
 
 from talentry._support import described
 from talentry.enforcement.budget import BudgetMeter
-from talentry.enforcement.conversation import Conversation, as_call
+from talentry.enforcement.conversation import Conversation
+from talentry.enforcement.direct_calls import as_call
 from talentry.enforcement.executor import CallExecutor
 from talentry.enforcement.external_attempt import ExternalAttempt, Runner
 from talentry.enforcement.external_nesting import EnclosingCall, enclosing_call, note_model, on_loop

@@ -8,7 +8,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from talentry._support import described, without_credentials
+from talentry._credentials import without_credentials
+from talentry._support import described
 from talentry.enforcement.attempt import Attempt, Invocation
 from talentry.errors import ToolError
 from talentry.messages import ToolCall

@@ -13,7 +13,8 @@ from msgspec import Struct
 from pydantic import BaseModel, TypeAdapter
 from pydantic_core import to_jsonable_python
 
-from talentry._support import SECRET, encodable, without_credentials
+from talentry._credentials import SECRET, without_credentials
+from talentry._support import encodable
 from talentry.messages import Media
 from talentry.tools import shapes
 from talentry.tools.recorded_results import BASE64, EXACT_TYPES, ExactLeaf, Path, key_text

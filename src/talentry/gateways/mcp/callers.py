@@ -15,7 +15,8 @@ from mcp import MCPError, types
 from mcp.server.auth.provider import AccessToken
 from starlette.requests import Request
 
-from talentry._support import SECRET, MaybeAwaitable, described, names
+from talentry._credentials import SECRET
+from talentry._support import MaybeAwaitable, described, names
 from talentry.enforcement.identity import stored_attrs
 from talentry.errors import DefinitionError
 from talentry.gateways.mcp import wire

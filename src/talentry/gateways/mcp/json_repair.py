@@ -6,7 +6,7 @@ from typing import Any, Literal
 import msgspec
 from mcp import types
 
-from talentry._support import without_secrets
+from talentry._credentials import without_secrets
 
 
 class _ObjectSchema(msgspec.Struct):

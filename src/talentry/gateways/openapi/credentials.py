@@ -6,7 +6,8 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 from urllib.parse import unquote
 
-from talentry._support import MaybeAwaitable, without_secrets
+from talentry._credentials import without_secrets
+from talentry._support import MaybeAwaitable
 from talentry.errors import DefinitionError
 from talentry.gateways.openapi.encoding import EncodedRequest, encoded
 from talentry.gateways.openapi.spec import Spec

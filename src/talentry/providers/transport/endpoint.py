@@ -8,7 +8,8 @@ from urllib.parse import parse_qsl, urlsplit
 from weakref import WeakSet
 
 from talentry import errors
-from talentry._support import described, shortened, without_secrets
+from talentry._credentials import without_secrets
+from talentry._support import described, shortened
 from talentry.providers.transport import faults, network
 from talentry.providers.transport.body import JsonBody
 from talentry.providers.transport.framing import read_all
