@@ -208,11 +208,11 @@ def test_foreign_schemas_are_enforced():
         made.signature.validate({"n": 0})
 
 
-def test_a_foreign_schema_cannot_read_files(tmp_path):
+def test_a_foreign_schema_cannot_read_files(tmp_path, caplog):
     (tmp_path / "other.json").write_text('{"type": "integer"}')
     made = Tool.from_schema("t", "", {"properties": {"n": {"$ref": (tmp_path / "other.json").as_uri()}}}, dict)
-    with pytest.raises(DefinitionError, match="schema of tool t"):
-        made.signature.validate({"n": 1})
+    assert made.signature.validate({"n": "text"}) == {"n": "text"}
+    assert "other.json" in caplog.text
 
 
 @given(st.decimals(allow_nan=False, allow_infinity=False, places=4, min_value=-(10**20), max_value=10**20), st.data())

@@ -7,7 +7,8 @@ from typing import Any
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from talentry.errors import DefinitionError
-from talentry.tools.schema import explained, json_schema
+from talentry.tools.schema import cause_of, explained, json_schema, type_adapter
+from talentry.tools.values import check_finite
 
 _FENCED = re.compile(r"```(?:json)?[ \t]*\r?\n(.*?)```", re.DOTALL | re.IGNORECASE)
 
@@ -19,10 +20,12 @@ class InvalidOutput(ValueError):
 class OutputType:
     def __init__(self, output_type: Any) -> None:
         try:
-            self._adapter: TypeAdapter[Any] = TypeAdapter(output_type)
+            self._adapter: TypeAdapter[Any] = type_adapter(output_type)
             self.schema = json_schema(self._adapter)
         except PydanticUserError as error:
-            raise DefinitionError(f"output_type {output_type!r} cannot be expressed in JSON.") from error
+            raise DefinitionError(
+                f"output_type {output_type!r} cannot be expressed in JSON ({cause_of(error)})."
+            ) from error
         schema = json.dumps(self.schema, ensure_ascii=False)
         self.instruction = f"Your final answer must be JSON that follows this schema, and nothing else:\n{schema}"
 
@@ -30,6 +33,7 @@ class OutputType:
         """Return the answer as JSON and as a typed value."""
         try:
             data = _json_in(text.strip())
+            check_finite(data, data)
             return data, self.load(data)
         except ValidationError as error:
             cause = explained(error)

@@ -1,14 +1,20 @@
 """JSON Schema and validation messages, cut down to what helps a model."""
 
+import threading
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
-from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
-from pydantic_core import core_schema
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic._internal import _generate_schema
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, NoDefault
+from pydantic_core import PydanticSerializationError, core_schema
 
 from talentry._support import shortened
+from talentry.tools.flaws import is_json
+from talentry.tools.foreign import with_inner
+from talentry.tools.values import holds_non_finite
 
 _MAX_PROBLEMS = 10
+_allowing_typed_dicts = threading.RLock()
 _BOUNDS = {"gt": "exclusiveMinimum", "ge": "minimum", "lt": "exclusiveMaximum", "le": "maximum"}
 
 
@@ -17,6 +23,16 @@ class _Lean(GenerateJsonSchema):
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
+
+    def get_default_value(self, schema: core_schema.WithDefaultSchema) -> Any:
+        default = super().get_default_value(schema)
+        return NoDefault if holds_non_finite(default) else default
+
+    def encode_default(self, dft: Any) -> Any:
+        try:
+            return super().encode_default(dft)
+        except (ValueError, TypeError) as error:  # such as bytes that are no text
+            raise PydanticSerializationError(str(error)) from error
 
     def decimal_schema(self, schema: core_schema.DecimalSchema) -> JsonSchemaValue:
         limits: dict[str, Any] = dict(schema)
@@ -33,11 +49,42 @@ class _Lean(GenerateJsonSchema):
         return value
 
 
+def type_adapter(hint: Any) -> TypeAdapter[Any]:
+    """Return a TypeAdapter that takes `typing.TypedDict` on Python 3.11 too, at any depth."""
+    try:
+        return TypeAdapter(hint)
+    except PydanticUserError as error:
+        if error.code != "typed-dict-version":
+            raise
+    # pydantic objects only because it cannot see the config and the validators of such a class's bases.
+    with _allowing_typed_dicts:
+        before, _generate_schema._SUPPORTS_TYPEDDICT = _generate_schema._SUPPORTS_TYPEDDICT, True
+        try:
+            return TypeAdapter(hint)
+        finally:
+            _generate_schema._SUPPORTS_TYPEDDICT = before
+
+
+def cause_of(error: PydanticUserError) -> str:
+    """Return the first sentence of pydantic's message. The others advise settings that do not apply here."""
+    return error.message.partition(". ")[0]
+
+
 def json_schema(adapter: TypeAdapter[Any]) -> dict[str, Any]:
-    schema = adapter.json_schema(schema_generator=_Lean)
+    schema = _finite(adapter.json_schema(schema_generator=_Lean))
     for named in (schema, *schema.get("$defs", {}).values()):
         named.pop("title", None)
     return schema
+
+
+def _finite(schema: dict[str, Any]) -> dict[str, Any]:
+    """Leave out the bounds, examples and choices that are infinite, which would make the request invalid JSON."""
+    if is_json(schema):
+        return schema
+    result = with_inner(schema, _finite)
+    if isinstance(result.get("enum"), list):
+        result["enum"] = list(filter(is_json, result["enum"]))
+    return {word: value for word, value in result.items() if is_json(value)}
 
 
 def dereferenced(schema: dict[str, Any], root: dict[str, Any]) -> dict[str, Any]:

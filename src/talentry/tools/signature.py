@@ -2,14 +2,13 @@
 
 import contextlib
 import functools
-import inspect
 import json
-import re
-import sys
 import types
 import typing
+from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
+from inspect import Parameter
 from typing import Annotated, Any, NotRequired, Protocol
 
 from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError, with_config
@@ -17,13 +16,21 @@ from pydantic.fields import FieldInfo
 from typing_extensions import TypedDict
 
 from talentry.errors import DefinitionError
+from talentry.tools.callables import (
+    all_parameter_names,
+    annotation_of,
+    docstrings_of,
+    evaluated,
+    layers_of,
+    open_parameters,
+)
 from talentry.tools.context import Context
+from talentry.tools.docstrings import Entry, split_docstring
 from talentry.tools.foreign import standard_parameters
+from talentry.tools.foreign_validator import problems_in, validator_for
 from talentry.tools.results import ExactLeaf, class_leaves, exact_leaves, restored
-from talentry.tools.schema import explained, json_schema, listed
-from talentry.tools.values import InvalidArguments
-
-_DOC_SECTION = re.compile(r"^\s*(:param |@param |(Args|Arguments|Parameters|Params):?\s*$)", re.MULTILINE)
+from talentry.tools.schema import cause_of, explained, json_schema, listed, type_adapter
+from talentry.tools.values import InvalidArguments, is_not_finite
 
 
 class Signature(Protocol):
@@ -55,40 +62,39 @@ class Signature(Protocol):
 class FunctionSignature:
     """A function's signature. It does not refer to the function, so it can be cached for as long as that lives."""
 
-    defaults: Mapping[str, Any] = {}
-
     def __init__(self, function: Callable[..., Any], name: str, local_names: dict[str, Any]) -> None:
-        source = source_of(function)
-        hints = _hints(source, name, local_names)
-        self.description, documented = _docstring(source)
-        self._returns = hints.get("return", Any)
+        layers = layers_of(function)
+        parameters = _named_parameters(layers, name)
+        self.description, documented = _documentation(layers, parameters)
+        self._returns: Any = Any
+        with contextlib.suppress(NameError):
+            self._returns = _hint(layers, "return", Parameter.empty, local_names)
         self.returns_text = self._returns in (str, str | None)
-        fixed = function.keywords if isinstance(function, functools.partial) else {}
 
         fields: dict[str, Any] = {}
         contexts = []
-        for parameter in inspect.signature(function).parameters.values():
-            hint = hints.get(parameter.name, Any)
-            if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
-                raise DefinitionError(
-                    f"Tool {name}: a model can only pass named arguments, which `{parameter}` is not. "
-                    "Name each parameter, or use Tool.from_schema."
-                )
+        for parameter in parameters:
+            hint = _parameter_hint(layers, parameter, local_names, name)
             if _is_context(hint):
                 contexts.append(parameter.name)
-            elif parameter.name not in fixed:
-                fields[parameter.name] = _field(hint, parameter.default, documented.get(parameter.name))
+            else:
+                description = documented.get(parameter.name, Entry()).description(has_hint=hint is not Any)
+                fields[parameter.name] = _field(hint, parameter.default, description)
         self.context_parameters = tuple(contexts)
 
         arguments = with_config(ConfigDict(extra="forbid"))(TypedDict(name, fields))  # type: ignore[operator]
         try:
-            self._adapter: TypeAdapter[dict[str, Any]] = TypeAdapter(arguments)
+            self._adapter: TypeAdapter[dict[str, Any]] = type_adapter(arguments)
             self.parameters = json_schema(self._adapter)
         except PydanticUserError as error:
-            cause = error.message.partition(". ")[0]
             raise DefinitionError(
-                f"Tool {name} has a parameter that JSON cannot express ({cause}). Pass live objects in `deps`."
+                f"Tool {name} has a parameter that JSON cannot express ({cause_of(error)}). "
+                "Pass live objects in `deps`."
             ) from error
+        # The schema cannot show these.
+        self.defaults: Mapping[str, Any] = {
+            p.name: p.default for p in parameters if p.name in fields and is_not_finite(p.default)
+        }
 
     def validate(self, arguments: dict[str, Any]) -> dict[str, Any]:
         try:
@@ -151,18 +157,18 @@ class SchemaSignature:
         self._name = name
         self.description = description
         self.parameters = standard_parameters(name, parameters)
+        self._given = (parameters or {}).get("properties")
 
     @functools.cached_property
     def defaults(self) -> Mapping[str, Any]:
-        properties = self.parameters["properties"].items()
-        return {name: own["default"] for name, own in properties if isinstance(own, dict) and "default" in own}
+        # The schema that is shown lacks those that JSON cannot hold.
+        return _defaults_in(self._given) | _defaults_in(self.parameters["properties"])
 
     def lost_in_json(self, value: Any, recorded: Any) -> tuple[ExactLeaf, ...]:
         return exact_leaves(value, recorded)
 
     def validate(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        problems = [(error.instance_path, error.message) for error in self._validator.iter_errors(arguments)]
-        if problems:
+        if problems := problems_in(self._validator, arguments):
             raise InvalidArguments(listed(problems))
         return deepcopy(arguments)
 
@@ -171,14 +177,12 @@ class SchemaSignature:
 
     @functools.cached_property
     def _validator(self) -> Any:
-        import jsonschema_rs
+        return validator_for(self._name, self.parameters)
 
-        try:
-            # Offline: a schema from elsewhere must not make us read files or other hosts.
-            return jsonschema_rs.validator_for(self.parameters, offline=True)
-        except (ValueError, jsonschema_rs.ReferencingError) as error:
-            cause = str(error).partition("\n")[0]
-            raise DefinitionError(f"The schema of tool {self._name} is not valid: {cause}") from error
+
+def _defaults_in(properties: Any) -> dict[str, Any]:
+    listed = properties.items() if isinstance(properties, Mapping) else ()
+    return {name: own["default"] for name, own in listed if isinstance(own, Mapping) and "default" in own}
 
 
 def _nodes(schema: Any) -> Iterator[dict[str, Any]]:
@@ -192,59 +196,70 @@ def _with_subclasses(classes: Iterable[type]) -> list[type]:
     return [found for kind in classes for found in (kind, *_with_subclasses(type.__subclasses__(kind)))]
 
 
-def source_of(function: Callable[..., Any]) -> Any:
-    """Find the function whose hints and docstring describe a partial, a wrapper or a callable object."""
-    while isinstance(function, functools.partial):
-        function = function.func
-    function = inspect.unwrap(function)
-    return function if inspect.isroutine(function) else type(function).__call__
-
-
-def names_in_scope(function: Callable[..., Any]) -> dict[str, Any]:
-    """Capture the local names that postponed annotations mention, before the defining frame returns."""
-    source = source_of(function)
-    postponed = " ".join(hint for hint in _annotations(source).values() if isinstance(hint, str))
-    wanted = set(re.findall(r"\w+", postponed))
-    enclosing = getattr(source, "__qualname__", "").split(".")[:-1]
-    found: dict[str, Any] = {}
-    frame: types.FrameType | None = sys._getframe(1)
-    while wanted and enclosing and frame is not None:
-        if frame.f_globals is getattr(source, "__globals__", None) and frame.f_code.co_name in enclosing:
-            found = {name: frame.f_locals[name] for name in wanted if name in frame.f_locals} | found
-        frame = frame.f_back
-    return found
-
-
-def _annotations(source: Any) -> dict[str, Any]:
+def _named_parameters(layers: Sequence[Any], tool: str) -> list[Parameter]:
     try:
-        return dict(getattr(source, "__annotations__", {}))
-    except NameError:  # Python 3.14 evaluates them here, perhaps before a name exists
-        return {}
+        parameters = open_parameters(layers)
+    except DefinitionError:
+        raise
+    except ValueError as error:
+        raise DefinitionError(f"Tool {tool}: its parameters are not known ({error}). Call it from a `def`.") from None
+    for parameter in parameters:
+        if parameter.kind not in (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY):
+            raise DefinitionError(
+                f"Tool {tool}: a model can only pass named arguments, which `{parameter}` is not. "
+                "Name each parameter, give a wrapper @functools.wraps, or use Tool.from_schema."
+            )
+    return parameters
 
 
-def _hints(source: Any, name: str, local_names: dict[str, Any]) -> dict[str, Any]:
-    hints: dict[str, Any] = {}
-    for parameter, annotation in getattr(source, "__annotations__", {}).items():
-        holder = types.SimpleNamespace(__annotations__={parameter: annotation})
+def _documentation(layers: Sequence[Any], parameters: list[Parameter]) -> tuple[str, dict[str, Entry]]:
+    """Return the outermost docstring without its parameters, bound ones included, and what any says of each."""
+    names = all_parameter_names(layers) | {parameter.name for parameter in parameters}
+    parts = [split_docstring(text, names) for text in docstrings_of(layers)]
+    return parts[0][0] if parts else "", dict(ChainMap(*(entries for _, entries in parts)))
+
+
+def _hint(layers: Sequence[Any], name: str, declared: Any, local_names: Mapping[str, Any]) -> Any:
+    annotation = annotation_of(layers, name, declared)
+    return Any if annotation is Parameter.empty else evaluated(layers, name, annotation, local_names)
+
+
+def _parameter_hint(layers: Sequence[Any], parameter: Parameter, local_names: Mapping[str, Any], tool: str) -> Any:
+    """Evaluate a parameter's hint. That of a Context reaches no schema, so its names may be for type checkers alone."""
+    missing: dict[str, Any] = {}
+    while True:
         try:
-            hints |= typing.get_type_hints(holder, source.__globals__, local_names, include_extras=True)
+            hint = _hint(layers, parameter.name, parameter.annotation, {**local_names, **missing})
         except NameError as error:
-            if parameter not in ("return", "self"):
-                raise DefinitionError(
-                    f"Tool {name}: the type of `{parameter}` cannot be resolved ({error}). "
-                    "Import it at run time, not only under TYPE_CHECKING."
-                ) from error
-    return hints
+            if error.name and error.name not in missing:
+                missing[error.name] = _stand_in(error.name)
+                continue
+        except (TypeError, AttributeError):
+            if not missing:
+                raise
+        else:
+            if not missing or _is_context(hint):
+                return hint
+        raise DefinitionError(
+            f"Tool {tool}: the type of `{parameter.name}` cannot be resolved ({', '.join(missing)} is not defined). "
+            "Import it at run time, not only under TYPE_CHECKING."
+        )
 
 
-def _docstring(source: Any) -> tuple[str, dict[str, str]]:
-    text = inspect.getdoc(source) or ""
-    if not _DOC_SECTION.search(text):
-        return text, {}
-    import docstring_parser
+class _Unimported(type):
+    """Stands for a class or a module that is imported only under TYPE_CHECKING."""
 
-    parsed = docstring_parser.parse(text)
-    return (parsed.description or "").strip(), {p.arg_name: p.description for p in parsed.params if p.description}
+    def __getattr__(cls, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return Context if (cls.__name__, name) == ("talentry", "Context") else cls
+
+    def __getitem__(cls, arguments: Any) -> Any:
+        return cls
+
+
+def _stand_in(name: str) -> type:
+    return Context if name == "Context" else _Unimported(name, (), {})
 
 
 def _is_context(hint: Any) -> bool:
@@ -261,8 +276,8 @@ def _field(hint: Any, default: Any, description: str | None) -> Any:
         notes.append(Field(description=description))
     if isinstance(default, FieldInfo):
         notes.append(default)
-    elif default is not inspect.Parameter.empty:
+    elif default is not Parameter.empty:
         notes.append(Field(default=default))
     annotated = Annotated[hint, *notes] if notes else hint
-    required = default.is_required() if isinstance(default, FieldInfo) else default is inspect.Parameter.empty
+    required = default.is_required() if isinstance(default, FieldInfo) else default is Parameter.empty
     return annotated if required else NotRequired[annotated]

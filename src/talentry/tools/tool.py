@@ -14,15 +14,10 @@ from typing_extensions import ParamSpec, TypeVar
 from talentry._support import check_keywords
 from talentry.errors import DefinitionError
 from talentry.messages import ToolSpec
+from talentry.tools.callables import is_method_of, layers_of, name_of, names_in_scope
 from talentry.tools.rule import Rule, SpeechRule
 from talentry.tools.secrets import SecretArguments, secret_arguments
-from talentry.tools.signature import (
-    FunctionSignature,
-    SchemaSignature,
-    Signature,
-    names_in_scope,
-    source_of,
-)
+from talentry.tools.signature import FunctionSignature, SchemaSignature, Signature
 
 Q = ParamSpec("Q")
 S = TypeVar("S")
@@ -118,7 +113,7 @@ class Tool(Generic[P, R]):
             raise DefinitionError(f"Tool {self.name}: timeout must be above 0 seconds.")
         if self.max_result_chars is not None and self.max_result_chars < 1:
             raise DefinitionError(f"Tool {self.name}: max_result_chars must be at least 1.")
-        source = source_of(self.handler)
+        source = layers_of(self.handler)[-1]
         if inspect.isgeneratorfunction(source) or inspect.isasyncgenfunction(source):
             raise DefinitionError(f"Tool {self.name} is a generator. Return its items as a list.")
         examples = (self.examples,) if isinstance(self.examples, str) else tuple(self.examples)
@@ -134,13 +129,17 @@ class Tool(Generic[P, R]):
         **options: Unpack[ToolOptions],
     ) -> "Tool[P, R]":
         check_keywords(options, ToolOptions, "A tool")
+        if isinstance(function, functools.partialmethod):
+            function = function.__get__(None, object)
         if isinstance(function, staticmethod | classmethod | Tool | type) or not callable(function):
             raise DefinitionError(f"@tool takes a function or a plain method, not {function!r}.")
         if hides_tool(function):
             raise DefinitionError(f"A decorator above @tool would drop the rules of {function!r}. Put @tool on top.")
-        if name is None:
-            named = function.func if isinstance(function, functools.partial) else function
-            name = getattr(named, "__name__", type(named).__name__)
+        if any(isinstance(layer, Tool) for layer in layers_of(function)):
+            raise DefinitionError(
+                "A partial of a tool would drop its rules. Make the tool of a partial of the function."
+            )
+        name = name_of(function) if name is None else name
         return cls(function, name, description, _definition_of(function), **_completed(options))
 
     @classmethod
@@ -225,9 +224,8 @@ class Tool(Generic[P, R]):
         return self if instance is None else self._copy(handler=types.MethodType(self.handler, instance))
 
     def __set_name__(self, owner: type, name: str) -> None:
-        # Only a function written in the class body is a method; a tool from elsewhere is just kept there.
-        scope = getattr(self.handler, "__qualname__", "").rpartition(".")[0]
-        if scope != owner.__qualname__:
+        # A tool from elsewhere is just kept in the class.
+        if not is_method_of(owner, self.handler):
             setattr(owner, name, staticmethod(self))
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:

@@ -1,12 +1,16 @@
 """Arguments in the form in which rules compare them."""
 
+import contextlib
 import dataclasses
+import functools
 import hashlib
+import inspect
 import json
 import math
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping
+from collections import deque
+from collections.abc import Iterator, Mapping, Set
 from datetime import UTC, datetime
 from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
 from enum import Enum
@@ -55,15 +59,96 @@ def canonical(value: Any, depth: int = 0) -> Any:
             return [canonical(item, depth + 1) for item in value]
         case set() | frozenset():
             return sorted((canonical(item, depth + 1) for item in value), key=fingerprint)
-    if dataclasses.is_dataclass(value):
-        return canonical({f.name: getattr(value, f.name) for f in dataclasses.fields(value)}, depth)
-    return jsonable(value)
+    if dataclasses.is_dataclass(type(value)):
+        return canonical(_parts(value), depth)
+    return _stand_in(value) if type(value) is object else jsonable(value)
+
+
+def call_values(args: Mapping[str, Any], given: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a call's canonical values, defaults included. `given` is the JSON that `args` was validated from."""
+    whole = {**defaults, **args}
+    # A default that is a live object is recorded by its kind: its address changes, and its attributes may be keys.
+    left_out = whole.keys() - given.keys() if given.keys() <= whole.keys() else ()
+    values: dict[str, Any] = canonical(whole | {n: _stand_in(whole[n]) for n in left_out if _is_live(whole[n])})
+    check_finite({n: value for n, value in args.items() if n in given or value is not defaults.get(n)}, given)
+    return values
+
+
+def _is_live(value: Any) -> bool:
+    kind: Any = type(value)
+    has_no_text = kind.__str__ is object.__str__ and kind.__repr__ is object.__repr__
+    return inspect.isroutine(value) or (has_no_text and not _parts(value))
+
+
+def _stand_in(value: Any) -> str:
+    return f"<{getattr(value, '__qualname__', type(value).__qualname__)}>"
+
+
+def check_finite(value: Any, given: Any) -> None:
+    """Raise for NaN or infinity that has come from the `given` JSON. NaN passes every test like `amount > limit`.
+
+    A default is its author's choice, and may be either.
+    """
+    if is_not_finite(value):
+        raise InvalidArguments(f"numbers must be finite, and below 1e{_MAX_EXPONENT}")
+    parts = _parts(value)
+    if isinstance(given, list) and isinstance(value, list | tuple) and len(given) == len(value):
+        given = dict(enumerate(given))
+    is_named = isinstance(given, Mapping)
+    # What came under an alias cannot be matched with its field.
+    unmatched = [item for name, item in given.items() if name not in parts] if is_named else [given]
+    is_suspect = functools.cache(lambda: not is_named or holds_non_finite(unmatched, in_text=True))
+    for name, part in parts.items():
+        if isinstance(part, str | int | None) or (isinstance(value, BaseModel) and name not in value.model_fields_set):
+            continue
+        if unmatched and holds_non_finite(part) and (is_suspect() or _holds_nan(part)):
+            check_finite(part, None)
+        elif isinstance(given, Mapping) and name in given:
+            check_finite(part, given[name])
+        elif isinstance(value, BaseModel) and _holds_nan(part):  # a validator has set it
+            check_finite(part, None)
+
+
+def is_not_finite(value: Any) -> bool:
+    return isinstance(value, float | Decimal) and not math.isfinite(value)
+
+
+def holds_non_finite(value: Any, in_text: bool = False) -> bool:
+    """Whether there is NaN or infinity at any depth or, with `in_text`, a text that would be read as one."""
+    for leaf in _leaves(value):
+        with contextlib.suppress(ValueError):
+            if is_not_finite(float(str(leaf)) if in_text else leaf):
+                return True
+    return False
+
+
+def _holds_nan(value: Any) -> bool:
+    return any(is_not_finite(leaf) and math.isnan(leaf) for leaf in _leaves(value))
+
+
+def _leaves(value: Any, depth: int = 0) -> Iterator[Any]:
+    parts = _parts(value) if depth <= MAX_NESTING else {}
+    yield from (leaf for part in parts.values() for leaf in _leaves(part, depth + 1)) if parts else [value]
+
+
+def _parts(value: Any) -> Mapping[Any, Any]:
+    """Return the items or fields of a value, by index or name."""
+    match value:
+        case str() | int() | float() | None:
+            return {}
+        case Mapping():
+            return value
+        case list() | tuple() | Set() | deque():
+            return dict(enumerate(value))
+        case BaseModel():
+            return dict(BaseModel.__iter__(value))
+    fields = dataclasses.fields(value) if dataclasses.is_dataclass(type(value)) else ()
+    return {field.name: getattr(value, field.name) for field in fields}
 
 
 def _number(value: float | Decimal) -> int | float | str:
-    # NaN passes every test of the form `amount > limit`.
     if not math.isfinite(value):
-        raise InvalidArguments(f"numbers must be finite, and below 1e{_MAX_EXPONENT}")
+        return str(Decimal(value))
     if value == int(value):
         return int(value)
     if isinstance(value, float) or Decimal(repr(float(value))) == value:

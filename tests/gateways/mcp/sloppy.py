@@ -8,9 +8,12 @@ TOOLS = [
     {"name": "data"},
     {"name": "leak", "inputSchema": {}, "outputSchema": {"type": "array"}},
     {"name": "pay", "inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": False}},
+    {"name": "cut", "description": "Half a face: \ud83d"},
     {"description": "It has no name."},
 ]
+CUT = {"text": "Hi \ud83d", "whole": "\U0001f600", "total": 1}
 CALLS = {
+    "cut": {"content": [{"type": "text", "text": json.dumps(CUT)}], "structuredContent": CUT},
     "data": {"structuredContent": {"total": 1}},
     "leak": {"isError": True, "content": [{"type": "text", "text": f"401 for ?key={os.environ.get('API_KEY')}"}]},
 }

@@ -11,6 +11,7 @@ from mcp import types
 from talentry.errors import ToolError
 from talentry.gateways.mcp import wire
 from talentry.gateways.mcp.connection import ServerFailed
+from talentry.gateways.mcp.decoding import decoded
 from talentry.messages import Media, Message
 
 Content = types.ContentBlock | types.TextResourceContents | types.BlobResourceContents
@@ -64,6 +65,6 @@ def _part(content: Content) -> str | Media:
 
 
 def _parsed(text: Any) -> Any:
-    with contextlib.suppress(TypeError, ValueError, RecursionError):
-        return json.loads(text)
+    with contextlib.suppress(AttributeError, ValueError, RecursionError):
+        return json.loads(decoded(text.encode()))  # with the repairs that its twin, the data, has had
     return text

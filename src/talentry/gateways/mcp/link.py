@@ -10,14 +10,15 @@ from typing import Any
 
 import anyio
 import httpx2
-from mcp import Client, MCPError, StdioServerParameters, stdio_client, types
+from mcp import Client, StdioServerParameters, stdio_client, types
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
-from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
 
 from talentry.gateways.mcp import wire
 from talentry.gateways.mcp.config import ServerConfig
+from talentry.gateways.mcp.decoding import ENCODING, decode_response
 from talentry.gateways.mcp.json_repair import repair
+from talentry.gateways.mcp.notices import ListeningClient, listen
 
 MAX_EVENT_BYTES = 64 * 2**20
 
@@ -86,7 +87,7 @@ class ClientLink:
                 async with client, anyio.create_task_group() as tasks:
                     self._scope.deadline = float("inf")
                     self._opened.set_result(client)
-                    tasks.start_soon(self._listen, client)
+                    tasks.start_soon(listen, client, self._on_change)
                     await self._closed.wait()
                     tasks.cancel_scope.cancel()
         except Exception as error:
@@ -102,14 +103,6 @@ class ClientLink:
         if isinstance(message, _CHANGES):
             self._on_change()
 
-    async def _listen(self, client: Client) -> None:
-        """Subscribe to changes of the tool list, which newer servers report only on request."""
-        if (tools := client.server_capabilities.tools) and tools.list_changed:
-            with contextlib.suppress(ListenNotSupportedError, SubscriptionLost, MCPError):
-                async with client.listen(tools_list_changed=True) as changes:
-                    async for _ in changes:
-                        self._on_change()
-
     @contextlib.asynccontextmanager
     async def _transport(self) -> AsyncIterator[Any]:
         """Open the streams, with a relay that repairs messages and notices if the server goes away while idle."""
@@ -122,30 +115,40 @@ class ClientLink:
                     repair(getattr(message, "message", None), secrets)
                     await relayed.send(message)
             self._closed.set()
+            if self._config.transport == "sse":  # its notices came on the stream that has ended
+                self._on_change()
 
         with relayed, received:
-            async with streams_to(self._config) as (incoming, outgoing), anyio.create_task_group() as tasks:
+            async with (
+                streams_to(self._config, self._on_change) as (incoming, outgoing),
+                anyio.create_task_group() as tasks,
+            ):
                 tasks.start_soon(relay, incoming)
                 yield received, outgoing
                 tasks.cancel_scope.cancel()
 
 
 @contextlib.asynccontextmanager
-async def streams_to(to: ServerConfig) -> AsyncIterator[Any]:
+async def streams_to(to: ServerConfig, on_change: Callable[[], None] = lambda: None) -> AsyncIterator[Any]:
     async with contextlib.AsyncExitStack() as stack:
         if to.transport == "stdio":
-            process = StdioServerParameters(command=to.command, args=list(to.args), env=dict(to.env), cwd=to.cwd)
+            process = StdioServerParameters(
+                command=to.command, args=list(to.args), env=dict(to.env), cwd=to.cwd, encoding=ENCODING
+            )
             # In a notebook, sys.stderr is no file that a process could write to.
             transport = stdio_client(process, errlog=sys.__stderr__ or sys.stderr)
         elif to.transport == "sse":
-            transport = sse_client(to.url, dict(to.headers), max_sse_event_size=MAX_EVENT_BYTES)
+            transport = sse_client(
+                to.url, dict(to.headers), httpx_client_factory=_sse_http_client, max_sse_event_size=MAX_EVENT_BYTES
+            )
         else:
             # Each request has its own deadline, and a pool's limit would make concurrent runs queue.
-            http = httpx2.AsyncClient(
+            http = ListeningClient(
+                on_change,
                 headers=dict(to.headers),
                 timeout=httpx2.Timeout(30, read=None),
                 limits=httpx2.Limits(max_connections=None, keepalive_expiry=2),
-                event_hooks={"response": [_note_status]},
+                event_hooks={"response": [_note_status, decode_response]},
             )
             transport = streamable_http_client(
                 to.url,
@@ -154,6 +157,10 @@ async def streams_to(to: ServerConfig) -> AsyncIterator[Any]:
                 keep_open_on_network_error=True,
             )
         yield await stack.enter_async_context(transport)
+
+
+def _sse_http_client(headers: Any = None, timeout: Any = None, auth: Any = None) -> httpx2.AsyncClient:
+    return httpx2.AsyncClient(headers=headers, timeout=timeout, auth=auth, event_hooks={"response": [decode_response]})
 
 
 async def _note_status(response: httpx2.Response) -> None:

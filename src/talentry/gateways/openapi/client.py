@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import aiohttp
@@ -14,7 +15,7 @@ from talentry.gateways.openapi.encoding import EncodedRequest
 from talentry.gateways.openapi.operations import is_json
 from talentry.providers.transport.network import route_to
 
-READS = ("GET", "HEAD", "OPTIONS")
+READS = ("GET", "HEAD", "OPTIONS", "QUERY")
 _MAX_REDIRECTS = 5
 _MAX_ERROR_CHARS = 2_000
 
@@ -101,6 +102,8 @@ class APIClient:
             response = await self._send(url, request, max_bytes)
             if response.status not in followed or not response.location or not is_same_host(url, response.location):
                 break
+            if response.status == 303 and request.method == "QUERY":  # its result is to be fetched from there
+                request = replace(request, method="GET", body=None)
             lost = {name: url.query[name] for name in keys if name not in response.location.query}
             url = response.location.extend_query(lost)
         return response

@@ -22,6 +22,7 @@ from talentry.gateways.openapi.servers import checked_url, server_of
 from talentry.gateways.openapi.spec import InvalidOperation, Location, Spec, is_url
 from talentry.search.lexical import Document
 from talentry.tools.collect import ToolSource
+from talentry.tools.foreign_validator import validator_for
 from talentry.tools.names import suggestion
 from talentry.tools.rule import Rule
 from talentry.tools.signature import SchemaSignature
@@ -195,9 +196,18 @@ class _OperationSignature(SchemaSignature):
         self._name = name
         self.description = operation.description
         self.operation, self.schemas = operation, schemas
+        self._given = operation.properties
 
     @functools.cached_property
     def parameters(self) -> dict[str, Any]:  # type: ignore[override]
+        return self.schemas.offered(self._whole)
+
+    @functools.cached_property
+    def _validator(self) -> Any:
+        return validator_for(self._name, self._whole)
+
+    @property
+    def _whole(self) -> dict[str, Any]:
         operation = self.operation
         always = {"type": "object", "properties": operation.properties, "additionalProperties": False}
         optional = {"required": operation.required, "$defs": self.schemas.definitions_for(always)}

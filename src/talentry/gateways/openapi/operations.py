@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 from talentry.gateways.openapi.schemas import Schemas, is_binary
 from talentry.gateways.openapi.spec import InvalidOperation, Spec
 
-METHODS = ("get", "head", "options", "post", "put", "patch", "delete", "trace")
+METHODS = ("get", "head", "options", "post", "put", "patch", "delete", "trace", "query")
 PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 FORM, MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"
 _SWAGGER_STYLES = {"ssv": "spaceDelimited", "pipes": "pipeDelimited", "tsv": "tabDelimited"}
 _NOT_SCHEMA = {"name", "in", "required", "allowEmptyValue", "collectionFormat"}
-_PLAIN_OBJECT = {"type", "properties", "required", "description", "example", "examples", "additionalProperties"}
+_PLAIN_OBJECT = {"type", "properties", "required", "description", "example", "examples"}
+_CLOSING = ("additionalProperties", "unevaluatedProperties")
 
 
 class Route(NamedTuple):
@@ -82,8 +83,9 @@ def routes_in(spec: Spec, skipped: dict[str, str]) -> Iterator[Route]:
         except InvalidOperation as error:
             skipped[path] = str(error)
             continue
-        for method, details in item.items():
-            if method.lower() in METHODS and isinstance(details, dict):
+        usual = {method: details for method, details in item.items() if method.lower() in METHODS}
+        for method, details in (usual | (item.get("additionalOperations") or {})).items():
+            if isinstance(details, dict):
                 by_path = "_".join([method.lower(), *re.findall(r"[^\W_]+", path)])
                 name = re.sub(r"\s+", "_", str(details.get("operationId") or "").strip()) or by_path
                 name = by_path if name in taken else name
@@ -117,13 +119,19 @@ class OperationReader:
         return operation
 
     def _add_parameter(self, operation: Operation, given: dict[str, Any]) -> None:
-        content = next(iter((given.get("content") or {}).values()), None)
+        kind, content = next(iter((given.get("content") or {}).items()), ("", None))
+        content = self._spec.followed(content)
         schema = self._schemas.converted((content or given).get("schema") or _swagger_schema(given))
         described = schema | ({"description": str(given["description"])} if given.get("description") else {})
         parameter = self._styled(str(given["name"]), given["in"], given)
         is_required = bool(given.get("required")) or parameter.place == "path"
         argument = operation.add_argument(parameter.name, parameter.place, described, is_required)
-        operation.parameters[argument] = parameter._replace(style="json") if content else parameter
+        if parameter.place != "querystring":
+            operation.parameters[argument] = parameter._replace(style="json") if content else parameter
+        elif kind.startswith(FORM):
+            operation.parameters[argument] = Parameter(parameter.name, "query")
+        else:
+            raise InvalidOperation(f"its whole query is written as {kind}, and only a form is supported there")
 
     def _styled(self, name: str, place: str, given: dict[str, Any]) -> Parameter:
         usual = "simple" if place in ("path", "header") else "form"
@@ -151,7 +159,9 @@ class OperationReader:
 
     def _add_body(self, operation: Operation, given: dict[str, Any]) -> None:
         kind = min(given["content"], key=_preference)
-        media = given["content"][kind] or {}
+        media = self._spec.followed(given["content"][kind]) or {}
+        if isinstance(whole := media.get("schema"), dict) and isinstance(whole.get("$ref"), str):
+            self._spec.target(whole["$ref"])  # raises if nothing is known of the body
         body = operation.body = RequestBody(_one_of(kind), bool(given.get("required")))
         is_bytes = not media.get("schema") and is_binary(kind)  # how OpenAPI 3.1 says it
         schema = self._schemas.converted({"format": "binary"} if is_bytes else media.get("schema"))
@@ -167,15 +177,15 @@ class OperationReader:
             body.fields[name] = self._styled(name, "body", encodings.get(name, {}))
             if self._holds_files(inner):
                 body.files[name] = encodings.get(name, {}).get("contentType", "")
-        if _can_be_spread(resolved, operation, body):
-            operation.properties |= resolved["properties"]
-            operation.required += resolved.get("required", ())
+        if spread := _as_arguments(self._schemas.all_of(resolved), operation, body):
+            operation.properties |= spread["properties"]
+            operation.required += spread["required"]
         else:
             described = {"description": str(given["description"])} if given.get("description") else {}
             body.argument = operation.add_argument("body", "request", schema | described, body.is_required)
 
     def _fields_of(self, schema: dict[str, Any]) -> dict[str, Any]:
-        return {name: inner for part in self._parts(schema) for name, inner in part.get("properties", {}).items()}
+        return _joined_properties(self._parts(schema))
 
     def _holds_files(self, schema: Any) -> bool:
         parts = self._parts(schema)
@@ -183,8 +193,9 @@ class OperationReader:
         return any(part.get("format") == "binary" for part in parts + items)
 
     def _parts(self, schema: Any) -> list[dict[str, Any]]:
-        whole = self._schemas.resolve(schema)
-        return [whole, *(self._schemas.resolve(p) for word in ("allOf", "anyOf", "oneOf") for p in whole.get(word, ()))]
+        parts = self._schemas.all_of(schema)
+        choices = [choice for part in parts for word in ("anyOf", "oneOf") for choice in part.get(word, ())]
+        return parts + [part for choice in choices for part in self._schemas.all_of(choice)]
 
 
 def is_json(media_type: str) -> bool:
@@ -208,9 +219,31 @@ def _swagger_schema(parameter: dict[str, Any]) -> dict[str, Any]:
     return {word: value for word, value in parameter.items() if word not in _NOT_SCHEMA} if "type" in parameter else {}
 
 
-def _can_be_spread(schema: dict[str, Any], operation: Operation, body: RequestBody) -> bool:
-    """Return whether a body's fields can become arguments without loss. That lets rules name them."""
-    fields, required = schema.get("properties", {}).keys(), set(schema.get("required", ()))
-    is_plain = schema.keys() <= _PLAIN_OBJECT and schema.get("additionalProperties", False) is False
-    is_unambiguous = not fields & operation.properties.keys() and (body.is_required or not required)
-    return bool(fields) and is_plain and is_unambiguous and required <= fields
+def _joined_properties(parts: list[dict[str, Any]]) -> dict[str, Any]:
+    """Return the properties that can be written. One that several parts declare has to meet each declaration."""
+    declared: dict[str, list[Any]] = {}
+    for part in parts:
+        for name, schema in part.get("properties", {}).items():
+            declared.setdefault(name, []).append(schema)
+    return {name: _all(schemas) for name, schemas in declared.items() if False not in schemas}
+
+
+def _all(schemas: list[Any]) -> Any:
+    first, *others = schemas
+    if all(other == first for other in others):
+        return first
+    notes = {w: one[w] for one in schemas if isinstance(one, dict) for w in ("description", "default") if w in one}
+    return {"allOf": schemas, **notes}
+
+
+def _as_arguments(parts: list[dict[str, Any]], operation: Operation, body: RequestBody) -> dict[str, Any] | None:
+    """Return a body as one object, if its fields can become arguments without loss. That lets rules name them."""
+    fields = _joined_properties(parts)
+    required = list(dict.fromkeys(name for part in parts for name in part.get("required", ())))
+    is_plain = all(
+        word in _PLAIN_OBJECT or (word in _CLOSING and value is False) for part in parts for word, value in part.items()
+    )
+    is_unambiguous = not fields.keys() & operation.properties.keys() and (body.is_required or not required)
+    if any(part.get("properties") for part in parts) and is_plain and is_unambiguous and set(required) <= fields.keys():
+        return {"properties": fields, "required": required}
+    return None

@@ -13,8 +13,9 @@ from talentry.tools.names import suggestion
 def matching(routes: Sequence[Route], patterns: Iterable[str], option: str) -> set[str]:
     """Return the names of the matching routes. Raise for a pattern with no match: it may be a misspelt `deny`."""
     found: set[str] = set()
+    methods = {*map(str.upper, METHODS), *(route.method for route in routes)}
     for pattern in patterns:
-        whole = f"{pattern} *" if pattern.isupper() and pattern.lower() in METHODS else pattern
+        whole = f"{pattern} *" if pattern in methods else pattern
         fits = re.compile(fnmatch.translate(whole), re.IGNORECASE).match
         names = {r.name for r in routes if any(map(fits, (r.name, r.line, r.path, *(f"tag:{t}" for t in r.tags))))}
         if not names and whole == pattern:
