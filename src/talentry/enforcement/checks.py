@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from talentry._support import described, names, shortened
 from talentry.enforcement.activation import Activation
-from talentry.errors import ToolError
+from talentry.errors import DefinitionError, ToolError
 from talentry.messages import ToolCall
 from talentry.rules.prohibitions import NeverAfter
 from talentry.rules.references import missing_attr
@@ -24,7 +24,7 @@ from talentry.tools.claims import Claim, NoCall
 from talentry.tools.evidence import NotRecorded
 from talentry.tools.rule import Ask, LookUp, Mode, Proposal, Refuse, Rule, Ruling, is_shadowed
 from talentry.tools.tool import Tool
-from talentry.tools.values import InvalidArguments, canonical
+from talentry.tools.values import InvalidArguments, call_values
 from talentry.trace import events as ev
 
 UNKNOWN_TOOL, UNKNOWN_OUTCOME = "unknown tool", "unknown outcome"
@@ -141,7 +141,10 @@ def would_have_waited(rule: str, reason: str) -> Refusal:
 def validate(tool: Tool, call: ToolCall) -> Clearance:
     try:
         args = tool.signature.validate(call.arguments)
-        return Clearance(args, canonical({**tool.signature.defaults, **args}), call.arguments)
+        return Clearance(args, call_values(args, call.arguments, tool.signature.defaults), call.arguments)
+    except DefinitionError as error:
+        reason = f"{tool.name} cannot be called, whatever the arguments. {error} Do not call it again."
+        raise Refusal("arguments", reason, final=True, raised=error) from error
     except Exception as error:  # users' validators may raise anything
         raised = None if isinstance(error, InvalidArguments) else error
         cause = described(error) if raised else str(error)

@@ -36,7 +36,7 @@ from talentry.session.run_state import OpenCall, RunState
 from talentry.stores.store import owner_keys
 from talentry.talents.prompt import Prompt, PromptInput
 from talentry.tools.tool import Tool
-from talentry.tools.values import canonical, digest, loose
+from talentry.tools.values import call_values, digest, loose
 from talentry.trace import events as ev
 from talentry.trace.owners import users_in
 
@@ -351,7 +351,7 @@ def as_call(name: str, arguments: Mapping[str, Any] | str | None) -> ToolCall:
         )
         if not isinstance(parsed := json.loads(text.strip() or "{}"), dict):
             raise ValueError("they are not an object")
-        canonical(parsed)  # raises for what is too deep, or no finite number, and so could not be stored
+        call_values(parsed, parsed, {})  # raises for what is too deep, or no finite number, and so could not be stored
     except (ValueError, RecursionError) as error:
         return ToolCall(name, problem=f"The arguments are not one valid JSON object: {error}.")
     return ToolCall(name, parsed)

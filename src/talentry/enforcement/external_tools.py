@@ -147,6 +147,7 @@ def _check_agreement(declared: Tool, given: ExternalTool) -> None:
             raise DefinitionError(f"The Enforcer declares {given.name} with `{name}`, which the tool does not take.")
         is_optional = name not in required and name not in declared.parameters.get("required", ())
         defaults = [schema.get("default") if isinstance(schema, dict) else None for schema in (ours, theirs[name])]
+        defaults[0] = declared.signature.defaults.get(name, defaults[0])
         if is_optional and len({str(canonical(default)) for default in defaults}) > 1:
             raise DefinitionError(
                 f"The Enforcer declares {given.name} with {name}={defaults[0]!r}, "
