@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 from talentry import Compaction, ReActAgent, events
-from talentry.server import Limits, runs_api
+from talentry.server import Limits, search_api
 from tests.server.desk import Obedient, Vault, crashed_run, eventually, make_agent, read_events, script, serving
 from tests.support import Refunds, call, look, refund
 
@@ -191,7 +191,7 @@ async def test_search_pages_and_refusals(desk, monkeypatch):
             ids += (run["id"] for run in page["runs"])
         return ids
 
-    monkeypatch.setattr(runs_api, "MAX_SCANNED", 3)
+    monkeypatch.setattr(search_api, "MAX_SCANNED", 3)
     assert await found("limit=2") == [refused["id"], *reversed(ids)]
     assert await found("q=STRASSE") == ids[::-1]
     for query in ("rule=after(get_order)", "session=s", "q=first+call", f"q={refused['id']}"):
@@ -244,7 +244,7 @@ async def test_a_burst_of_streams_is_limited_too():
         (b'{"prompt": 5}', 400, "$.prompt"),
         (b'{"prompt": "x", "attrs": {"role": "admin"}}', 400, "`attrs`"),
         (b'{"prompt": "x", "session": "a\\u0000"}', 400, "printable"),
-        (b'{"prompt": 1e999}', 400, "finite"),
+        (b'{"prompt": 1e999}', 400, "out of range"),
         (b"[" * 70 + b"]" * 70, 400, "nested"),
         (b"[" * 4000 + b"]" * 4000, 400, "nested"),
         (b" " * 10_001, 413, "10,000 bytes"),

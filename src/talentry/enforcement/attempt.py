@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from talentry._support import described, time_limit
+from talentry._support import described, message_of, time_limit
 from talentry.enforcement.builtin_tools import Question
 from talentry.errors import OutcomeUnknown, ToolError
 from talentry.session.closing import CallEnd
@@ -96,7 +96,7 @@ def _end_for(error: BaseException, invocation: Invocation, timed_out_after: floa
     if isinstance(error, ToolError):
         # It says that nothing has happened, which its author cannot know if it wraps a lost reply.
         is_lost = not tool.read_only and is_reply_lost(error, by_its_words=False)
-        finished = invocation.finished("failed" if is_lost else "error", str(error), began)
+        finished = invocation.finished("failed" if is_lost else "error", message_of(error), began)
         finished.timed_out = is_lost
         return finished
     finished = invocation.finished("error" if tool.read_only else "failed", text, began)

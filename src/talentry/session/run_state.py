@@ -1,6 +1,7 @@
 """One run's state, folded from its events: its open calls, decisions, usage and ending."""
 
 import itertools
+import weakref
 from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import dataclass, field
@@ -71,12 +72,13 @@ class OpenCall(Struct):
         return None
 
 
-@dataclass(slots=True, eq=False, repr=False)
+@dataclass(slots=True, weakref_slot=True, eq=False, repr=False)
 class RunState:
     started: ev.RunStarted
     attrs: dict[str, Any]
     history: History
-    parent: "RunState | None" = None
+    _parent: "weakref.ref[RunState] | None" = None
+    """Weak, so that a session that leaves a cache is freed at once."""
     children: dict[str, dict[str, "RunState"]] = field(default_factory=dict)
     """By call id, then by key."""
     events: list[ev.Event] = field(default_factory=list)
@@ -106,6 +108,14 @@ class RunState:
         return self.started.run_id
 
     @property
+    def parent(self) -> "RunState | None":
+        if self._parent is None:
+            return None
+        if (parent := self._parent()) is None:
+            raise ReferenceError("A nested run cannot be used without its session.")
+        return parent
+
+    @property
     def status(self) -> ev.Status:
         return self.ending.status if self.ending else "running"
 
@@ -118,6 +128,15 @@ class RunState:
     def output(self) -> Any:
         """The answer as JSON."""
         return self.ending.output if self.ending else None
+
+    @property
+    def is_cut_short(self) -> bool:
+        """Whether it has failed or been interrupted, rather than cancelled or stopped at a limit."""
+        return self.status == "failed" or (self.status == "stopped" and bool(self.ending and self.ending.interrupted))
+
+    @property
+    def is_continued_by_repeat(self) -> bool:
+        return self.is_cut_short and not self.is_given_up
 
     @property
     def has_answered(self) -> bool:
