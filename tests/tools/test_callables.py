@@ -46,6 +46,15 @@ def logged(function):
     return wrapper
 
 
+def copying(function):
+    def wrapper(**kwargs):
+        return function(**kwargs)
+
+    wrapper.__name__, wrapper.__doc__ = "pay", "Pay an amount.\n\n:param amount: In euros."
+    wrapper.__signature__ = inspect.signature(function)
+    return wrapper
+
+
 @wraps(pay)
 def naming_the_rest(amount):
     return pay(KEY, amount)
@@ -116,6 +125,7 @@ async def reads(made, *calls):
         functools.cache(update_wrapper(partial(pay, key=KEY), pay)),
         partial(logged(pay_later), KEY),
         partial(Counted(pay), key=KEY),
+        copying(partial(pay_last, key=KEY)),
         naming_the_rest,
         binding_by_default,
         declaring,

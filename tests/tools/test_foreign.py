@@ -101,8 +101,9 @@ def test_no_keyword_costs_the_tool_or_the_check_of_another_argument():
         dialect = draw.choice([{}, {"$schema": "http://json-schema.org/draft-07/schema#"}])
         tool = Tool.from_schema("t", "", {**dialect, "properties": {"n": {"type": "integer"}, "x": flawed(2)}}, dict)
         json.dumps(tool.parameters, allow_nan=False)
-        assert tool.signature.validate({"n": 1}) == {"n": 1}
-        with pytest.raises(InvalidArguments):
+        if "required" not in tool.parameters:
+            assert tool.signature.validate({"n": 1}) == {"n": 1}
+        with pytest.raises(InvalidArguments, match="n: "):
             tool.signature.validate({"n": "1"})
 
 

@@ -1,6 +1,7 @@
 """Reads a callable through its partials, bound methods and wrappers: what is left to pass, and what it says."""
 
 import ast
+import contextlib
 import functools
 import inspect
 import re
@@ -9,7 +10,7 @@ import textwrap
 import types
 import typing
 from collections import ChainMap
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from inspect import Parameter
 from typing import Any
 
@@ -89,7 +90,7 @@ def docstrings_of(layers: Sequence[Any]) -> list[str]:
             own.append(inspect.getdoc(layer))
         else:
             own.append(getattr(layer, "__dict__", {}).get("__doc__"))
-            of_classes.append(type(layer).__doc__)
+            of_classes.append(None if hasattr(layer, "__wrapped__") else type(layer).__doc__)
     # A dataclass without a docstring is given its signature as one, with the defaults of its fields.
     generated = tuple(f"{type(layer).__name__}(" for layer in layers)
     built_in = [kind.__doc__ for kind in (*_PARTIALS, type.__call__)]
@@ -101,7 +102,19 @@ def docstrings_of(layers: Sequence[Any]) -> list[str]:
 def open_parameters(layers: Sequence[Any]) -> list[Parameter]:
     """Return the parameters that no layer has bound."""
     bound = {name for layer in layers if isinstance(layer, _PARTIALS) for name in layer.keywords}
-    return [parameter for parameter in _parameters(layers, 0) if parameter.name not in bound]
+    # A wrapper that has copied the signature of a partial has what that binds as its defaults.
+    copied = {
+        (name, id(value)) for partial in _enclosed_partials(layers[-1]) for name, value in partial.keywords.items()
+    }
+    return [p for p in _parameters(layers, 0) if p.name not in bound and (p.name, id(p.default)) not in copied]
+
+
+def _enclosed_partials(wrapper: Any) -> Iterator[Any]:
+    for cell in (
+        (wrapper.__closure__ or ()) if inspect.isfunction(wrapper) and hasattr(wrapper, "__signature__") else ()
+    ):
+        with contextlib.suppress(ValueError):  # an empty cell
+            yield from (layer for layer in layers_of(cell.cell_contents) if isinstance(layer, functools.partial))
 
 
 def all_parameter_names(layers: Sequence[Any]) -> set[str]:
