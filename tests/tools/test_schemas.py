@@ -222,6 +222,16 @@ def test_numbers_have_one_key_each(number, data):
     assert fingerprint(canonical(padded)) == fingerprint(canonical(number)) != fingerprint(canonical(other))
 
 
+@pytest.mark.parametrize("attribute", ["_number", "api_key"])
+def test_objects_that_differ_only_in_what_is_not_shown_have_different_keys(attribute):
+    class Account:
+        def __init__(self, number):
+            setattr(self, attribute, number)
+
+    assert canonical(Account("opal")) == canonical(Account("opal")) != canonical(Account("jade"))
+    assert "opal" not in fingerprint(canonical(Account("opal")))
+
+
 def test_equal_values_have_one_key():
     noon = datetime(2027, 1, 1, 12, tzinfo=UTC)
     left = {"a": 10.0, "b": {"x", "y"}, "c": noon}

@@ -28,6 +28,7 @@ _MAX_AMOUNT, _SMALLEST_AMOUNT = Decimal("1e40"), Decimal("1e-40")
 EXACT = Context(prec=100)
 """Adds amounts with no rounding, whatever the program has set as its own decimal context."""
 _UNROUNDED = Context(prec=MAX_PREC, Emin=MIN_EMIN, Emax=MAX_EMAX)
+_LEFT_OUT = re.compile(r"\[(?:secret\]|Not converted)")
 _NUMERAL = re.compile(r"([+-]?)([0-9]+)(?:\.([0-9]+))?")
 _PATH = re.compile(r"^/|^\.\.?/|/\.\.?(?:/|$)")
 """Other text with slashes may be a URL or base64, where each of them matters."""
@@ -64,7 +65,11 @@ def canonical(value: Any, depth: int = 0) -> Any:
             return sorted((canonical(item, depth + 1) for item in value), key=fingerprint)
     if dataclasses.is_dataclass(type(value)):
         return canonical(_parts(value), depth)
-    return _stand_in(value) if type(value) is object else jsonable(value)
+    if type(value) is object:
+        return _stand_in(value)
+    converted = jsonable(value)
+    # A result may have parts left out, but two arguments that differ only there must not pass for one.
+    return [converted, digest(repr(value.__getstate__()))] if _LEFT_OUT.search(fingerprint(converted)) else converted
 
 
 def call_values(args: Mapping[str, Any], given: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
