@@ -208,11 +208,11 @@ def test_foreign_schemas_are_enforced():
         made.signature.validate({"n": 0})
 
 
-def test_a_foreign_schema_cannot_read_files(tmp_path):
+def test_a_foreign_schema_cannot_read_files(tmp_path, caplog):
     (tmp_path / "other.json").write_text('{"type": "integer"}')
     made = Tool.from_schema("t", "", {"properties": {"n": {"$ref": (tmp_path / "other.json").as_uri()}}}, dict)
-    with pytest.raises(DefinitionError, match="schema of tool t"):
-        made.signature.validate({"n": 1})
+    assert made.signature.validate({"n": "text"}) == {"n": "text"}
+    assert "other.json" in caplog.text
 
 
 @given(st.decimals(allow_nan=False, allow_infinity=False, places=4, min_value=-(10**20), max_value=10**20), st.data())
@@ -220,6 +220,16 @@ def test_numbers_have_one_key_each(number, data):
     padded = Decimal(f"{number:f}000")
     other = number + data.draw(st.sampled_from([Decimal("0.0001"), Decimal(1)]))
     assert fingerprint(canonical(padded)) == fingerprint(canonical(number)) != fingerprint(canonical(other))
+
+
+@pytest.mark.parametrize("attribute", ["_number", "api_key"])
+def test_objects_that_differ_only_in_what_is_not_shown_have_different_keys(attribute):
+    class Account:
+        def __init__(self, number):
+            setattr(self, attribute, number)
+
+    assert canonical(Account("opal")) == canonical(Account("opal")) != canonical(Account("jade"))
+    assert "opal" not in fingerprint(canonical(Account("opal")))
 
 
 def test_equal_values_have_one_key():

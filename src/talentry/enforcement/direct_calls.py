@@ -12,7 +12,7 @@ from talentry.enforcement.checks import Refusal, validate
 from talentry.enforcement.policy import Policy
 from talentry.enforcement.rule_set import RuleSet
 from talentry.messages import ToolCall
-from talentry.tools.values import canonical, digest, loose
+from talentry.tools.values import call_values, digest, loose
 
 
 def as_call(name: str, arguments: Mapping[str, Any] | str | None) -> ToolCall:
@@ -25,7 +25,7 @@ def as_call(name: str, arguments: Mapping[str, Any] | str | None) -> ToolCall:
         )
         if not isinstance(parsed := json.loads(text.strip() or "{}"), dict):
             raise ValueError("they are not an object")
-        canonical(parsed)  # raises for what is too deep, or no finite number, and so could not be stored
+        call_values(parsed, parsed, {})  # raises for what is too deep, or no finite number, and so could not be stored
     except (ValueError, RecursionError) as error:
         return ToolCall(name, problem=f"The arguments are not one valid JSON object: {error}.")
     return ToolCall(name, parsed)
