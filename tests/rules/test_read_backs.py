@@ -3,6 +3,7 @@
 import asyncio
 import random
 import re
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from pydantic import BaseModel
@@ -181,6 +182,28 @@ async def test_a_double_click_confirms_one_call():
     runs = await asyncio.gather(desk.say("yes"), desk.say("yes"))
     assert ([run.pending[0].text for run in runs], desk.paid) == (["Pay 5 to P-2?"] * 2, [1900])
     assert (await desk.say("Yes, that's correct.")).status == "done"
+
+
+@pytest.mark.parametrize("skew", [-60, 60])
+async def test_the_clock_of_the_machine_that_asks_does_not_matter(store_url, skew):
+    looking, go = asyncio.Event(), asyncio.Event()
+
+    async def look():
+        looking.set()
+        await go.wait()
+
+    asker, other = Desk(call("look"), PAY), Desk(store=store_url)
+    hold, is_queued = other.agent.store.hold, asyncio.Event()
+    other.agent.store.hold = lambda session: is_queued.set() or hold(session)
+    asker.agent = ReActAgent(asker.model, tools=[asker.tool, look], store=store_url)
+    asker.agent.clock = lambda: datetime.now(UTC) + timedelta(seconds=skew)
+    asking = asyncio.create_task(asker.say("Pay"))
+    await looking.wait()
+    early = asyncio.create_task(other.say("yes"))
+    await is_queued.wait()
+    go.set()
+    assert ([run.status for run in await asyncio.gather(asking, early)], other.paid) == (["waiting"] * 2, [])
+    assert ((await other.say("yes")).status, other.paid) == ("done", [1900])
 
 
 async def test_in_a_conversation_a_yes_can_be_taken_back_until_the_call_is_made():

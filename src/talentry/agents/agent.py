@@ -4,7 +4,6 @@ import contextlib
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
 from typing import Any, ClassVar, Literal, Unpack, cast
 
 from typing_extensions import TypeForm, TypeVar
@@ -16,7 +15,7 @@ from talentry.agents.delegation import AgentToolOptions, agent_tool
 from talentry.agents.inherited import adopt_from_children, check_child, with_models_options
 from talentry.agents.requests import LiveOptions, ResumeOptions, RunOptions, SubmitOptions, request_key, sampling_in
 from talentry.enforcement.budget import Budget
-from talentry.enforcement.confirmations import confirm, run_confirmed_by, withdraw_read_backs
+from talentry.enforcement.confirmations import confirm, events_on_arrival, run_confirmed_by, withdraw_read_backs
 from talentry.enforcement.decisions import DecideOptions, approver_in, check_deps, decisions_in, fresh_decisions
 from talentry.enforcement.enforcer import MAX_DEPTH, Clauses, Enforcer
 from talentry.enforcement.executor import executor_of
@@ -284,9 +283,7 @@ class Agent(Enforcer[Deps, Output]):
         if named and _RUN_ID.fullmatch(named):
             await self.store.session_of(named)  # a lone run's session, which may be gone by now
 
-        sent = self.clock() if named else None
-        if sent and alone and await self.store.runs(session=session, status="running"):
-            sent = datetime.fromtimestamp(0, UTC)  # before whatever that turn asks, even by a worker's slow clock
+        seen = await events_on_arrival(self.store, session) if named else 0
         with contextlib.suppress(RunNotFound):
             if key.key and await self.store.session_of(run_id) != session:
                 raise key_reused()
@@ -305,14 +302,14 @@ class Agent(Enforcer[Deps, Output]):
                 raise SessionError(
                     f"Session {session!r} has a run queued already: {queued[0].id}. Wait for it, or cancel it."
                 )
-            if sent and journal.session.reading_back:
+            if named and journal.session.reading_back:
                 run = run_confirmed_by(prompt.messages, journal.session, self.name, identity)
                 if run:
                     self._check_resumable(run, talents, tools)
                     check_deps(run, has_deps or alone, is_approving=True)
                 await withdraw_read_backs(journal, but=run)
                 if run:
-                    await confirm(resumed := journal.instead_for(run.id), prompt.messages, attrs, sent, key)
+                    await confirm(resumed := journal.instead_for(run.id), prompt.messages, attrs, seen, key)
                     yield resumed
                     return
             started = ev.RunStarted(

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from datetime import datetime
 from typing import Any
 
 from talentry.enforcement.decisions import record_decision
@@ -14,6 +13,7 @@ from talentry.session.closing import close_call, stop_unless_waiting, withdraw_c
 from talentry.session.journal import Journal
 from talentry.session.run_state import OpenCall, RunState
 from talentry.session.state import Session
+from talentry.stores import Store
 from talentry.trace import events as ev
 from talentry.trace.run import Approve, Pending
 
@@ -38,8 +38,20 @@ def is_plain_yes(text: str, call: Pending) -> bool:
     return bool(reply and re.fullmatch(call.needs[0].accepts or "", reply, re.IGNORECASE))
 
 
+async def events_on_arrival(store: Store, session: str) -> int:
+    """Return how many of the session's events a message that comes now can reply to. Ask before waiting for the hold.
+
+    Times could not tell: another machine's clock may have stamped the read-back.
+    """
+    if not await store.runs(session=session, status="waiting", last=1):
+        return 0
+    cached = store.session_cache.get(session)
+    tail = await store.load(session, len(cached.events) - 1 if isinstance(cached, Session) else 0)
+    return tail[-1].seq + 1 if tail else 0
+
+
 async def confirm(
-    journal: Journal, messages: Sequence[Message], attrs: dict[str, Any], sent: datetime, key: RequestKey = NO_KEY
+    journal: Journal, messages: Sequence[Message], attrs: dict[str, Any], seen: int, key: RequestKey = NO_KEY
 ) -> None:
     """Resume the run with the user's yes. If they may have meant something else, the read-back only comes up again."""
     run = journal.run
@@ -47,7 +59,7 @@ async def confirm(
     assert first
     asked = next(e for e in reversed(run.events) if isinstance(e, ev.ApprovalRequested) and e.call_id == first.call_id)
     # A double click or a retry may have waited for the very turn that asked.
-    was_shown = asked.time <= sent.timestamp() and _was_shown_last(journal.session, run, asked)
+    was_shown = asked.seq < seen and _was_shown_last(journal.session, run, asked)
     await journal.record(ev.RunResumed(attrs, said=messages[-1].text, key=key.key, request_digest=key.digest))
     if was_shown:
         await record_decision(journal, Approve(first.id), ev.Approver(""), 0)

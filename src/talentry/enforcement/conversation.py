@@ -7,7 +7,6 @@ import contextlib
 import json
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from copy import copy, deepcopy
-from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -17,7 +16,7 @@ from talentry.enforcement.answers import feedback_for
 from talentry.enforcement.approvals import next_request, only_logged, reason_for
 from talentry.enforcement.budget import BudgetMeter
 from talentry.enforcement.checks import UNKNOWN_OUTCOME, Refusal, validate
-from talentry.enforcement.confirmations import confirm, run_confirmed_by, withdraw_read_backs
+from talentry.enforcement.confirmations import confirm, events_on_arrival, run_confirmed_by, withdraw_read_backs
 from talentry.enforcement.decisions import check_deps
 from talentry.enforcement.earlier_calls import EarlierRun, unsettled_runs
 from talentry.enforcement.executor import CallExecutor
@@ -83,9 +82,9 @@ class Conversation:
 
     async def user_said(self, message: PromptInput) -> None:
         """Record the user's words, which begin a request. A plain yes confirms a read-back, and all else ends it."""
-        messages, sent = Prompt(message).messages, self._enforcer.clock()
+        messages, seen = Prompt(message).messages, await events_on_arrival(self._enforcer.store, self.session)
         async with self._open() as journal:
-            await self._begin_request(journal, messages, sent)
+            await self._begin_request(journal, messages, seen)
 
     async def tools(self) -> list[ToolSpec]:
         """Return the tools to show the model now: their names, descriptions and JSON Schemas."""
@@ -186,14 +185,12 @@ class Conversation:
     def _policy(self) -> Policy:
         return self._enforcer.policy()
 
-    async def _begin_request(
-        self, journal: Journal, messages: tuple[Message, ...], sent: datetime, key: str = ""
-    ) -> None:
+    async def _begin_request(self, journal: Journal, messages: tuple[Message, ...], seen: int, key: str = "") -> None:
         if journal.session.reading_back:
             run = run_confirmed_by(messages, journal.session, self._enforcer.name, self._identity)
             await withdraw_read_backs(journal, but=run)
             if run:
-                await confirm(journal.for_run(run.id), messages, self._attrs, sent)
+                await confirm(journal.for_run(run.id), messages, self._attrs, seen)
                 await stop_unless_waiting(journal.for_run(run.id), ev.DECIDED)
         await journal.record(replace(self._run_started(journal.run_id, messages), key=key), ev.RunEnded("done"))
 

@@ -103,7 +103,7 @@ class ExternalConversation(Conversation):
                     is_known = key in session.keyed if key else latest and latest.started.messages[-1].text == text
                     if are_new or not is_known:
                         own = journal.for_run(new_id("run"))
-                        await self._begin_request(own, (Message.user(text),), self._enforcer.clock(), key)
+                        await self._begin_request(own, (Message.user(text),), len(session.events), key)
 
         def keyed(pairs: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
             return [(given and digest(given, text), text) for given, text in pairs if text.strip()]
