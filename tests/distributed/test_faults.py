@@ -9,9 +9,11 @@ import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from temporalio.client import WorkflowFailureError
 
 from talentry import OutageError, ReActAgent, SessionError, StoreError, events, tool
 from talentry.distributed import Client, admission, crashes, work, workflow
+from talentry.distributed.attempt import Attempt
 from talentry.rules import confirmed
 from talentry.testing import ScriptedModel, call
 from tests.server.desk import serving
@@ -227,6 +229,56 @@ async def test_a_yes_from_before_the_read_back_does_not_count_on_a_worker_with_a
         assert ((await front.result((await early).id)).status, paid) == ("waiting", [])
         assert ((await front.result((await front.submit("yes", session="s")).id)).status, paid) == ("done", [1])
     front.agent.store.close()
+
+
+async def test_a_run_whose_session_kills_workers_as_it_opens_is_left_and_can_be_resumed(
+    temporal, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("talentry.distributed.attempt.MAX_UNOPENED_ATTEMPTS", 2)
+    agent, deaths = make(tmp_path.name, f"sqlite:///{tmp_path}/runs.db"), []
+
+    async def die(*args, **options):
+        deaths.append(1)
+        raise SystemExit
+
+    async with working(agent, temporal) as client:
+        with monkeypatch.context() as patch:
+            patch.setattr(agent, "advance", die)
+            run = await client.submit("hello")
+            with pytest.raises(WorkflowFailureError):
+                await (await client._connected()).get_workflow_handle(run.id).result()
+        assert (len(deaths), (await agent.get(run.id)).status) == (2, "running")
+        await client.resume(run.id)
+        assert (await client.result(run.id)).status == "done"
+
+
+async def test_late_in_its_grace_a_worker_finishes_a_write_and_starts_no_other(temporal, tmp_path, monkeypatch):
+    begun, closing, stop, done = asyncio.Event(), asyncio.Event(), asyncio.Event(), []
+    stop_between_writes = Attempt._stop_between_writes
+
+    async def at_half_time(self, work, seconds):
+        closing.set()
+        await stop_between_writes(self, work, 100)
+
+    async def pay():
+        begun.set()
+        await closing.wait()
+        done.append("pay")
+
+    async def tip():
+        done.append("tip")
+
+    monkeypatch.setattr(Attempt, "_stop_between_writes", at_half_time)
+    agent = make(tmp_path.name, f"sqlite:///{tmp_path}/runs.db", pay, tip)
+    worker = asyncio.create_task(work(agent, temporal, stop=stop, grace_seconds=0))
+    run = await Client(agent, temporal).submit("pay tip")
+    await begun.wait()
+    stop.set()
+    await worker
+    assert done == ["pay"]
+    async with working(agent, temporal) as client:
+        run = await client.result(run.id)
+    assert (run.status, done, list(run.trace.of(events.CallInterrupted))) == ("done", ["pay", "tip"], [])
 
 
 async def test_an_outage_that_lasts_and_a_model_that_exits_both_come_to_an_end(temporal, tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 """Runs that stop short through no wish of their user."""
 
+import asyncio
 import sqlite3
 from contextlib import closing
 
@@ -30,6 +31,21 @@ async def test_a_run_is_in_the_inbox_until_it_is_resumed_or_cancelled(store_url)
         for run_id in (stopped[1], failed):
             await desk.post("ann", f"/api/runs/{run_id}/cancel")
         assert await stranded(desk, "ann") == await stranded(desk, "root") == []
+
+
+async def test_a_slow_store_hides_no_crashed_run(store_url):
+    async with bank_desk(store=store_url) as desk:
+        store = desk.agent.store
+        crashed, held = [await desk.agent.enqueue(prompt) for prompt in ("one", "two")]
+        try_lock = store._try_lock
+
+        async def slowly(key):
+            await asyncio.sleep(0.4)
+            return await try_lock(key)
+
+        async with store.hold(held.session):
+            store._try_lock = slowly
+            assert await stranded(desk, "root") == [crashed.id]
 
 
 @pytest.mark.parametrize("prompt", ["OUTAGE", script(call("wire", amount=1)), do("pay")])

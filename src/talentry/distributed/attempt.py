@@ -19,10 +19,13 @@ from talentry.distributed.crashes import MAX_CRASHES, count_crashes, giving_up, 
 from talentry.errors import OutageError, QueueError, QuotaError, RateLimitError, SessionError, StoreError
 from talentry.session.closing import end_run
 from talentry.session.journal import Journal
+from talentry.session.run_state import RunState
 from talentry.trace import events as ev
 
 MAX_PROVIDER_ATTEMPTS = 10
+MAX_UNOPENED_ATTEMPTS = 8
 HEARTBEAT = timedelta(seconds=1)
+_POLL_SECONDS = 0.05
 
 logger = logging.getLogger("talentry")
 
@@ -30,13 +33,20 @@ logger = logging.getLogger("talentry")
 class Attempt:
     def __init__(self, temporal: Temporal, admission: Admission, grace_seconds: float) -> None:
         self._temporal, self._admission, self._grace_seconds = temporal, admission, grace_seconds
-        # Heartbeats carry both to the next attempt. The store could not: its outage is one reason to hand a run back.
-        earlier: Sequence[Any] = activity.info().heartbeat_details or (0, [])
+        # Heartbeats carry these to the next attempt. The store could not: its outage is one reason to hand a run back.
+        earlier: Sequence[Any] = activity.info().heartbeat_details or (0, [], 0)
         self._provider_failures: int = earlier[0]
         self._handed_back: list[int] = earlier[1]
+        self._last_survivor: int = earlier[2]
+        """The number of the last attempt that lived to open the session, or to hand the run back."""
         self._began_at: int | None = None
+        self._journal: Journal | None = None
 
     async def run(self, agent: Agent, run_id: str, deps: Any) -> None:
+        # These deaths leave no event to count, and the run's end cannot be recorded without opening its session.
+        if (deaths := activity.info().attempt - 1 - self._last_survivor) >= MAX_UNOPENED_ATTEMPTS:
+            logger.error("Run %s is left: %d workers in a row have died before they opened its session", run_id, deaths)
+            raise ApplicationError("SessionNotOpened", non_retryable=True)
         work = asyncio.create_task(self._advance(agent, run_id, deps))
         helpers = [asyncio.create_task(self._send_heartbeats()), asyncio.create_task(self._stop_at_shutdown(work))]
         try:
@@ -70,7 +80,8 @@ class Attempt:
             self._admission.leave(self)
 
     async def _take_up(self, journal: Journal) -> None:
-        run = journal.run
+        run, self._journal, self._last_survivor = journal.run, journal, activity.info().attempt
+        self._heartbeat()
         self._handed_back = [seq for seq in self._handed_back if seq == run.resumed_at]
         crashes = count_crashes(run, self._handed_back)
         if crashes >= MAX_CRASHES:
@@ -94,25 +105,40 @@ class Attempt:
         """Tell the next attempt that this turn has not ended in a crash."""
         if self._began_at is not None and self._began_at not in self._handed_back:
             self._handed_back = [*self._handed_back, self._began_at]
-        activity.heartbeat(self._provider_failures, self._handed_back)
+        self._last_survivor = activity.info().attempt
+        self._heartbeat()
+
+    def _heartbeat(self) -> None:
+        activity.heartbeat(self._provider_failures, self._handed_back, self._last_survivor)
 
     async def _send_heartbeats(self) -> None:
         while True:
             if activity.is_worker_shutdown():  # a deploy may kill the worker before its grace is over
                 self._hand_back()
             else:
-                activity.heartbeat(self._provider_failures, self._handed_back)
+                self._heartbeat()
             await asyncio.sleep(HEARTBEAT.total_seconds() / 2)
 
     async def _stop_at_shutdown(self, work: asyncio.Task[None]) -> None:
         """Stop the run once its grace is over. Temporal would not, if it has already timed the attempt out."""
         await activity.wait_for_worker_shutdown()
         self._hand_back()
-        await asyncio.sleep(0 if self._began_at is None else self._grace_seconds)
-        _cancel(work)
+        await asyncio.sleep(0 if self._began_at is None else self._grace_seconds / 2)
+        await self._stop_between_writes(work, self._grace_seconds / 2)
+
+    async def _stop_between_writes(self, work: asyncio.Task[None], seconds: float) -> None:
+        """Let no further call start, and stop the run once its writes have ended or the time is up."""
+        async with contextlib.AsyncExitStack() as locks:
+            if journal := self._journal:
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(seconds):
+                        await locks.enter_async_context(journal.admitting)
+                        while _is_writing(journal.run):  # noqa: ASYNC110 - it depends on the run's events
+                            await asyncio.sleep(_POLL_SECONDS)
+            _cancel(work)
 
     async def _stop_when_unwanted(self, work: asyncio.Task[None]) -> None:
-        """Go on although Temporal has dropped the attempt, until the run is cancelled or another worker has ended it.
+        """Go on although Temporal has dropped the attempt, until the run is stopped or another worker has ended it.
 
         Heartbeats may only have been held up, by a blocking tool or the network. The next attempt waits for the hold.
         """
@@ -120,9 +146,17 @@ class Attempt:
         workflow = self._temporal.get_workflow_handle(info.workflow_id or "", run_id=info.workflow_run_id)
         while True:
             with contextlib.suppress(RPCError):
-                if (await workflow.describe()).status in (Status.CANCELED, Status.TERMINATED, Status.COMPLETED):
+                status = (await workflow.describe()).status
+                if status == Status.TERMINATED:  # by `Client.interrupt`
+                    return await self._stop_between_writes(work, self._grace_seconds)
+                if status in (Status.CANCELED, Status.COMPLETED):
                     return _cancel(work)
             await asyncio.sleep(HEARTBEAT.total_seconds())
+
+
+def _is_writing(run: RunState) -> bool:
+    started = (slot.started for inner in run.tree() for slot in inner.open.values() if slot.in_flight)
+    return any(call and not (call.read_only or call.delegates) for call in started)
 
 
 def _cancel(work: asyncio.Task[None]) -> None:

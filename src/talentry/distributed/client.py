@@ -1,7 +1,7 @@
 """The client that submits runs to the workers, follows them, and sends decisions."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable
 from datetime import timedelta
 from typing import Unpack
 
@@ -13,6 +13,8 @@ from talentry.distributed.connection import Temporal, connect, queue_of
 from talentry.distributed.workflow import RunWorkflow
 from talentry.enforcement.decisions import DecideOptions
 from talentry.errors import DefinitionError, QueueError
+from talentry.session.closing import end_run
+from talentry.session.opening import open_session
 from talentry.talents.prompt import PromptInput
 from talentry.trace import events as ev
 from talentry.trace.run import Run, RunReturned
@@ -85,13 +87,17 @@ class Client:
         return last.run
 
     async def cancel(self, run_id: str) -> Run:
-        temporal = await self._connected()
-        try:
-            await temporal.get_workflow_handle(run_id).cancel()
-        except RPCError as error:
-            if error.status != RPCStatusCode.NOT_FOUND:
-                raise QueueError(f"Temporal did not take the cancellation: {error.message}") from None
+        await _end_workflow((await self._connected()).get_workflow_handle(run_id).cancel())
         return await self.agent.cancel(run_id)
+
+    async def interrupt(self, run_id: str) -> None:
+        """Stop a run between writes. Its calls stay open, so `resume` or a repeat of its request goes on with them."""
+        await _end_workflow((await self._connected()).get_workflow_handle(run_id).terminate(reason="interrupted"))
+        store = self.agent.store
+        async with open_session(store, await store.session_of(run_id), run_id, self.agent.clock) as journal:
+            if journal.run.status == "running":
+                status: ev.Status = "waiting" if journal.run.pending else "stopped"
+                await end_run(journal, ev.RunEnded(status, ev.CANCELLED, interrupted=True))
 
     async def _connected(self) -> Temporal:
         self._temporal = await connect(self._temporal, self._namespace, self._tls)
@@ -115,3 +121,11 @@ class Client:
             error.run_id = run.id
             raise error from None
         return run
+
+
+async def _end_workflow(request: Awaitable[None]) -> None:
+    try:
+        await request
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND:
+            raise QueueError(f"Temporal did not take the cancellation: {error.message}") from None

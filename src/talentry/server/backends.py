@@ -5,14 +5,11 @@ from collections.abc import AsyncGenerator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Unpack
 
-from msgspec.structs import replace
-
 from talentry.agents.agent import Agent
 from talentry.agents.requests import SubmitOptions
 from talentry.enforcement.decisions import DecideOptions
-from talentry.session.opening import open_session
 from talentry.talents.prompt import PromptInput
-from talentry.trace.events import CANCELLED, Event, RunResumed
+from talentry.trace.events import Event, RunResumed
 from talentry.trace.run import Run
 
 if TYPE_CHECKING:
@@ -58,13 +55,6 @@ class OnWorkers:
 
     async def cancel(self, run_id: str) -> None:
         await self.client.cancel(run_id)
-
-    async def interrupt(self, run_id: str) -> None:
-        """Cancel a run in such a way that a repeat of its request goes on with it."""
-        agent, run = self.client.agent, await self.client.cancel(run_id)
-        async with open_session(agent.store, run.session, run_id, agent.clock) as journal:
-            if (ending := journal.run.ending) and ending.status == "stopped" and ending.cause == CANCELLED:
-                await journal.record(RunResumed(journal.run.attrs), replace(ending, seconds=0.0, interrupted=True))
 
 
 def _last_resumed(run: Run) -> int:

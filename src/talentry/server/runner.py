@@ -10,6 +10,8 @@ from typing import Any
 from talentry.enforcement.enforcer import Enforcer
 from talentry.enforcement.stored_runs import rows_of
 from talentry.enforcement.turns import why_cancelled
+from talentry.errors import StoreError
+from talentry.messages import new_id
 from talentry.server.backends import Events, InProcess, OnWorkers
 from talentry.server.callers import Caller
 from talentry.server.feed import START, Feed, FeedEntry, Position
@@ -23,7 +25,7 @@ from talentry.trace.run import Decision, RunReturned, call_id_in
 KEEP_ALIVE_SECONDS = 15
 _POLL_SECONDS = 0.5
 _HOLD_SECONDS = 0.25
-"""How long to wait for a session's hold before taking the session to be in use."""
+"""The least time to wait for a session's hold before taking the session to be in use."""
 
 logger = logging.getLogger("talentry")
 
@@ -44,11 +46,25 @@ class Runner:
         if run_id in self._feeds:
             return False
         store = self._agent.store
+
+        async def give_up(deadline: asyncio.Timeout) -> None:
+            await asyncio.sleep(_HOLD_SECONDS)
+            # A slow or busy store is late with every hold, so wait for as long as a free one takes.
+            with contextlib.suppress(StoreError):
+                async with store.hold(f"talentry/{new_id('probe')}"):
+                    pass
+            deadline.reschedule(0)
+
         try:
-            # Whoever works on a run holds its session, and a hold ends with its process.
-            async with asyncio.timeout(_HOLD_SECONDS) as deadline, store.hold(session):
-                deadline.reschedule(None)
-                return any(row.id == run_id for row in await store.runs(session=session, status="running"))
+            async with asyncio.timeout(None) as deadline:
+                waiting = asyncio.create_task(give_up(deadline))
+                try:
+                    # Whoever works on a run holds its session, and a hold ends with its process.
+                    async with store.hold(session):
+                        waiting.cancel()
+                        return any(row.id == run_id for row in await store.runs(session=session, status="running"))
+                finally:
+                    waiting.cancel()
         except TimeoutError:
             return False
 
@@ -111,7 +127,7 @@ class Runner:
         feed.is_abandoned = True
         if isinstance(self._backend, OnWorkers):
             async with self.steering(feed.run_id):
-                await self._backend.interrupt(feed.run_id)
+                await self._backend.client.interrupt(feed.run_id)
         else:
             next(task for task, its_feed in self._run_tasks.items() if its_feed is feed).cancel()
 
