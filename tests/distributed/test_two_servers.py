@@ -143,6 +143,16 @@ async def test_a_client_that_leaves_cuts_off_no_payment_and_its_retry_gets_the_r
     assert [cluster.service.requests[order] for order in (first, second)] == [1, 1]
 
 
+async def test_a_cancellation_on_the_other_server_stops_the_next_payment(cluster):
+    first, second = new_orders()
+    cluster.service.hold(first)
+    run = await cluster.api("clerk", "runs", {"prompt": f"{wish(first)}, {wish(second)}"})
+    await until(lambda: cluster.service.ledger[first])
+    assert (await cluster.api("clerk", f"runs/{run['id']}/cancel", {}, server=1))["status"] == "stopped"
+    assert paid(cluster, [first, second]) == [1, 0]
+    await cluster.api("clerk", f"runs/{run['id']}/resume", {})
+
+
 async def test_an_idempotency_key_holds_across_servers_and_not_across_tenants(cluster):
     for order, other in zip(new_orders(), new_orders(), strict=True):
         body, changed = ({"prompt": wish(each), "wait": True} for each in (order, other))

@@ -14,6 +14,7 @@ from talentry.errors import StoreError
 from talentry.messages import new_id
 from talentry.server.backends import Events, InProcess, OnWorkers
 from talentry.server.callers import Caller
+from talentry.server.cancellations import watch_cancellations
 from talentry.server.feed import START, Feed, FeedEntry, Position
 from talentry.server.limits import Limits
 from talentry.server.records import RunRecord
@@ -38,6 +39,7 @@ class Runner:
         self._feeds: dict[str, Feed] = {}
         self._run_tasks: dict[asyncio.Task[None], Feed] = {}
         self._background: set[asyncio.Task[object]] = set()
+        self._watcher: asyncio.Task[None] | None = None
         self._running: Counter[str] = Counter()
         self._clients: Counter[str] = Counter()
 
@@ -206,9 +208,14 @@ class Runner:
         task = asyncio.create_task(self._fill_feed(events, feed, begun))
         self._run_tasks[task] = feed
         self._running[caller.namespace] += 1
+        if not (self._watcher or self.on_workers):
+            self._watcher = asyncio.create_task(watch_cancellations(self._agent, self._feeds))
 
         def release(_: object) -> None:
             del self._run_tasks[task]
+            if self._watcher and not self._run_tasks:
+                self._watcher.cancel()
+                self._watcher = None
             self._running[caller.namespace] -= 1
             if not self._running[caller.namespace]:
                 del self._running[caller.namespace]

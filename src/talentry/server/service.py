@@ -10,6 +10,7 @@ from starlette.responses import Response
 from talentry.enforcement.decisions import fresh_decisions, is_for_the_user
 from talentry.enforcement.enforcer import Enforcer
 from talentry.server.callers import Caller
+from talentry.server.cancellations import asking_to_cancel
 from talentry.server.feed import Feed
 from talentry.server.limits import Limits
 from talentry.server.records import Records, RunRecord
@@ -85,7 +86,11 @@ class Service:
 
     async def cancel(self, record: RunRecord) -> None:
         self._check_control(record)
-        await (self.agent if record.is_of_conversation else self.runner).cancel(record.run.id)
+        if record.is_of_conversation:
+            await self.agent.cancel(record.run.id)
+        else:
+            async with asking_to_cancel(self.agent, record.session, record.run.id):
+                await self.runner.cancel(record.run.id)
 
     async def _continue_run(self, record: RunRecord, decisions: Sequence[Decision], by: Approver) -> Feed:
         # The owner's role may have changed since. Anyone else's attrs are not the run's.
