@@ -1,6 +1,7 @@
 """One run's state, folded from its events: its open calls, decisions, usage and ending."""
 
 import itertools
+import weakref
 from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import dataclass, field
@@ -71,12 +72,13 @@ class OpenCall(Struct):
         return None
 
 
-@dataclass(slots=True, eq=False, repr=False)
+@dataclass(slots=True, weakref_slot=True, eq=False, repr=False)
 class RunState:
     started: ev.RunStarted
     attrs: dict[str, Any]
     history: History
-    parent: "RunState | None" = None
+    _parent: "weakref.ref[RunState] | None" = None
+    """Weak, so that a session that leaves a cache is freed at once."""
     children: dict[str, dict[str, "RunState"]] = field(default_factory=dict)
     """By call id, then by key."""
     events: list[ev.Event] = field(default_factory=list)
@@ -98,12 +100,22 @@ class RunState:
     """By the id that was pending."""
     rejected: set[tuple[str, str]] = field(default_factory=set)
     """The calls that a person has rejected. A whole request shares the set, so delegating is no way to ask again."""
+    hears_user: bool = True
+    """Whether its request began with a user's message. If not, no later one may come to end the request."""
     shadowed: dict[str, str] = field(default_factory=dict)
     """For each call that a shadowed rule would have refused, the first such rule."""
 
     @property
     def id(self) -> str:
         return self.started.run_id
+
+    @property
+    def parent(self) -> "RunState | None":
+        if self._parent is None:
+            return None
+        if (parent := self._parent()) is None:
+            raise ReferenceError("A nested run cannot be used without its session.")
+        return parent
 
     @property
     def status(self) -> ev.Status:
@@ -252,6 +264,6 @@ class RunState:
                 slot.call = replace(slot.call, arguments=approvals.request.arguments | approvals.amended)
             if not is_complete:
                 return
-        elif approvals and event.verdict == "rejected":
+        elif approvals and event.verdict == "rejected" and (self.hears_user or not slot.is_read_back):
             self.rejected.add((event.tool, fingerprint(loose(approvals.request.values))))
         slot.waits_for, slot.decided = None, True
