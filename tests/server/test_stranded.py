@@ -9,7 +9,7 @@ import pytest
 from talentry import ReActAgent, ToolError
 from talentry.testing import ScriptedModel
 from tests.server.bank import bank_desk, do
-from tests.server.desk import script
+from tests.server.desk import eventually, script
 from tests.support import call
 
 
@@ -45,7 +45,7 @@ async def test_a_slow_store_hides_no_crashed_run(store_url):
 
         async with store.hold(held.session):
             store._try_lock = slowly
-            assert await stranded(desk, "root") == [crashed.id]
+            assert await eventually(lambda: stranded(desk, "root")) == [crashed.id]  # start-up may still hold it
 
 
 @pytest.mark.parametrize("prompt", ["OUTAGE", script(call("wire", amount=1)), do("pay")])
