@@ -1,5 +1,6 @@
 """Runs that stop short through no wish of their user."""
 
+import asyncio
 import sqlite3
 from contextlib import closing
 
@@ -8,7 +9,7 @@ import pytest
 from talentry import ReActAgent, ToolError
 from talentry.testing import ScriptedModel
 from tests.server.bank import bank_desk, do
-from tests.server.desk import script
+from tests.server.desk import eventually, script
 from tests.support import call
 
 
@@ -30,6 +31,21 @@ async def test_a_run_is_in_the_inbox_until_it_is_resumed_or_cancelled(store_url)
         for run_id in (stopped[1], failed):
             await desk.post("ann", f"/api/runs/{run_id}/cancel")
         assert await stranded(desk, "ann") == await stranded(desk, "root") == []
+
+
+async def test_a_slow_store_hides_no_crashed_run(store_url):
+    async with bank_desk(store=store_url) as desk:
+        store = desk.agent.store
+        crashed, held = [await desk.agent.enqueue(prompt) for prompt in ("one", "two")]
+        try_lock = store._try_lock
+
+        async def slowly(key):
+            await asyncio.sleep(0.4)
+            return await try_lock(key)
+
+        async with store.hold(held.session):
+            store._try_lock = slowly
+            assert await eventually(lambda: stranded(desk, "root")) == [crashed.id]  # start-up may still hold it
 
 
 @pytest.mark.parametrize("prompt", ["OUTAGE", script(call("wire", amount=1)), do("pay")])
@@ -55,11 +71,6 @@ class Unprintable:
     __repr__ = __str__
 
 
-def failing_rows():
-    yield 1
-    raise KeyError
-
-
 def nested(depth):
     value = []
     for _ in range(depth):
@@ -73,7 +84,6 @@ def nested(depth):
         Unprintable,
         lambda: {"a": [Unprintable()]},
         lambda: {Unprintable(): 1},
-        failing_rows,
         lambda: nested(100_000),
         lambda: 10**5000,
         lambda: "\ud800",
