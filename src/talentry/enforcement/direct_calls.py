@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +12,7 @@ from talentry.enforcement.checks import Refusal, validate
 from talentry.enforcement.policy import Policy
 from talentry.enforcement.rule_set import RuleSet
 from talentry.messages import ToolCall
+from talentry.tools.tool import Tool
 from talentry.tools.values import call_values, digest, loose
 
 
@@ -62,7 +63,11 @@ class DirectCall:
 
     def key(self, caller: str) -> str:
         """Return what the same call has in all of the caller's conversations."""
-        # A default may be computed, so only what every call has to give goes into it.
-        required = {name: self.values.get(name) for tool in self._tools for name in tool.parameters.get("required", ())}
-        plain = {name: value for name, value in required.items() if not isinstance(value, dict | list)}
-        return digest(caller, self.call.name, loose(plain))
+        return same_call_key(caller, self.call.name, self._tools, self.values)
+
+
+def same_call_key(caller: str, name: str, tools: Iterable[Tool], values: Mapping[str, Any]) -> str:
+    """Digest a call by what every call of its tool has to give, since a default may be computed."""
+    required = {argument: values.get(argument) for tool in tools for argument in tool.parameters.get("required", ())}
+    plain = {argument: value for argument, value in required.items() if not isinstance(value, dict | list)}
+    return digest(caller, name, loose(plain))

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 
 from talentry.enforcement.checks import UNKNOWN_OUTCOME, Clearance, Refusal, check_earlier_outcome, object_to
+from talentry.enforcement.direct_calls import same_call_key
 from talentry.messages import ToolCall
 from talentry.rules.windows import ACROSS_CONNECTIONS
 from talentry.session.journal import Journal
@@ -13,7 +14,7 @@ from talentry.session.state import Session
 from talentry.stores import Pointer
 from talentry.tools.rule import Mode
 from talentry.tools.tool import Tool
-from talentry.tools.values import digest, loose, may_be_same
+from talentry.tools.values import may_be_same
 from talentry.trace import events as ev
 
 _MAX_UNSETTLED = 100
@@ -69,7 +70,4 @@ def _key(journal: Journal, tool: Tool, clearance: Clearance) -> str:
     run = journal.session.runs.get(journal.run_id)
     if tool.repeatable or run is None or run.started.request_id or ev.CALLER_ATTR not in run.started.attrs:
         return ""
-    # A default may be computed, so only what every call has to give goes into it.
-    given = {name: clearance.values.get(name) for name in tool.parameters.get("required", ())}
-    plain = {name: value for name, value in given.items() if not isinstance(value, dict | list)}
-    return digest(run.started.attrs[ev.CALLER_ATTR], tool.name, loose(plain))
+    return same_call_key(run.started.attrs[ev.CALLER_ATTR], tool.name, [tool], clearance.values)

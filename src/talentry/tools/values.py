@@ -28,6 +28,7 @@ _MAX_AMOUNT, _SMALLEST_AMOUNT = Decimal("1e40"), Decimal("1e-40")
 EXACT = Context(prec=100)
 """Adds amounts with no rounding, whatever the program has set as its own decimal context."""
 _UNROUNDED = Context(prec=MAX_PREC, Emin=MIN_EMIN, Emax=MAX_EMAX)
+_SCALARS = frozenset({str, int, bool, float, type(None)})
 _LEFT_OUT = re.compile(r"\[(?:secret\]|Not converted)")
 _NUMERAL = re.compile(r"([+-]?)([0-9]+)(?:\.([0-9]+))?")
 _PATH = re.compile(r"^/|^\.\.?/|/\.\.?(?:/|$)")
@@ -75,6 +76,8 @@ def canonical(value: Any, depth: int = 0) -> Any:
 def call_values(args: Mapping[str, Any], given: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
     """Return a call's canonical values, defaults included. `given` is the JSON that `args` was validated from."""
     whole = {**defaults, **args}
+    if all(type(value) in _SCALARS and not is_not_finite(value) for value in whole.values()):  # as in most calls
+        return {name: _number(value) if type(value) is float else value for name, value in whole.items()}
     # A default that is a live object is recorded by its kind: its address changes, and its attributes may be keys.
     left_out = whole.keys() - given.keys() if given.keys() <= whole.keys() else ()
     values: dict[str, Any] = canonical(whole | {n: _stand_in(whole[n]) for n in left_out if _is_live(whole[n])})
