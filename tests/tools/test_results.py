@@ -10,7 +10,7 @@ import sqlite3
 import subprocess
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from fractions import Fraction
@@ -24,7 +24,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import sqlalchemy as sa
-from pydantic import BaseModel, ConfigDict, Field, SecretStr, field_serializer
+from pydantic import BaseModel, ConfigDict, Field, RootModel, SecretStr, field_serializer, field_validator
 from pydantic.alias_generators import to_camel
 from sqlalchemy import orm
 
@@ -82,6 +82,15 @@ def card(extra):
         (np.arange(1200).reshape(2, 600), [list(range(600)), list(range(600, 1200))]),
         (np.array(["2027-01-01", "NaT"], "datetime64[ns]"), ["2027-01-01T00:00:00", None]),
         (np.array([(1, "a")], [("n", int), ("s", "U1")]), [{"n": 1, "s": "a"}]),
+        (
+            [np.float32(19.99), np.array([0.1], "float16"), np.ma.array([0.1, 2], dtype="float32", mask=[0, 1])],
+            [19.99, [0.1], [0.1, None]],
+        ),
+        (
+            [pd.DataFrame({"n": [19.99, None]}, dtype=kind) for kind in ("float32", "Float32")],
+            [[{"n": 19.99}, {"n": None}]] * 2,
+        ),
+        (pd.DataFrame({"k": [7], "v": [1]}).groupby("k").agg(["sum"]), [{"k": 7, "v,sum": 1}]),
         (np.ma.array([1, 2], mask=[0, 1]), [1, None]),
         (pd.DataFrame({"n": range(100), "s": "x" * 99}), [{"n": n, "s": "x" * 99} for n in range(100)]),
         (
@@ -265,6 +274,11 @@ async def failing_later():
     raise KeyError("gone")
 
 
+@pytest.mark.parametrize("look", [failing, failing_later])
+async def test_a_generator_function_is_a_tool(look):
+    assert (await desk(look, bool).conversation("c").call("look")).text == "Error: KeyError: 'gone'"
+
+
 @pytest.mark.parametrize(
     "make", [failing, failing_later, lambda: {"rows": failing()}, lambda: Card(number="42", extra=failing())]
 )
@@ -359,3 +373,109 @@ async def test_a_rule_sees_the_same_value_live_after_a_restart_and_in_an_audit(s
     assert list(map(typed, seen)) == [typed(expected)] * 4
     for enforcer in enforcers:
         enforcer.store.close()
+
+
+@dataclass
+class Discounted:
+    amount: Decimal
+
+    def __post_init__(self):
+        self.amount *= Decimal("0.98")
+
+
+@dataclass
+class Checked:
+    blocked: bool = field(init=False, default=False)
+
+
+class Invoice(BaseModel, frozen=True):
+    amount: Decimal
+    tags: set[str] = set("abcdefgh")
+
+    @field_validator("amount", mode="before")
+    @classmethod
+    def from_german(cls, text):
+        return text.replace(".", "").replace(",", ".")
+
+
+class InCents(BaseModel):
+    amount: int
+
+    @field_validator("amount")
+    @classmethod
+    def to_euros(cls, cents):
+        return cents // 100
+
+    @field_serializer("amount")
+    def to_cents(self, euros):
+        return euros * 100
+
+
+class Supplier(BaseModel):
+    name: str = "Acme"
+    blocked: bool = Field(False, exclude=True)
+    fees: list[int] = []
+
+    def model_post_init(self, context):
+        self.fees = [*self.fees, 5]
+
+
+@dataclass
+class Paid:
+    item: Any
+
+
+def checked():
+    result = Checked()
+    result.blocked = True
+    return result
+
+
+@pytest.mark.parametrize(
+    ("declared", "make"),
+    [
+        (Discounted, lambda: Discounted(Decimal(1000))),
+        (Checked, checked),
+        (Invoice, lambda: Invoice(amount="1.234,56")),
+        (InCents, lambda: InCents(amount=50_000)),
+        (dict[Colour, list[Invoice]], lambda: {Colour.RED: [Invoice(amount="1,5")]}),
+        (RootModel[list[Invoice]], lambda: RootModel[list[Invoice]]([Invoice(amount="1,5")])),
+        (Iterator[Discounted], lambda: iter([Discounted(Decimal(1000))])),
+        (Iterator[Box | Paid], lambda: iter([Paid(1)])),
+        (dict[str, str | Decimal | date], lambda: {"a": Decimal("1.10"), "d": date(2027, 1, 1), "s": "007"}),
+    ],
+)
+async def test_a_declared_type_changes_no_value(declared, make, tmp_path):
+    def look() -> declared:
+        return make()
+
+    seen, expected = [], list(made) if isinstance(made := make(), Iterator) else made
+    for name in ("look", "pay"):
+        enforcer = desk(look, lambda result: not seen.append(result), store=f"sqlite:///{tmp_path}/r.db")
+        await enforcer.conversation("c").call(name)
+        (tmp_path / "log.json").write_text(await enforcer.export_session("c"), encoding="utf-8")
+        enforcer.store.close()
+    await audit(desk(look, lambda result: not seen.append(result)), read_logs([tmp_path / "log.json"]))
+    assert len(seen) > 1 and all(result == expected for result in seen)
+
+
+async def test_a_field_that_cannot_be_rebuilt_refuses_only_the_rules_that_use_it():
+    def look() -> list[Supplier]:
+        return [Supplier(blocked=True)]
+
+    assert await allows(look, lambda found: found[0].name == "Acme")
+    for where, cause in [
+        (lambda found: not found[0].blocked, "excludes `blocked`"),
+        (lambda found: sum(found[0].fees) > 5, "changes `fees`"),
+    ]:
+        chat = desk(look, where).conversation("c")
+        await chat.call("look")
+        assert cause in (await chat.call("pay")).text
+
+
+@pytest.mark.parametrize("declared", [list[dict], list[dict[Any, str]], list[dict[int, str]]])
+async def test_a_key_that_is_a_number_is_found_at_any_depth(declared):
+    def look() -> declared:
+        return [{7: "blocked"}]
+
+    assert await allows(look, lambda found: 7 in found[0])

@@ -162,8 +162,6 @@ def test_a_tool_is_still_the_plain_function():
 def starred(*values: int): ...
 def unresolved(db: Connection): ...
 def live(talent: Talent): ...
-def generating():
-    yield 1
 
 
 @pytest.mark.parametrize(
@@ -172,7 +170,6 @@ def generating():
         (starred, "named arguments"),
         (unresolved, "`db` cannot be resolved"),
         (live, "JSON cannot express"),
-        (generating, "generator"),
         (lambda: 1, "needs a name"),
         (Talent(), "talents="),
         (Item, "Pass an instance"),

@@ -12,7 +12,7 @@ from fractions import Fraction
 from typing import Any, NoReturn, Self
 from uuid import UUID
 
-from pydantic import BaseModel, TypeAdapter
+from pydantic import BaseModel, RootModel, TypeAdapter
 from pydantic_core import to_jsonable_python
 
 Path = tuple[str | int, ...]
@@ -21,6 +21,8 @@ ExactLeaf = tuple[str, Path]
 
 EXACT_TYPES = (Decimal, datetime, date, time, timedelta, UUID, Fraction)
 BASE64 = "base64:"
+INSTANCE = "instance"
+"""The leaf of a model or a dataclass that the tool itself has made."""
 _adapter: Callable[[Any], TypeAdapter[Any]] = functools.lru_cache(256)(TypeAdapter)
 
 
@@ -79,6 +81,7 @@ class Lost:
         raise ValueError(f"the result lacks this value: {self._text}")
 
     __bool__ = __eq__ = __ne__ = __hash__ = __str__ = __contains__ = _refuse
+    __lt__ = __le__ = __gt__ = __ge__ = __iter__ = __len__ = __getitem__ = _refuse
 
     def __getattr__(self, name: str) -> NoReturn:
         if name.startswith("_"):
@@ -112,18 +115,32 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "lost": Lost,
     "incomplete": lambda entries: Lost(f"it was cut after {len(entries) - 1:,} entries."),
 }
-DECLARABLE = frozenset({*(kind.__name__ for kind in EXACT_TYPES), "bytes", "keys", "iterated"})
+DECLARABLE = frozenset({*(kind.__name__ for kind in EXACT_TYPES), "bytes", "keys", "iterated", INSTANCE})
 """The leaves that a declared type brings back by itself."""
 
 
-def class_leaves(value: Any, path: tuple[str | int, ...] = ()) -> Iterator[ExactLeaf]:
+def field_names(value: Any) -> list[str]:
+    if isinstance(value, BaseModel):
+        return list(type(value).model_fields)
+    return [field.name for field in fields(value)] if is_dataclass(type(value)) else []
+
+
+def parts(value: Any) -> Iterable[tuple[Path, Any, Any]]:
+    """Return what a container or an object holds: each part's path in the record, its key or name, and the part."""
+    if isinstance(value, dict):
+        return (((_key(key),), key, item) for key, item in value.items())
+    if isinstance(value, list | tuple):
+        steps = getattr(value, "_fields", range(len(value)))
+        return (((step,), step, item) for step, item in zip(steps, value, strict=True))
+    is_root = isinstance(value, RootModel)
+    return ((() if is_root else (name,), name, getattr(value, name, None)) for name in field_names(value))
+
+
+def class_leaves(value: Any, path: Path = ()) -> Iterator[ExactLeaf]:
     """Yield the class of each object, innermost first, since JSON does not tell a subclass from its base."""
-    if isinstance(value, list | tuple | dict):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from class_leaves(item, (*path, str(key) if isinstance(value, dict) else key))
-    elif isinstance(value, BaseModel) or is_dataclass(type(value)):
-        for name in type(value).model_fields if isinstance(value, BaseModel) else (f.name for f in fields(value)):
-            yield from class_leaves(getattr(value, name, None), (*path, name))
+    for step, _, item in parts(value):
+        yield from class_leaves(item, (*path, *step))
+    if isinstance(value, BaseModel) or is_dataclass(type(value)):
         yield f".{type(value).__qualname__}", path
 
 

@@ -6,7 +6,7 @@ import json
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from enum import Enum
-from itertools import count
+from itertools import count, islice
 from typing import Any
 
 from msgspec import Struct
@@ -29,6 +29,7 @@ _anything: TypeAdapter[Any] = TypeAdapter(Any)
 
 class Converted(Struct):
     value: Any
+    """The result or, if it is an iterator, a list of what it gave."""
     json: Any
     exact: tuple[ExactLeaf, ...] = ()
     media: tuple[Media, ...] = ()
@@ -49,7 +50,7 @@ def convert(value: Any, iterates: bool = True) -> Converted:
         written = walk.value(value, ())
     except _IteratorFailed as failed:
         raise failed.error from failed.error.__cause__
-    return Converted(value, written, tuple(walk.exact), tuple(walk.media))
+    return Converted(value if walk.taken is None else walk.taken, written, tuple(walk.exact), tuple(walk.media))
 
 
 def jsonable(value: Any) -> Any:
@@ -66,6 +67,7 @@ class _Walk:
     def __init__(self, iterates: bool) -> None:
         self.exact: list[ExactLeaf] = []
         self.media: dict[Media, None] = {}
+        self.taken: list[Any] | None = None
         self._iterates, self._left = iterates, MAX_VALUES
         self._enclosing: set[int] = set()
         self._hides_secrets = False
@@ -158,9 +160,15 @@ class _Walk:
         if not self._iterates:
             return self._lost(f"[Not converted: {type(source).__name__} can be read only once.]", path)
 
+        taken: list[Any] = []
+        if not path:
+            self.taken = taken
+
         def items() -> Iterator[Any]:
             try:
-                yield from (item for _, item in zip(range(MAX_ITERATED + 1), source, strict=False))
+                for item in islice(source, MAX_ITERATED + 1):
+                    taken.append(item)
+                    yield item
             except Exception as error:
                 raise _IteratorFailed(error) from None
 

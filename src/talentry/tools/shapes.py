@@ -35,11 +35,13 @@ def as_builtin(value: Any, room: int) -> Any:
     if hasattr(kind, "itertuples"):  # a DataFrame of pandas
         frame = value.head(room // max(1, len(value.columns)) + 2)
         frame = frame.reset_index(allow_duplicates=True) if _has_labels(frame) else frame
-        names = list(frame.columns)
-        return [_Cells(names, map(_cell, cells)) for cells in frame.itertuples(index=False, name=None)]
+        # Of a name with several levels, pandas leaves empty those that do not apply.
+        names = [tuple(part for part in name if part != "") if type(name) is tuple else name for name in frame.columns]
+        columns = [_cells(column) for _, column in frame.items()]
+        return [_Cells(names, cells) for cells in zip(*columns, strict=True)]
     if hasattr(kind, "to_frame") and hasattr(kind, "iloc"):  # a Series of pandas
         series = value.head(room + 1)
-        return _Cells(series.index, map(_cell, series)) if _has_labels(series) else list(map(_cell, series))
+        return _Cells(series.index, _cells(series)) if _has_labels(series) else _cells(series)
     if hasattr(kind, "to_dicts"):  # polars
         return value.head(room // max(1, value.width) + 2).to_dicts()
     if hasattr(kind, "to_pylist"):  # Arrow
@@ -145,9 +147,17 @@ def _has_labels(table: Any) -> bool:
     return any(name is not None for name in table.index.names) or table.index.dtype.kind not in "iu"
 
 
-def _cell(value: Any) -> Any:
+def _cells(series: Any) -> list[Any]:
     """pandas writes a missing value as NaN."""
-    return None if isinstance(value, float) and math.isnan(value) else value
+    values = (
+        _widened(series.to_numpy("float32", na_value=math.nan)) if str(series.dtype).lower() == "float32" else series
+    )
+    return [None if isinstance(value, float) and math.isnan(value) else value for value in values]
+
+
+def _widened(array: Any) -> Any:
+    """Return short floats as the numbers that they print as: 19.99, and not 19.989999771118164."""
+    return array.astype(str).astype(float) if str(array.dtype) in ("float16", "float32") else array
 
 
 def _from_array(array: Any, room: int) -> Any:
@@ -158,7 +168,7 @@ def _from_array(array: Any, room: int) -> Any:
         return {name: array[name] for name in dtype.names}
     if str(dtype).startswith(("datetime64", "timedelta64")) and str(dtype).endswith("[ns]"):
         array = array.astype(str(dtype).replace("[ns]", "[us]"))  # or it would come as a plain number
-    plain = array.tolist()
+    plain = (_widened(array) if hasattr(dtype, "char") and hasattr(array, "astype") else array).tolist()
     return float(plain) if type(plain) is type(array) and not shape else plain
 
 

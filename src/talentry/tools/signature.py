@@ -6,7 +6,7 @@ import json
 import types
 import typing
 from collections import ChainMap
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from inspect import Parameter
 from typing import Annotated, Any, NotRequired, Protocol
@@ -28,7 +28,8 @@ from talentry.tools.context import Context
 from talentry.tools.docstrings import Entry, split_docstring
 from talentry.tools.foreign import standard_parameters
 from talentry.tools.foreign_validator import problems_in, validator_for
-from talentry.tools.recorded_results import DECLARABLE, ExactLeaf, JsonObject, class_leaves, restored
+from talentry.tools.rebuilt_results import as_recorded
+from talentry.tools.recorded_results import DECLARABLE, INSTANCE, ExactLeaf, class_leaves, restored
 from talentry.tools.schema import cause_of, explained, json_schema, listed, type_adapter
 from talentry.tools.values import InvalidArguments, is_not_finite
 
@@ -118,21 +119,42 @@ class FunctionSignature:
     def load_result(self, result: Any, exact: Sequence[ExactLeaf]) -> Any:
         if self._result_adapter is None:
             return restored(result, exact)
-        if exact:
+        if self._needs_leaves(exact):
             given = restored(result, exact, _with_subclasses(self._classes))
             loaded = self._result_adapter.validate_python(given, extra="ignore", by_name=True, strict=False)
         else:
             loaded = self._result_adapter.validate_json(json.dumps(result), extra="ignore", by_name=True)
-        if type(loaded) is dict and ("keys", ()) in exact and all(type(key) is str for key in loaded):
-            return JsonObject(loaded)
-        return list(loaded) if isinstance(loaded, Iterator) else loaded  # an iterator is true even when it is empty
+        if isinstance(loaded, Iterator):
+            loaded = list(loaded)  # an iterator is true even when it is empty
+        return as_recorded(loaded, result, exact)
 
     def lost_in_json(self, value: Any, exact: tuple[ExactLeaf, ...]) -> tuple[ExactLeaf, ...]:
-        lost = exact if "any" in self._result_kinds or any(kind not in DECLARABLE for kind, _ in exact) else ()
-        if self._classes and ("union" in self._result_kinds or any(map(type.__subclasses__, self._classes))):
+        has_subclasses = any(map(type.__subclasses__, self._classes))
+        is_ambiguous, may_change = has_subclasses or "union" in self._result_kinds, has_subclasses or self._may_change
+        classes: tuple[ExactLeaf, ...] = ()
+        if self._classes and (is_ambiguous or may_change):
             with contextlib.suppress(RecursionError):
-                lost += tuple(class_leaves(value))
-        return lost
+                classes = tuple(class_leaves(value))
+        lost = exact if may_change or self._needs_leaves(exact) else ()
+        if is_ambiguous:
+            lost += classes
+        return lost + tuple((INSTANCE, path) for _, path in classes if may_change)
+
+    def _needs_leaves(self, exact: Sequence[ExactLeaf]) -> bool:
+        """Whether the declared type leaves open what one of these values is."""
+        is_open = not self._result_kinds.isdisjoint(("any", "union"))
+        return any(kind != INSTANCE and (is_open or kind not in DECLARABLE) for kind, _ in exact)
+
+    @functools.cached_property
+    def _may_change(self) -> bool:
+        """Whether an object that is made again from its JSON may have other values."""
+        nodes = _nodes(self._result_adapter.core_schema) if self._result_adapter and self._classes else ()
+        return any(
+            str(node.get("type")).startswith("function")
+            or node.get("init") is False
+            or any(map(node.get, ("post_init", "custom_init", "serialization_exclude")))
+            for node in nodes
+        )
 
     @functools.cached_property
     def _result_kinds(self) -> set[str]:
@@ -147,8 +169,11 @@ class FunctionSignature:
 
     @functools.cached_property
     def _result_adapter(self) -> TypeAdapter[Any] | None:
+        declared, items = self._returns, typing.get_args(self._returns)
+        if items and typing.get_origin(declared) in (Iterator, Generator, AsyncIterator, AsyncGenerator):
+            declared = types.GenericAlias(list, items[0])
         try:
-            return None if self._returns is Any else type_adapter(self._returns)
+            return None if declared is Any else type_adapter(declared)
         except PydanticUserError:  # a plain class, which comes back as a JsonObject of its attributes
             return None
 

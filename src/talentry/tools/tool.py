@@ -113,9 +113,6 @@ class Tool(Generic[P, R]):
             raise DefinitionError(f"Tool {self.name}: timeout must be above 0 seconds.")
         if self.max_result_chars is not None and self.max_result_chars < 1:
             raise DefinitionError(f"Tool {self.name}: max_result_chars must be at least 1.")
-        source = layers_of(self.handler)[-1]
-        if inspect.isgeneratorfunction(source) or inspect.isasyncgenfunction(source):
-            raise DefinitionError(f"Tool {self.name} is a generator. Return its items as a list.")
         examples = (self.examples,) if isinstance(self.examples, str) else tuple(self.examples)
         vars(self).update(_with_rules((), self.rules, self.name), examples=examples)
 
