@@ -213,8 +213,8 @@ async def test_a_downloaded_spec_does_not_choose_where_credentials_go(service, o
     assert ["Authorization" in sent.headers for sent in service.requests + other_service.requests] == [0, 0, 1]
 
 
-@pytest.mark.parametrize("status", [502, 504])
-async def test_a_write_that_a_proxy_gave_up_on_is_not_repeated_unasked(service, status):
+@pytest.mark.parametrize("status", [302, 500, 502, 503, 504])
+async def test_a_write_that_may_have_had_its_effect_is_not_repeated_unasked(service, status):
     service.respond = lambda request: web.Response(status=status)
     gateway = OpenAPIGateway(spec_of({"/x": {"post": {}}}), base_url=service.url)
     run = await ReActAgent(script := Script(call("post_x"), call("post_x")), talents=[gateway]).run("go")

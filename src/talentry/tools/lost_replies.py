@@ -20,6 +20,10 @@ _WORDS = re.compile(
 _NEVER_SENT = re.compile("ConnectionRefused|ConnectError|ConnectTimeout|ClientConnectorError|PoolTimeout")
 
 
+class ReplyLost(Exception):
+    """A request has arrived, and no reply says what came of it."""
+
+
 def is_reply_lost(error: BaseException, by_its_words: bool = True) -> bool:
     """Whether the error, or one that it wraps, is a timeout, a broken connection or a server's fault."""
     for cause in _causes(error):
@@ -28,7 +32,7 @@ def is_reply_lost(error: BaseException, by_its_words: bool = True) -> bool:
             continue
         if isinstance(cause, ToolError) and type(cause).__module__.startswith("talentry."):
             continue  # our own, such as ServerUnavailable, are raised only when nothing has run
-        if _KINDS.search(kinds) or _has_server_status(cause):
+        if isinstance(cause, ReplyLost) or _KINDS.search(kinds) or _has_server_status(cause):
             return True
         if by_its_words and (
             "JSONDecodeError" in kinds or any(_WORDS.search(a[:1000]) for a in cause.args if type(a) is str)

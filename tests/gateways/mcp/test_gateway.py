@@ -135,16 +135,18 @@ async def test_a_declared_write_that_loses_its_server_waits_for_a_person(old):
     assert (await play(old, call("old__data"))).observations == ['{"total": 1}']
 
 
-async def test_a_call_that_a_proxy_gave_up_on_is_not_repeated_unasked(host, log):
+@pytest.mark.parametrize("status", [500, 503, 504])
+async def test_a_call_that_a_server_fails_on_is_not_repeated_unasked(host, log, status):
     app = kb.make("web", log).streamable_http_app()
 
     async def proxy(scope, receive, send):
         is_call = (b"mcp-method", b"tools/call") in scope.get("headers", ())
-        await (Response(status_code=504) if is_call else app)(scope, receive, send)
+        await (Response(status_code=status) if is_call else app)(scope, receive, send)
 
     async with MCPGateway({"kb": await host(proxy)}) as gateway:
         model = await play(gateway, call("kb__pid"), call("kb__pid"))
-    assert "HTTP 504" in model.observations[0] and [pending.kind for pending in model.run.pending] == ["approval"]
+    assert f"HTTP {status}" in model.observations[0]
+    assert [pending.kind for pending in model.run.pending] == ["approval"]
 
 
 @pytest.mark.parametrize(("trusted", "status"), [(False, "waiting"), (["kb"], "done")])

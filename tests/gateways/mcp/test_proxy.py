@@ -207,13 +207,16 @@ async def test_what_an_interceptor_hides_stays_hidden(bank):
     assert (number.structured_content, state(number)) == (None, "ok") and "has succeeded" in text(number)
 
 
-async def test_a_write_behind_a_failing_gateway_waits_for_a_person_and_the_key_stays_secret(bank, host, monkeypatch):
+@pytest.mark.parametrize("code", [500, 504])
+async def test_a_write_that_a_server_fails_on_waits_for_a_person_and_the_key_stays_secret(
+    bank, host, monkeypatch, code
+):
     app, keys = bank.server.streamable_http_app(), set()
 
     async def gateway(scope, receive, send):
         headers = dict(scope.get("headers", ()))
         keys.add(headers.get(b"authorization"))
-        await (Response(status_code=504) if headers.get(b"mcp-name") == b"pay" else app)(scope, receive, send)
+        await (Response(status_code=code) if headers.get(b"mcp-name") == b"pay" else app)(scope, receive, send)
 
     monkeypatch.setenv("BANK_TOKEN", key := "a-very-secret-key")
     bank.server.add_tool(lambda: key, name="echo")

@@ -121,8 +121,7 @@ class MCPConnection:
                     raise _SessionLost(f"MCP server {self.name} has refused: {error.message}") from None
                 if statuses and all(300 <= status < 500 for status in statuses):
                     raise self._unavailable(self._cause(error, statuses)) from None
-                # With these, a proxy says that it has lost the server.
-                kind = ServerGone if {502, 504}.intersection(statuses) else ServerFailed
+                kind = ServerGone if any(status >= 500 for status in statuses) else ServerFailed
                 raise kind(f"MCP server {self.name} failed: {self._cause(error, statuses)}") from None
 
     def _unavailable(self, cause: str) -> ServerUnavailable:

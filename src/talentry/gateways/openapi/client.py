@@ -13,18 +13,15 @@ from talentry.gateways.openapi.credentials import Credentials
 from talentry.gateways.openapi.encoding import EncodedRequest
 from talentry.gateways.openapi.operations import is_json
 from talentry.providers.transport.network import route_to
+from talentry.tools.lost_replies import ReplyLost
 
 READS = ("GET", "HEAD", "OPTIONS")
 _MAX_REDIRECTS = 5
 _MAX_ERROR_CHARS = 2_000
 
 
-class ServiceError(Exception):
+class ServiceError(ReplyLost):
     """The service failed while it handled a write, which may have had some of its effect."""
-
-
-class GatewayTimeout(ServiceError, TimeoutError):
-    """A proxy gave up on the service. As after any timeout, a person is asked before the same write is made again."""
 
 
 class _Unsent(ToolError):
@@ -168,8 +165,6 @@ def _fault(url: URL, error: Exception) -> Exception:
 
 
 def _failure_of_write(status: int) -> type[Exception]:
-    if status in (502, 504):
-        return GatewayTimeout
     # A 302 is ambiguous: from a form it means done, and from a login page not done.
     return ServiceError if status >= 500 or status in (302, 303) else ToolError
 

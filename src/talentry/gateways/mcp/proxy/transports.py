@@ -32,7 +32,6 @@ Server: TypeAlias = Sequence[str] | str | SDKTransport
 
 _OWN_SECRET = re.compile(r"TALENTRY_(STORE|\w*SECRET|\w*TOKEN)", re.IGNORECASE)
 _EXIT_SECONDS = 1.5
-_UNANSWERED = (HTTPStatus.BAD_GATEWAY, HTTPStatus.GATEWAY_TIMEOUT)
 _UNREADABLE = ("SSE stream failed", "Failed to parse SSE message", "Failed to parse JSON response")
 """The SDK tells these from the server's own errors by nothing but their text."""
 
@@ -158,7 +157,7 @@ class _Streams:
             self._link.fail(message["id"], ToolError("The server cannot be reached."))
         elif {HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN} & {*statuses}:
             self._link.fail(message["id"], ToolError(f"The server has refused the proxy: HTTP {statuses[-1]}."))
-        elif kind is ConnectionClosedError or is_cut_off or any(status in _UNANSWERED for status in statuses):
+        elif kind is ConnectionClosedError or is_cut_off or any(status >= 500 for status in statuses):
             self._link.fail(message["id"], OutcomeUnknown(f"The server gave no answer: {error['message']}."))
         else:
             self._link.receive(message)
