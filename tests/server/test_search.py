@@ -138,11 +138,10 @@ async def test_entries_go_with_their_session(store_url, tmp_path, how):
             assert "private" in indexed(store_url)
             if how == "erase":
                 await desk.agent.erase_user("ann", tenant="acme")
-            for number in range(1, 20, 2) if how == "delete" else ():
-                await desk.agent.delete_session(f"ann{number}")
+            else:
+                for number in range(1, 20, 2):
+                    await desk.agent.delete_session(f"ann{number}")
             assert "private" not in indexed(store_url)
-            if how == "delete":
-                await store.purge()
             left = b"".join(path.read_bytes() for path in tmp_path.glob("*/*")).decode("latin-1")
             assert ("private" in left, "public" in left + indexed(store_url)) == (False, True)
             assert await desk.get("ann", "/api/refusals") == {"runs": 0, "rules": []}

@@ -7,7 +7,7 @@ from datetime import timedelta
 
 import pytest
 
-from talentry import Enforcer, MemoryStore, ReActAgent, SessionError, Talent, events, tool
+from talentry import Enforcer, MemoryStore, ReActAgent, SessionError, SimpleAgent, Talent, events, tool
 from talentry.enforcement.runs import RunManager
 from talentry.errors import RecordAltered
 from talentry.rules import approval, at_most, never_after
@@ -201,3 +201,19 @@ async def test_a_name_that_the_model_made_up_is_erased():
     await agent.erase_user("u-1")
     exported = (await agent.runs())[0].to_json()
     assert ("Zelda" in exported, "get_order" in exported) == (False, True)
+
+
+async def test_several_sessions_are_deleted_with_one_rewrite(tmp_path, monkeypatch):
+    with contextlib.closing(open_store(f"sqlite:///{tmp_path}/runs.db")) as store:
+        agent, purged = SimpleAgent(lambda prompt: "Hello.", store=store), []
+        for name in "abcd":
+            await agent.run("Hi", session=name)
+
+        async def purge():
+            purged.append(await agent.sessions())
+
+        monkeypatch.setattr(store, "purge", purge)
+        await agent.delete_session("a", "b", "a")
+        with pytest.raises(SessionError):
+            await agent.delete_session("c", "missing")
+        assert purged == [["c", "d"], ["d"]]

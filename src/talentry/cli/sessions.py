@@ -12,7 +12,7 @@ from talentry.enforcement.runs import RunManager
 _ACTIONS = {
     "list": "list their names",
     "export": "print one as JSON",
-    "delete": "delete one",
+    "delete": "delete one or more",
     "erase": "erase a user's content from all of them, and from memory",
 }
 
@@ -21,9 +21,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(dest="action", metavar="ACTION", required=True)
     for name, text in _ACTIONS.items():
         action = actions.add_parser(name, help=text)
-        if name in ("export", "delete"):
-            action.add_argument("session", metavar="SESSION")
+        if name == "delete":
+            action.add_argument("sessions", metavar="SESSION", nargs="+")
         if name == "export":
+            action.add_argument("session", metavar="SESSION")
             action.add_argument("--unmasked", action="store_true", help="leave sensitive values in")
         if name == "erase":
             action.add_argument("--user", required=True)
@@ -45,7 +46,7 @@ def execute(options: argparse.Namespace) -> int:
     elif options.action == "erase":
         _erase(manager, options)
     else:
-        asyncio.run(manager.delete_session(options.session))
+        asyncio.run(manager.delete_session(*options.sessions))
     return 0
 
 

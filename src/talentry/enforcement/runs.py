@@ -95,9 +95,21 @@ class RunManager(Generic[Output]):
             raise SessionError(f"This store has no session {session!r}.")
         return Trace(events, session, events).to_json(unmasked=unmasked)
 
-    async def delete_session(self, session: str) -> None:
-        """Delete a session. Its calls still count under store-wide limits, except those that have not run."""
-        async with open_session(self.store, checked_session(session), "", self.clock, to_erase=True) as journal:
+    async def delete_session(self, session: str, *more: str) -> None:
+        """Delete sessions. Their calls still count under store-wide limits, except those that have not run.
+
+        A SQLite file is then rewritten, so name many sessions in one call.
+        """
+        first, *others = map(checked_session, (session, *more))
+        await self._delete_session(first)
+        try:
+            for name in dict.fromkeys(name for name in others if name != first):
+                await self._delete_session(name)
+        finally:
+            await self.store.purge()
+
+    async def _delete_session(self, session: str) -> None:
+        async with open_session(self.store, session, "", self.clock, to_erase=True) as journal:
             if not journal.session.events:
                 raise SessionError(f"This store has no session {session!r}.")
             for run_id in journal.session.runs:

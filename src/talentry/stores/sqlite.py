@@ -54,7 +54,7 @@ class SQLiteStore(SQLStore):
         await self._select("VACUUM", ())  # pages keep stale copies of rows that have moved, whatever secure_delete says
         [(is_busy, _, _)] = await self._select("PRAGMA wal_checkpoint(TRUNCATE)", ())
         if is_busy:
-            raise StoreError(f"A reader keeps erased content in the log of {self.path}. Erase again once it is done.")
+            raise StoreError(f"A reader keeps removed content in the log of {self.path}. Call store.purge() later.")
 
     @property
     def _locks(self) -> FileLocks:
