@@ -46,6 +46,23 @@ async def test_callers_approve_in_their_roles_until_enough_have(desk):
     assert (await desk.agent.get(run["id"])).output.endswith("wired 8")
 
 
+async def test_only_those_whose_approval_would_count_may_decide(desk):
+    async def rights(who, run):
+        [pending] = (await desk.get(who, f"/api/runs/{run['id']}"))["pending"]
+        return pending["may_decide"], pending["may_reject"]
+
+    own = await desk.run("chief", script(call("wire", amount=8)))
+    assert await rights("chief", own) == (False, True)
+    run = await desk.run("ann", script(call("wire", amount=9)))
+    assert await rights("root", run) == (True, True)
+    await desk.decide("boss", run, "approve")
+    seen = [await rights(who, run) for who in ("ann", "boss", "root", "chief")]
+    assert seen == [(False, False), (False, True), (True, True), (True, True)]
+    assert (await desk.decide("root", run, "approve"))["status"] == "waiting"
+    assert await rights("root", run) == (False, True)
+    assert (await desk.decide("root", run, "reject"))["status"] == "done"
+
+
 async def test_approvals_that_race_pay_once(desk):
     run = await desk.run("ann", LARGE_REFUND)
     await asyncio.gather(*(desk.decide("boss", run, "approve") for _ in range(5)))

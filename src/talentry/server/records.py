@@ -10,6 +10,7 @@ from typing import Any, Unpack
 import msgspec
 
 from talentry._support import shortened
+from talentry.enforcement.decisions import owner_of
 from talentry.enforcement.enforcer import Enforcer
 from talentry.enforcement.stored_runs import by_session, rows_of, stored_names
 from talentry.errors import FormatError, RunNotFound
@@ -89,7 +90,7 @@ class RunRecord:
             "status": run.status,
             "reason": ending.reason if ending else None,
             "output": ending.output if ending else None,
-            "pending": [self.viewer.pending(call) for call in run.pending],
+            "pending": [self.viewer.pending(c, owner_of(run, c.id).open[c.call_id].approvals) for c in run.pending],
             "refusals": sum(isinstance(event, ev.CallRefused) for event in run.events),
             "started": started.time,
             "last_event": run.events[-1].seq,

@@ -9,6 +9,7 @@ from talentry.enforcement.interceptors import INTERCEPTOR
 from talentry.messages import Message
 from talentry.server.callers import Caller
 from talentry.server.feed import DELTAS, FeedEntry, Position
+from talentry.session.approvals import Approvals
 from talentry.trace import events as ev
 from talentry.trace.exceptions import ExceptionFilter
 from talentry.trace.masking import Masker
@@ -72,7 +73,7 @@ class Viewer:
             masked = replace(masked, output=event.output)
         return masked if self._caller.is_operator else self._steps.shown(_without_internals(masked))
 
-    def pending(self, call: Pending) -> dict[str, Any]:
+    def pending(self, call: Pending, approvals: Approvals | None) -> dict[str, Any]:
         decides = self.is_owner if call.is_for_the_user else self._caller.may_approve
         arguments, reason = call.arguments, self._exceptions.text(call.reason)
         is_hidden = self._steps.hides_steps and not self._caller.is_operator
@@ -84,6 +85,7 @@ class Viewer:
         else:
             arguments = self._masker.secrets.marked(call.name, arguments)
             reason = reason if call.is_for_the_user else self._masker.secrets.quoted(reason)
+        would_count = call.kind != "approval" or approvals is None or approvals.awaits(self._caller.approver)
         return {
             "id": call.id,
             "kind": call.kind,
@@ -92,7 +94,8 @@ class Viewer:
             "arguments": arguments,
             "reason": reason,
             **({"text": reason} if call.kind == "confirmation" else {}),
-            "may_decide": decides,
+            "may_decide": decides and would_count,
+            "may_reject": decides and call.kind in ("approval", "confirmation"),
             **call.terms_as_json(),
         }
 

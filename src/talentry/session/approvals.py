@@ -67,6 +67,10 @@ class Approvals:
         has_role = not need.by or any(role in need.by for role in approver.roles)
         return has_role and bool(approver.name.strip()) and not self.is_requester(approver)
 
+    def awaits(self, approver: ev.Approver) -> bool:
+        """Whether this person's approval would count toward what is missing."""
+        return not self.has_approved(approver) and any(self.counts_for(need, approver) for need in self.missing)
+
     def is_requester(self, approver: ev.Approver) -> bool:
         return loose(approver.name) in map(loose, self.requester)
 

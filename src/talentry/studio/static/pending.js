@@ -82,10 +82,14 @@ export function pendingCard(run, call, onDecided = () => {}) {
     ask(table(fields.map((f) => [f.name, f.input])), "Approve as amended", "approve", () => ({ arguments: changes() }));
   }
 
+  function rejectButton() {
+    return button("Reject", () => askText("Why? The model is told.", "Reject call", "reject", "reason"), ".danger");
+  }
+
   function offer() {
     if (!call.may_decide) {
       const who = ["question", "confirmation"].includes(call.kind) ? "the user who started the run" : "someone with the right to approve";
-      show(call.kind !== "question" && values(), h("span.muted", `This is for ${who}.`));
+      show(call.kind !== "question" && values(), h("span.muted", `This is for ${who}.`), call.may_reject && rejectButton());
     } else if (call.kind === "question") {
       askText("Your answer", "Answer", "answer", "text");
     } else if (call.kind === "confirmation") {
@@ -95,7 +99,7 @@ export function pendingCard(run, call, onDecided = () => {}) {
         values(),
         button("Approve", () => decide("approve"), ".primary"),
         Object.keys(call.arguments).length > 0 && button("Amend", amend),
-        button("Reject", () => askText("Why? The model is told.", "Reject call", "reject", "reason"), ".danger"),
+        rejectButton(),
       );
     } else {
       show(
