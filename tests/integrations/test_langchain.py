@@ -427,6 +427,20 @@ async def test_streams_are_guarded():
     assert shop.paid == [] and str(updates).count("Sorry.") == 2 and "A secret" not in str(updates)
 
 
+@pytest.mark.parametrize("is_async", [True, False])
+@pytest.mark.parametrize("is_own_graph", [True, False])
+async def test_no_token_of_a_refused_answer_is_streamed(is_async, is_own_graph):
+    rules = Rules(Enforcer(talents=[TalentDesc("Speech", rules=[never_say("secret")])]))
+    model = fake_model("A secret.", "Sorry about that.").model_copy(update={"disable_streaming": False})
+    if is_own_graph:
+        graph = StateGraph(MessagesState).add_node("model", rules.model_node(model)).add_edge(START, "model").compile()
+    else:
+        graph = create_agent(model, [], middleware=[rules])
+    given = {"input": {"messages": "Go"}, "config": {"configurable": {"thread_id": "a"}}, "stream_mode": "messages"}
+    shown = [each async for each in graph.astream(**given)] if is_async else graph.stream(**given)
+    assert "".join(message.text for message, _ in shown) == "Sorry about that."
+
+
 async def test_log_only_changes_nothing(app):
     def shown(messages):
         return [(m.type, m.content, getattr(m, "status", ""), getattr(m, "artifact", None)) for m in messages]

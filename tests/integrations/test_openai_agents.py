@@ -769,6 +769,17 @@ async def test_forbidden_text_beside_calls_is_removed(session, is_streamed):
         assert "secret" not in text and "One moment." in text
 
 
+@pytest.mark.parametrize("refusals", [1, 3])
+async def test_a_stream_shows_no_piece_of_a_refused_answer(refusals):
+    shop, shown = Shop([], talents=[TalentDesc("Speech", rules=[never_say("secret")])]), []
+    shop.model.extend([*(step("A secret.") for _ in range(refusals)), step("Sorry.")])
+    with pytest.raises(sdk.OutputGuardrailTripwireTriggered) if refusals == 3 else contextlib.nullcontext():
+        async for event in Runner.run_streamed(shop.agent, "Go").stream_events():
+            shown.append(str(getattr(event, "data", None) or getattr(getattr(event, "item", None), "raw_item", "")))
+    assert "secret" not in str(shown)
+    assert ("delta='Sorry.'" in "".join(shown)) == (refusals == 1)
+
+
 async def test_a_message_from_the_input_queue_is_heard():
     shop, queue = Shop([grounded("order_id")]), sdk.RunInputQueue()
     queue.add_input("It is A-17")

@@ -546,14 +546,12 @@ def speech():
 
 async def test_forbidden_text_before_a_call_is_not_the_output_of_a_stream(shop):
     async def stream(messages, info):
-        yield "It is refunded."
-        yield {1: DeltaToolCall(LOOK[0], json.dumps(LOOK[1]))}
+        yield "Done." if shop.looked else "It is refunded."
+        if not shop.looked:
+            yield {1: DeltaToolCall(LOOK[0], json.dumps(LOOK[1]))}
 
-    with pytest.raises(UnexpectedModelBehavior):
-        async with guarded(speech(), shop.tools).run_stream(
-            "Look", model=FunctionModel(stream_function=stream)
-        ) as result:
-            await result.get_output()
+    async with guarded(speech(), shop.tools).run_stream("Look", model=FunctionModel(stream_function=stream)) as result:
+        assert await result.get_output() == "Done."
 
 
 async def test_a_refused_answer_goes_back_to_the_model_a_bounded_number_of_times(shop):
@@ -582,8 +580,29 @@ async def test_an_answer_does_not_stand_if_a_later_call_of_its_reply_opens_a_dut
 @pytest.mark.parametrize("read", ["get_output", "stream_output", "stream_text", "deltas"])
 async def test_a_stream_whose_answer_is_refused_ends_in_an_error(shop, read):
     with pytest.raises(UnexpectedModelBehavior):
-        async with guarded(speech(), shop.tools, "It is refunded.").run_stream("Refund") as result:
+        async with guarded(speech(), shop.tools, "It is refunded.", "It is refunded.").run_stream("Refund") as result:
             if read == "get_output":
                 await result.get_output()
             else:
                 [_ async for _ in (result.stream_text(delta=True) if read == "deltas" else getattr(result, read)())]
+
+
+async def test_a_stream_shows_no_refused_structured_answer(shop):
+    class Answer(BaseModel):
+        text: str
+
+    replies = [[("final_result", {"text": text})] for text in ("refunded", "open")]
+    async with guarded(speech(), shop.tools, *replies, output_type=Answer).run_stream("Refund") as result:
+        assert {answer.text async for answer in result.stream_output()} == {"open"}
+
+
+@pytest.mark.parametrize("way", ["deltas", "events"])
+async def test_a_stream_shows_no_piece_of_a_refused_answer(shop, way):
+    agent = guarded(speech(), shop.tools, "It is refunded.", "I cannot.")
+    if way == "deltas":
+        async with agent.run_stream("Refund") as result:
+            assert "".join([piece async for piece in result.stream_text(delta=True)]) == "I cannot."
+    else:
+        async with agent.run_stream_events("Refund") as stream:
+            shown = str([str(event) async for event in stream if "Rejected" not in type(event).__name__])
+        assert "I cannot." in shown and "It is refunded" not in shown

@@ -62,6 +62,12 @@ class ExternalTools:
         rule_set, ruled = _ruled_tools(self._own_policy())
         return bool(rule_set.speech) or any(link.kind == "duty" for _, link in rule_set.mentions(ruled))
 
+    @property
+    def holds_back_streams(self) -> bool:
+        """Whether an enforced rule on speech has to see a reply before a stream shows any of it."""
+        rules = () if self.enforcer.log_only else _ruled_tools(self._own_policy())[0].speech
+        return any(rule.forbids and not rule.shadowed for _, rule in rules)
+
     def refuse_out_of_reach(self, names: Iterable[str | None], why: str) -> None:
         """Raise if the rules name one of these, which run where no adapter can stand before them."""
         if (given := set(names)) and (found := self.ruled.intersection(given)):

@@ -21,12 +21,14 @@ from langchain_core import messages as lc
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
+from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tools import BaseTool, ToolException
 from langchain_core.tracers.context import register_configure_hook
 from langchain_core.utils.function_calling import convert_to_openai_function
 from langchain_core.utils.pydantic import get_fields
 from langgraph._internal import _constants as internal
 from langgraph.config import get_config
+from langgraph.constants import TAG_NOSTREAM
 from langgraph.errors import GraphBubbleUp, GraphInterrupt, ParentCommand, is_invalid_resume
 from langgraph.prebuilt.tool_node import ToolCallRequest, ToolNode
 from langgraph.runtime import Runtime, get_runtime
@@ -91,7 +93,7 @@ class Rules(AgentMiddleware[_State, Any, Any]):
             chat, messages = await self._conversation(state), _messages_in(state, messages_key)
             await _hear(chat, messages)
             text = await chat.instructions()
-            return {messages_key: (await _checked_reply(chat, ask)).result}
+            return {messages_key: (await self._reply(chat, ask)).result}
 
         async def async_node(state: Any) -> Any:
             return await reply(state, model.ainvoke)
@@ -124,7 +126,7 @@ class Rules(AgentMiddleware[_State, Any, Any]):
         if text := await chat.instructions():
             own = request.system_message
             request = request.override(system_message=_joined(own, end=f"\n\n{text}") if own else SystemMessage(text))
-        return await _checked_reply(chat, lambda more: handler(request.override(messages=[*request.messages, *more])))
+        return await self._reply(chat, lambda more: handler(request.override(messages=[*request.messages, *more])))
 
     async def awrap_tool_call(self, request: ToolCallRequest, handler: Callable[..., Any]) -> Any:
         _check_is_last(handler)
@@ -165,6 +167,13 @@ class Rules(AgentMiddleware[_State, Any, Any]):
             is_known = attrs.get("user") is not None
             options |= {"is_connection": True} if is_known else {"caller": digest(self.enforcer.name, jsonable(attrs))}
         return ExternalConversation(self._tools, map(self._describe, tools), session, attrs, runtime.context, **options)
+
+    async def _reply(self, chat: ExternalConversation, ask: _Ask) -> ModelResponse[Any]:
+        config = get_config()
+        if self._tools.holds_back_streams:  # LangGraph then streams the checked message, when the node ends
+            config = {**config, "tags": [*config.get("tags", ()), TAG_NOSTREAM]}
+        with setting(var_child_runnable_config, config):
+            return await _checked_reply(chat, ask)
 
     def _describe(self, tool: BaseTool) -> ExternalTool:
         if (known := self._described.get(tool.name)) is None or known[0] is not tool:

@@ -126,7 +126,10 @@ class _Runner(AgentRunner):
 
     def run_streamed(self, starting_agent: Any, input: Any, **options: Any) -> Any:
         with _running(starting_agent, input, options):
-            return self._inner.run_streamed(starting_agent, input, **options)
+            result = self._inner.run_streamed(starting_agent, input, **options)
+            if (run := _run.get()) and not run.outer and run.rules._tools.holds_back_streams:
+                run.stream = _HeldStream(result._event_queue)
+            return result
 
 
 @contextlib.contextmanager
@@ -154,6 +157,7 @@ class _Run(RunHooksBase[Any, Any]):
         self.tools: list[_Tool] = []
         self.reply_id = ""
         """It is empty until the model has replied in this run."""
+        self.stream: _HeldStream | None = None
         self._queued: list[object] = []
         self._has_begun = False
         self._has_user = not _is_in_a_run.get()  # inside any run, even one with no rules, a model writes the prompt
@@ -242,7 +246,10 @@ class _Run(RunHooksBase[Any, Any]):
         self.reply_id, calls = new_id("reply"), _calls_in(response)
         for call in calls:
             _Note(context, call.call_id).set(conversation=self.name, reply_id=self.reply_id)
+        streamed = self.stream.texts() if self.stream else []
         await self._answers.check_reply(context, agent, response)
+        if self.stream:
+            await self.stream.release(await self.conversation(context), streamed)
         await self._hooks.on_llm_end(context, agent, response)
         enabled = await resolve_enabled_function_tools(agent, context) if calls else []
         for call, tool in itertools.product(calls, self.tools):
@@ -391,6 +398,40 @@ class _Answers:
         given = self._own_filter(data) if self._own_filter else data.model_data
         request = await given if inspect.isawaitable(given) else given
         return replace(request, input=[*request.input, *self._feedback]) if self._feedback else request
+
+
+class _HeldStream:
+    """Keeps the events of a reply from a stream's reader until the rules on speech have seen its text."""
+
+    def __init__(self, queue: Any) -> None:
+        self._held: list[Any] = []
+        self._put, queue.put_nowait = queue.put_nowait, self._take
+
+    def _take(self, event: Any) -> None:
+        if not isinstance(event, sdk.StreamEvent):  # the run has ended, perhaps in the middle of a reply
+            self._put(event)
+        elif self._held or isinstance(event, sdk.RawResponsesStreamEvent):
+            self._held.append(event)
+        else:
+            self._put(event)
+
+    def texts(self) -> list[str]:
+        """Return the text of the pieces, reasoning included, and that of each whole message."""
+        raw: list[Any] = [event.data for event in self._held if isinstance(event, sdk.RawResponsesStreamEvent)]
+        pieces = "".join(data.delta for data in raw if data.type.endswith("text.delta"))
+        return [pieces, *map(_message_in, self._held)]
+
+    async def release(self, chat: ExternalConversation, texts: list[str]) -> None:
+        refused = {text for text in set(texts) if text and not await chat.may_say(text)}
+        held, self._held = self._held, []
+        for event in held:
+            if not (refused and (isinstance(event, sdk.RawResponsesStreamEvent) or _message_in(event) in refused)):
+                self._put(event)
+
+
+def _message_in(event: Any) -> str:
+    item = getattr(event, "item", None)
+    return sdk.ItemHelpers.text_message_output(item) if isinstance(item, sdk.MessageOutputItem) else ""
 
 
 def _answer_in(message: Any, agent: sdk.Agent[Any]) -> str | None:

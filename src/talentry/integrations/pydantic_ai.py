@@ -9,7 +9,7 @@ import_extra("pydantic_ai", "pydantic-ai")
 import contextlib
 import json
 import traceback
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from copy import deepcopy
 from dataclasses import KW_ONLY, dataclass, field, fields, is_dataclass, replace
@@ -23,6 +23,8 @@ from pydantic_ai import RunContext, ToolsetTool
 from pydantic_ai._agent_graph import mark_deferred_pause
 from pydantic_ai._run_context import get_current_run_context
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
+from pydantic_ai.models import CompletedStreamedResponse
+from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_core import to_jsonable_python
 
 from talentry.enforcement.enforcer import Enforcer
@@ -213,6 +215,8 @@ class _Hooks(AbstractCapability[Any]):
             # Once the history has been trimmed, a message that a tool has enqueued would seem to begin its run.
             if message.run_id == ctx.run_id and any(part not in run.first_parts for part in _prompts_in(message)):
                 message.metadata = {**(message.metadata or {}), KEY: "not from the user"}
+        if request_context.streaming and run.rules.holds_back_streams:
+            return replace(request_context, model=_HeldModel(request_context.model, lambda: run.conversation(ctx)))
         return request_context
 
     async def after_model_request(self, ctx: RunContext[Any], *, request_context: Any, response: Any) -> Any:
@@ -272,6 +276,26 @@ class _Hooks(AbstractCapability[Any]):
         text = "" if isinstance(answer, pai.BinaryContent) else common.answer_text(answer)
         outcome = await (await self.run.conversation(ctx)).check_answer(text)
         return None if outcome.status == "ok" else outcome.text
+
+
+class _HeldModel(WrapperModel):
+    """Streams a reply once it is whole, and not at all if the user must not read it. Other hooks then refuse it."""
+
+    def __init__(self, wrapped: Any, conversation: Callable[[], Awaitable[ExternalConversation]]) -> None:
+        super().__init__(wrapped)
+        self._conversation = conversation
+
+    @contextlib.asynccontextmanager
+    async def request_stream(
+        self, messages: Any, model_settings: Any, model_request_parameters: Any, run_context: Any = None
+    ) -> AsyncIterator[Any]:
+        async with self.wrapped.request_stream(messages, model_settings, model_request_parameters, run_context) as live:
+            events = [event async for event in live]
+        reply, parameters, chat = live.get(), live.model_request_parameters, await self._conversation()
+        outputs = {tool.name for tool in parameters.output_tools}
+        answers = [call.args_as_json_str() for call in reply.tool_calls if call.tool_name in outputs]
+        is_allowed = all([await chat.may_say(text) for text in (reply.text, reply.thinking, *answers) if text])
+        yield CompletedStreamedResponse(reply, model_request_parameters=parameters, replay_events=is_allowed and events)
 
 
 @dataclass
