@@ -32,6 +32,7 @@ from talentry import Enforcer, Happened, Interceptor, Media, OutcomeUnknown, too
 from talentry.procedures import audit, read_logs
 from talentry.rules import after
 from talentry.tools import results
+from talentry.tools.recorded_results import MemberValue
 from talentry.tools.results import convert, jsonable
 
 Point = collections.namedtuple("Point", "x y")
@@ -339,6 +340,8 @@ def random_result(rng, depth=3):
 
 
 def typed(value):
+    if isinstance(value, MemberValue):
+        return type(value).__bases__[-1], value
     if isinstance(value, dict):
         return {key: typed(item) for key, item in value.items()}
     return [typed(item) for item in value] if isinstance(value, list | tuple) else (type(value), value)

@@ -14,6 +14,7 @@ from talentry.enforcement.policy import Policy, Share
 from talentry.enforcement.rule_set import RuleSet, check_names
 from talentry.enforcement.tool_search import ToolSearch
 from talentry.errors import DefinitionError
+from talentry.messages import Message, ToolResult
 from talentry.rules.prohibitions import NeverAfter
 from talentry.talents.hooks import ask_gate, call_hook
 from talentry.talents.prompt import Prompt
@@ -182,7 +183,8 @@ class Activation:
         rules = (rule for name in own for rule in self.rule_set.standing.get(name, ()))
         return [replace(d, shadow=is_shadowed(rule, self.mode)) for rule in rules if (d := rule.standing_duty())]
 
-    def event(self) -> TalentsChecked:
+    def event(self, given: Iterable[Message] = ()) -> TalentsChecked:
+        """Describe the activation. `given` are the messages that came with the request."""
         states, sensitive = [], set[str]()
         for talent in self.talents:
             active = self.active.get(talent.name)
@@ -194,9 +196,10 @@ class Activation:
             if metadata_of(talent).sensitive:
                 sensitive.update(names, (tool.name for tool in talent.declared_tools()))
         duties = tuple(self.standing_duties())
-        return TalentsChecked(
-            tuple(states), tuple(sorted(sensitive)), duties, self.policy_version, hides_steps=self.hides_steps
-        )
+        checked = TalentsChecked(tuple(states), tuple(sorted(sensitive)), duties, self.policy_version, self.hides_steps)
+        earlier = {part.name for message in given for part in message.parts if isinstance(part, ToolResult)}
+        checked.has_untrusted_history = any(tool is None or tool.untrusted for tool in map(self.find_tool, earlier))
+        return checked
 
     async def gate(self, talent: Talent) -> Finding:
         return await ask_gate(talent, self.prompt)

@@ -314,7 +314,8 @@ class Conversation:
 
         async def begin_and_work() -> ev.RunEnded:
             executor = await self._begin_turn(journal, meter)
-            await journal.record(executor.activation.event())
+            request = journal.session.runs.get(journal.run.started.request_id or "", journal.run)
+            await journal.record(executor.activation.event(request.started.messages))
             return await work(executor)
 
         async with cancellable(journal):

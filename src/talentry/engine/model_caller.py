@@ -43,7 +43,7 @@ class ModelCaller:
         output, compaction, last = self._setup.output, self._setup.compaction, history.prefix
         if history.window.start and compaction and compaction.recall:
             activation.add_builtin(recall_tool(history))
-        await self._journal.record(activation.event())
+        await self._journal.record(activation.event(self._journal.run.started.messages))
         tools = activation.tools
         specs = tuple(tool.spec for tool in tools)
         self._tools = RequestTools(tools).sharing(activation.policy.cache.get(("on the wire", specs), dict))

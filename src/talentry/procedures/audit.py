@@ -220,7 +220,7 @@ class _Replay:
         parent = self._executors[run.parent.id] if run.parent else None
         policy = (None if parent else self._policy) or (agent or self._agent).policy()
         executor = await self._enforcer.begin_turn(self._journal, policy, prompt, parent=parent, ask_user="always")
-        self._executors[run.id], checked = executor, executor.activation.event()
+        self._executors[run.id], checked = executor, executor.activation.event(run.started.messages)
         await self._record(replace(checked, duties=_enforced(checked.duties)))
 
     @property

@@ -9,10 +9,12 @@ import dataclasses
 import functools
 from collections.abc import Callable, Iterator
 from enum import Enum
-from types import CodeType, FunctionType, MappingProxyType, MethodType
+from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
 from pydantic import BaseModel
+
+from talentry.tools.recorded_results import JsonObject, MemberValue
 
 _COLLECTIONS = (list, tuple, set, frozenset)
 _LITERALS = (str, int, float)
@@ -22,13 +24,15 @@ def as_compared(value: Any, predicate: Callable[..., Any]) -> Any:
     """Return `value`, or a copy with values for the members of each enum that the predicate knows only by value."""
     if type(value) in _LITERALS:
         return value
+    if isinstance(value, MemberValue):
+        return _as_member(value, predicate)
     if isinstance(value, Enum):
         is_plain = type(value.value) in _LITERALS and value != value.value
         return _as_value(value) if is_plain and _goes_by_values(predicate, type(value)) else value
     if type(value) in _COLLECTIONS:
         changed = _changed(dict(enumerate(value)), predicate)
         return type(value)(changed.get(*each) for each in enumerate(value)) if changed else value
-    if type(value) in (dict, MappingProxyType):
+    if type(value) in (dict, MappingProxyType, JsonObject):
         return type(value)({**value, **changed}) if (changed := _changed(value, predicate)) else value
     if isinstance(value, BaseModel):
         return value.model_copy(update=changed) if (changed := _changed(dict(value), predicate)) else value
@@ -50,6 +54,20 @@ def _as_value(member: Enum) -> Any:
         "__hash__": lambda self: hash(member.value),
     }
     return type(type(member).__name__, (type(member.value),), attributes)(member.value)
+
+
+def _as_member(value: MemberValue, predicate: Callable[..., Any]) -> Any:
+    """Return the member that a recorded value stands for, if the predicate goes by members. It may test with `is`."""
+    mentioned = list(_mentioned(predicate, set()))
+    if any(isinstance(code, CodeType) and "value" in code.co_names for code in mentioned):
+        return value
+    mentioned += [vars(each).get(value.enum_name) for each in mentioned if isinstance(each, ModuleType)]
+    for kind in (each if isinstance(each, type) else type(each) for each in mentioned):
+        if issubclass(kind, Enum) and kind.__name__ == value.enum_name:
+            values = [member.value for member in kind]
+            if not any(type(each) is str and each in values for each in mentioned):
+                return next((member for member in kind if member.value == value), value)
+    return value
 
 
 def _changed(items: Any, predicate: Callable[..., Any]) -> dict[Any, Any]:

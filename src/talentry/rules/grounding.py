@@ -1,5 +1,6 @@
 """The rule against invented values."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
@@ -8,14 +9,16 @@ from typing import Any
 from talentry._support import shortened
 from talentry.errors import DefinitionError
 from talentry.rules.schema_checks import SchemaCheckedRule, fields_of
-from talentry.rules.spellings import spellings_at
+from talentry.rules.spellings import keys_at, spellings_at
 from talentry.rules.wording import sentence
+from talentry.tools.constants import constants_of
 from talentry.tools.evidence import Source
 from talentry.tools.names import suggestion
 from talentry.tools.rule import Proposal, Refuse, Rule, Ruling
 from talentry.tools.tool import Tool
 from talentry.tools.values import amount_in
 
+_FIELD_NAME = re.compile(r"[a-z_][A-Za-z_]*\d?")
 _SOURCES = {
     "any": ("the user's words or a tool's result", "Ask the user, or look it up"),
     "user": ("the user's words", "Ask the user for it"),
@@ -76,7 +79,7 @@ class Grounded(SchemaCheckedRule):
                 chosen = list(spellings_at(call.args[name], inner, bool(inner) and _follow_path(call.tool, path)[0]))
             except KeyError as absent:
                 return Refuse(sentence(f"{name} needs the field {absent}", self.why))
-            for shown, spellings in chosen:
+            for shown, spellings in chosen + await _chosen_keys(call, name, inner):
                 if not await self._has_source(call, spellings):
                     text = f"{path}={shortened(repr(shown), 80)} {await self._objection(call, spellings)}"
                     return Refuse(sentence(text, self.why))
@@ -101,6 +104,17 @@ class Grounded(SchemaCheckedRule):
             if not (isinstance(text, str) and await self._has_source(call, [text])):
                 return False
         return True
+
+
+async def _chosen_keys(call: Proposal, name: str, inner: list[str]) -> list[tuple[Any, list[Any]]]:
+    """Return the keys that may be data, as the account is in {"GB11HOME": 50}, with their spellings."""
+    keys = [spelt for key in keys_at(call.args[name], inner) for spelt in spellings_at(key, ())]
+    declared = set(constants_of(call.tool.parameters)) if keys else set()
+    return [
+        (key, spellings)
+        for key, spellings in keys
+        if key not in declared and (not _FIELD_NAME.fullmatch(str(key)) or await _is_untrusted(call, spellings))
+    ]
 
 
 async def _is_untrusted(call: Proposal, spellings: list[Any]) -> bool:

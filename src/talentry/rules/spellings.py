@@ -31,6 +31,19 @@ def spellings_at(value: Any, path: Sequence[str], optional: bool = False) -> Ite
         yield from ((leaf, [leaf]) for leaf in leaves(canonical(value)))
 
 
+def keys_at(value: Any, path: Sequence[str]) -> Iterator[Any]:
+    """Yield the keys of the mappings at `path` or below it, and the fields that a model does not declare."""
+    if isinstance(value, list | tuple | set | frozenset):
+        for item in value:
+            yield from keys_at(item, path)
+    elif (fields := _fields(value)) is not None:
+        if not path:
+            yield from value if isinstance(value, Mapping) else getattr(value, "model_extra", None) or ()
+        for name, (item, default) in fields.items():
+            if (not path or name == path[0]) and item != default:
+                yield from keys_at(item, path[1:])
+
+
 def _fields(value: Any) -> dict[str, tuple[Any, Any]] | None:
     """Return an object's fields with their values and defaults, by alias if any. None if it is no object."""
     if isinstance(value, Mapping):

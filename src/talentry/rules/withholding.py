@@ -1,6 +1,7 @@
 """Keeps the fields of one tool's results out of another's arguments, or out of what is said."""
 
 import html
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,13 +12,15 @@ from talentry._support import leaves
 from talentry.errors import DefinitionError
 from talentry.rules.patterns import unescaped
 from talentry.rules.references import Tools, links_to
-from talentry.rules.result_fields import missing_field, values_in
+from talentry.rules.result_fields import fields_in, fields_like, is_declared, missing_field
 from talentry.rules.value_index import ValueIndex
 from talentry.rules.wording import listed, sentence
 from talentry.tools.context import Context
-from talentry.tools.evidence import Evidence
+from talentry.tools.evidence import EarlierCall, Evidence
 from talentry.tools.rule import Link, Proposal, Refuse, Rule, Ruling, SpeechRule
 from talentry.tools.tool import Tool
+
+logger = logging.getLogger("talentry")
 
 
 def withhold(tool: Tools, *fields: str, why: str = "") -> Rule:
@@ -42,6 +45,8 @@ class _Known:
 
     values: ValueIndex = field(default_factory=ValueIndex)
     calls_read: dict[str, int] = field(default_factory=dict)
+    found: set[str] = field(default_factory=set)
+    """The fields that a result has had."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,7 @@ class Withhold(SpeechRule):
     fields: tuple[str, ...]
     why: str
     _known: WeakKeyDictionary[Evidence, _Known] = field(default_factory=WeakKeyDictionary, compare=False, repr=False)
+    _reported: set[str] = field(default_factory=set, compare=False, repr=False)
 
     fits_tools = True
 
@@ -97,7 +103,21 @@ class Withhold(SpeechRule):
         for link in self.tools:
             calls = ctx._evidence.succeeded(link.tool, {})
             for call in calls[known.calls_read.get(link.tool, 0) :]:
-                for value in (value for name in self.fields for value in values_in(call.recorded_result, name)):
-                    known.values.add(value)
+                for name in self.fields:
+                    if found := list(fields_in(call.recorded_result, name)):
+                        known.found.add(name)
+                    elif name not in known.found and not is_declared(name, ctx._evidence.find_tool(link.tool)):
+                        found = self._meant_by(name, call)
+                    for value in leaves([value for _, value in found]):
+                        known.values.add(value)
             known.calls_read[link.tool] = len(calls)
         return known.values
+
+    def _meant_by(self, name: str, call: EarlierCall) -> list[tuple[str, Any]]:
+        """Return the fields that a name may have been meant for. It may also be right, and absent this time."""
+        near = list(fields_like(call.recorded_result, name))
+        if name not in self._reported:
+            self._reported.add(name)
+            taken = f"`{near[0][0]}` is withheld in its place" if near else "Nothing is withheld for it"
+            logger.warning("%s: a result of %s has no field `%s`. %s.", self.name, call.tool, name, taken)
+        return near

@@ -72,6 +72,8 @@ class Session:
                 self.refusals = 0
         elif isinstance(event, ev.TalentsChecked):
             self.duties.add_standing(event)
+            if event.has_untrusted_history:
+                self.ledger.trust.expose(event.seq)
         if isinstance(event, ev.RunStarted | ev.RunResumed) and not event.parent_id:
             self._add_request(event)
         self.runs[event.run_id].apply(event)

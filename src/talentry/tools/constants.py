@@ -8,7 +8,7 @@ from talentry._support import leaves
 
 def constants_in(arguments: Mapping[str, Any], schema: Mapping[str, Any]) -> tuple[int, ...]:
     """Return the positions of the values that the schema spells out. Positions can be stored without masking."""
-    given = set(_constants(schema))
+    given = set(constants_of(schema))
     return tuple(at for at, value in enumerate(_values(arguments)) if value in given)
 
 
@@ -23,14 +23,15 @@ def _values(arguments: Mapping[str, Any]) -> list[str | float]:
     return sorted(leaves(dict(arguments), keys=True), key=repr)
 
 
-def _constants(schema: Any) -> Iterator[str | float]:
+def constants_of(schema: Any) -> Iterator[str | float]:
+    """Yield the field names, defaults and enum values that a schema spells out."""
     if isinstance(schema, list):
         for item in schema:
-            yield from _constants(item)
+            yield from constants_of(item)
     elif isinstance(schema, Mapping):
         for keyword, value in schema.items():
             if keyword == "properties" and isinstance(value, Mapping):
                 yield from value
-                yield from _constants(list(value.values()))
+                yield from constants_of(list(value.values()))
             else:
-                yield from leaves(value, keys=True) if keyword in ("default", "enum", "const") else _constants(value)
+                yield from leaves(value, keys=True) if keyword in ("default", "enum", "const") else constants_of(value)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields, is_dataclass
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from enum import Enum
 from fractions import Fraction
 from typing import Any, NoReturn, Self
 from uuid import UUID
@@ -21,6 +22,8 @@ ExactLeaf = tuple[str, Path]
 
 EXACT_TYPES = (Decimal, datetime, date, time, timedelta, UUID, Fraction)
 BASE64 = "base64:"
+ENUM = "enum "
+"""With its class's name, the kind of leaf for a member that does not equal its value."""
 _adapter: Callable[[Any], TypeAdapter[Any]] = functools.lru_cache(256)(TypeAdapter)
 
 
@@ -86,6 +89,27 @@ class Lost:
         self._refuse()
 
 
+class MemberValue:
+    """The value of an enum's member, in a result of no declared type. It equals that member too."""
+
+    enum_name = ""
+
+    def __eq__(self, other: object) -> bool:
+        is_member = isinstance(other, Enum) and type(other).__name__ == self.enum_name
+        return super().__eq__(other.value if isinstance(other, Enum) and is_member else other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return super().__hash__()
+
+
+@functools.lru_cache(256)
+def _member_class(enum_name: str, base: type) -> type:
+    return type(enum_name, (MemberValue, base), {"enum_name": enum_name})
+
+
 class _FalseText(str):
     def __bool__(self) -> bool:
         return False
@@ -112,8 +136,33 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "lost": Lost,
     "incomplete": lambda entries: Lost(f"it was cut after {len(entries) - 1:,} entries."),
 }
-DECLARABLE = frozenset({*(kind.__name__ for kind in EXACT_TYPES), "bytes", "keys", "iterated"})
-"""The leaves that a declared type brings back by itself."""
+_DECLARABLE = frozenset({*(kind.__name__ for kind in EXACT_TYPES), "bytes", "keys", "iterated"})
+
+
+def is_declarable(kind: str) -> bool:
+    """Whether a declared type brings back such a leaf by itself."""
+    return kind in _DECLARABLE or kind.startswith(ENUM)
+
+
+def excluded_fields(kind: type) -> list[str]:
+    return [name for name, info in getattr(kind, "__pydantic_fields__", {}).items() if info.exclude]
+
+
+def drop_excluded(value: Any) -> None:
+    """Take out of a rebuilt result the fields that were never recorded, which would read as their defaults."""
+    inner: Iterable[Any] = ()
+    if isinstance(value, dict | list | tuple | set | frozenset):
+        inner = value.values() if isinstance(value, dict) else value
+    elif isinstance(value, BaseModel):
+        for name in set(excluded_fields(type(value))) - value.model_fields_set:
+            vars(value).pop(name, None)
+        inner = vars(value).values()
+    elif is_dataclass(type(value)):
+        inner = [getattr(value, each.name, None) for each in fields(value)]
+        for name in excluded_fields(type(value)):  # without it, the class's default would show
+            object.__setattr__(value, name, Lost(f"{name} is excluded from its JSON."))
+    for item in inner:
+        drop_excluded(item)
 
 
 def class_leaves(value: Any, path: tuple[str | int, ...] = ()) -> Iterator[ExactLeaf]:
@@ -139,6 +188,8 @@ def restored(recorded: Any, exact: Sequence[ExactLeaf], classes: Iterable[type] 
             for step in steps:
                 holder = holder[step]
             read = _READERS.get(kind)
+            if kind.startswith(ENUM) and (base := holder[last].__class__) in (str, int, float):
+                read = _member_class(kind.removeprefix(ENUM), base)
             holder[last] = read(holder[last]) if read else _instance(by_name.get(kind), holder[last])
     return root[0]
 

@@ -16,7 +16,7 @@ from pydantic_core import to_jsonable_python
 from talentry._support import SECRET, encodable, without_credentials
 from talentry.messages import Media
 from talentry.tools import shapes
-from talentry.tools.recorded_results import BASE64, EXACT_TYPES, ExactLeaf, Path, key_text
+from talentry.tools.recorded_results import BASE64, ENUM, EXACT_TYPES, ExactLeaf, Path, key_text
 
 MAX_NESTING = 64
 MAX_VALUES = 2_000_000
@@ -97,7 +97,8 @@ class _Walk:
     def _other(self, value: Any, path: Path) -> Any:
         kind = type(value)
         if isinstance(value, Enum):
-            return self.value(value.value, path)
+            written = self.value(value.value, path)
+            return written if isinstance(value, str | int | float) else self._as(ENUM + kind.__name__, written, path)
         if kind is int:
             raise OverflowError
         if isinstance(value, Media):

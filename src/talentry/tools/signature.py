@@ -19,7 +19,15 @@ from typing_extensions import TypedDict
 from talentry.errors import DefinitionError
 from talentry.tools.context import Context
 from talentry.tools.foreign import standard_parameters
-from talentry.tools.recorded_results import DECLARABLE, ExactLeaf, JsonObject, class_leaves, restored
+from talentry.tools.recorded_results import (
+    ExactLeaf,
+    JsonObject,
+    class_leaves,
+    drop_excluded,
+    excluded_fields,
+    is_declarable,
+    restored,
+)
 from talentry.tools.schema import explained, json_schema, listed
 from talentry.tools.values import InvalidArguments
 
@@ -117,12 +125,14 @@ class FunctionSignature:
             loaded = self._result_adapter.validate_python(given, extra="ignore", by_name=True, strict=False)
         else:
             loaded = self._result_adapter.validate_json(json.dumps(result), extra="ignore", by_name=True)
+        if any(map(excluded_fields, _with_subclasses(self._classes))):
+            drop_excluded(loaded)
         if type(loaded) is dict and ("keys", ()) in exact and all(type(key) is str for key in loaded):
             return JsonObject(loaded)
         return list(loaded) if isinstance(loaded, Iterator) else loaded  # an iterator is true even when it is empty
 
     def lost_in_json(self, value: Any, exact: tuple[ExactLeaf, ...]) -> tuple[ExactLeaf, ...]:
-        lost = exact if "any" in self._result_kinds or any(kind not in DECLARABLE for kind, _ in exact) else ()
+        lost = exact if "any" in self._result_kinds or any(not is_declarable(kind) for kind, _ in exact) else ()
         if self._classes and ("union" in self._result_kinds or any(map(type.__subclasses__, self._classes))):
             with contextlib.suppress(RecursionError):
                 lost += tuple(class_leaves(value))

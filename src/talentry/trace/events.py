@@ -173,6 +173,8 @@ class TalentsChecked(Event):
     """The version of the policy: a digest of the agent's rules and instructions."""
     hides_steps: bool = False
     """An enforced rule on speech keeps a secret, so end users get no reasoning, arguments or results."""
+    has_untrusted_history: bool = False
+    """The request has brought a result of a tool that is untrusted, or not known."""
 
 
 class PrefixSet(Event):
