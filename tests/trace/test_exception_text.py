@@ -7,7 +7,8 @@ from mcp import Client, MCPError
 from pydantic import AfterValidator
 
 from talentry import Enforcer, Interceptor, OutcomeUnknown, ReActAgent, TalentDesc, ToolError, tool
-from talentry._support import described, without_credentials
+from talentry._credentials import without_credentials
+from talentry._support import described
 from talentry.errors import DefinitionError, ModelError
 from talentry.gateways import OpenAPIGateway, TalentServer
 from talentry.gateways.mcp.json_repair import redacted
@@ -116,7 +117,7 @@ async def test_a_streamed_answer_cannot_quote_an_exception():
 async def test_mcp_callers_get_the_kind(source):
     async with Client(TalentServer(Enforcer(**options_for(source))).protocol()) as client:
         results = [str(await client.call_tool("act", {"x": "1"})) for _ in range(2)]
-    assert "ConnectionError" in results[0] or "OutcomeUnknown" in results[0]
+    assert ("gave no answer" if source == "unknown" else "ConnectionError") in results[0]
     assert "route" not in "".join(results)
 
 
