@@ -1,5 +1,6 @@
 """Sessions in one file, for any number of processes on one machine."""
 
+import asyncio
 import contextlib
 import os
 import sqlite3
@@ -52,9 +53,12 @@ class SQLiteStore(SQLStore):
 
     async def purge(self) -> None:
         await self._select("VACUUM", ())  # pages keep stale copies of rows that have moved, whatever secure_delete says
-        [(is_busy, _, _)] = await self._select("PRAGMA wal_checkpoint(TRUNCATE)", ())
-        if is_busy:
-            raise StoreError(f"A reader keeps removed content in the log of {self.path}. Call store.purge() later.")
+        deadline = time.monotonic() + BUSY_SECONDS
+        # SQLite waits for readers, but not for another connection's checkpoint.
+        while (await self._select("PRAGMA wal_checkpoint(TRUNCATE)", ()))[0][0]:
+            if time.monotonic() > deadline:
+                raise StoreError(f"A reader keeps removed content in the log of {self.path}. Call store.purge() later.")
+            await asyncio.sleep(0.01)
 
     @property
     def _locks(self) -> FileLocks:
