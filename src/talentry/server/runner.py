@@ -10,8 +10,11 @@ from typing import Any
 from talentry.enforcement.enforcer import Enforcer
 from talentry.enforcement.stored_runs import rows_of
 from talentry.enforcement.turns import why_cancelled
+from talentry.errors import StoreError
+from talentry.messages import new_id
 from talentry.server.backends import Events, InProcess, OnWorkers
 from talentry.server.callers import Caller
+from talentry.server.cancellations import watch_cancellations
 from talentry.server.feed import START, Feed, FeedEntry, Position
 from talentry.server.limits import Limits
 from talentry.server.records import RunRecord
@@ -23,7 +26,7 @@ from talentry.trace.run import Decision, RunReturned, call_id_in
 KEEP_ALIVE_SECONDS = 15
 _POLL_SECONDS = 0.5
 _HOLD_SECONDS = 0.25
-"""How long to wait for a session's hold before taking the session to be in use."""
+"""The least time to wait for a session's hold before taking the session to be in use."""
 
 logger = logging.getLogger("talentry")
 
@@ -36,6 +39,7 @@ class Runner:
         self._feeds: dict[str, Feed] = {}
         self._run_tasks: dict[asyncio.Task[None], Feed] = {}
         self._background: set[asyncio.Task[object]] = set()
+        self._watcher: asyncio.Task[None] | None = None
         self._running: Counter[str] = Counter()
         self._clients: Counter[str] = Counter()
 
@@ -44,11 +48,25 @@ class Runner:
         if run_id in self._feeds:
             return False
         store = self._agent.store
+
+        async def give_up(deadline: asyncio.Timeout) -> None:
+            await asyncio.sleep(_HOLD_SECONDS)
+            # A slow or busy store is late with every hold, so wait for as long as a free one takes.
+            with contextlib.suppress(StoreError):
+                async with store.hold(f"talentry/{new_id('probe')}"):
+                    pass
+            deadline.reschedule(0)
+
         try:
-            # Whoever works on a run holds its session, and a hold ends with its process.
-            async with asyncio.timeout(_HOLD_SECONDS) as deadline, store.hold(session):
-                deadline.reschedule(None)
-                return any(row.id == run_id for row in await store.runs(session=session, status="running"))
+            async with asyncio.timeout(None) as deadline:
+                waiting = asyncio.create_task(give_up(deadline))
+                try:
+                    # Whoever works on a run holds its session, and a hold ends with its process.
+                    async with store.hold(session):
+                        waiting.cancel()
+                        return any(row.id == run_id for row in await store.runs(session=session, status="running"))
+                finally:
+                    waiting.cancel()
         except TimeoutError:
             return False
 
@@ -111,7 +129,7 @@ class Runner:
         feed.is_abandoned = True
         if isinstance(self._backend, OnWorkers):
             async with self.steering(feed.run_id):
-                await self._backend.interrupt(feed.run_id)
+                await self._backend.client.interrupt(feed.run_id)
         else:
             next(task for task, its_feed in self._run_tasks.items() if its_feed is feed).cancel()
 
@@ -190,9 +208,14 @@ class Runner:
         task = asyncio.create_task(self._fill_feed(events, feed, begun))
         self._run_tasks[task] = feed
         self._running[caller.namespace] += 1
+        if not (self._watcher or self.on_workers):
+            self._watcher = asyncio.create_task(watch_cancellations(self._agent, self._feeds))
 
         def release(_: object) -> None:
             del self._run_tasks[task]
+            if self._watcher and not self._run_tasks:
+                self._watcher.cancel()
+                self._watcher = None
             self._running[caller.namespace] -= 1
             if not self._running[caller.namespace]:
                 del self._running[caller.namespace]
