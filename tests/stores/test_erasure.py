@@ -3,11 +3,12 @@
 import asyncio
 import contextlib
 import json
+import re
 from datetime import timedelta
 
 import pytest
 
-from talentry import Enforcer, MemoryStore, ReActAgent, SessionError, Talent, events, tool
+from talentry import Enforcer, MemoryStore, ReActAgent, SessionError, SimpleAgent, Talent, events, tool
 from talentry.enforcement.runs import RunManager
 from talentry.errors import RecordAltered
 from talentry.rules import approval, at_most, never_after
@@ -162,6 +163,7 @@ async def test_every_kind_of_event_can_be_erased_and_shown(store_url):
         manager = RunManager(store)
         assert await manager.erase_user("u") == (1, 2, 0)
         left = json.dumps(json.loads(await manager.export_session((await manager.sessions())[0])), ensure_ascii=False)
+        left = re.sub(r'"(time|seconds)": [\d.]+', "", left)  # they may happen to hold the amount's digits
         assert [
             text for text in ("Hello", "杭州", "That one", "Which?", "5.10", "Enough", "Rest") if text in left
         ] == []
@@ -201,3 +203,19 @@ async def test_a_name_that_the_model_made_up_is_erased():
     await agent.erase_user("u-1")
     exported = (await agent.runs())[0].to_json()
     assert ("Zelda" in exported, "get_order" in exported) == (False, True)
+
+
+async def test_several_sessions_are_deleted_with_one_rewrite(tmp_path, monkeypatch):
+    with contextlib.closing(open_store(f"sqlite:///{tmp_path}/runs.db")) as store:
+        agent, purged = SimpleAgent(lambda prompt: "Hello.", store=store), []
+        for name in "abcd":
+            await agent.run("Hi", session=name)
+
+        async def purge():
+            purged.append(await agent.sessions())
+
+        monkeypatch.setattr(store, "purge", purge)
+        await agent.delete_session("a", "b", "a")
+        with pytest.raises(SessionError):
+            await agent.delete_session("c", "missing")
+        assert purged == [["c", "d"], ["d"]]

@@ -32,6 +32,7 @@ from talentry import Enforcer, Happened, Interceptor, Media, OutcomeUnknown, too
 from talentry.procedures import audit, read_logs
 from talentry.rules import after
 from talentry.tools import results
+from talentry.tools.recorded_results import MemberValue
 from talentry.tools.results import convert, jsonable
 
 Point = collections.namedtuple("Point", "x y")
@@ -353,6 +354,8 @@ def random_result(rng, depth=3):
 
 
 def typed(value):
+    if isinstance(value, MemberValue):
+        return type(value).__bases__[-1], value
     if isinstance(value, dict):
         return {key: typed(item) for key, item in value.items()}
     return [typed(item) for item in value] if isinstance(value, list | tuple) else (type(value), value)
@@ -465,7 +468,7 @@ async def test_a_field_that_cannot_be_rebuilt_refuses_only_the_rules_that_use_it
 
     assert await allows(look, lambda found: found[0].name == "Acme")
     for where, cause in [
-        (lambda found: not found[0].blocked, "excludes `blocked`"),
+        (lambda found: not found[0].blocked, "no attribute 'blocked'"),
         (lambda found: sum(found[0].fees) > 5, "changes `fees`"),
     ]:
         chat = desk(look, where).conversation("c")

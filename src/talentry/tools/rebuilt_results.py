@@ -1,7 +1,7 @@
 """Undoes what validation has changed in a result that was rebuilt in its declared type.
 
 The class's validators and `__post_init__` ran when the tool made the object. Rebuilding it runs them again, on their
-own output, and gives defaults to the fields that were not recorded.
+own output.
 """
 
 import contextlib
@@ -32,7 +32,6 @@ def as_recorded(loaded: Any, recorded: Any, exact: Sequence[ExactLeaf]) -> Any:
     if not instances and not keyed:
         return loaded
     given = restored(recorded, [leaf for leaf in exact if leaf[0] != "row"])
-    unrecorded: list[tuple[Any, str]] = []
 
     def repaired(value: Any, path: Path) -> Any:
         for step, key, item in list(parts(value)):
@@ -46,13 +45,9 @@ def as_recorded(loaded: Any, recorded: Any, exact: Sequence[ExactLeaf]) -> Any:
             return JsonObject(value)
         if path in instances and (names := field_names(value)) and isinstance(record := _at(recorded, path), dict):
             _reset(value, [name for name in names if name in record], record, _at(given, path))
-            unrecorded.extend((value, name) for name in _excluded(value) if name not in record)
         return value
 
-    loaded = repaired(loaded, ())
-    for instance, name in unrecorded:
-        object.__setattr__(instance, name, Lost(f"{type(instance).__name__} excludes `{name}` from its JSON."))
-    return loaded
+    return repaired(loaded, ())
 
 
 def _reset(instance: Any, names: list[str], record: dict[str, Any], given: Any) -> None:
@@ -87,10 +82,6 @@ def _loose(value: Any) -> Any:
     if isinstance(value, list):
         return sorted(map(_loose, value), key=json.dumps)
     return str(value).removesuffix(".0")
-
-
-def _excluded(instance: Any) -> list[str]:
-    return [name for name, field in getattr(type(instance), "__pydantic_fields__", {}).items() if field.exclude]
 
 
 def _at(value: Any, path: Path) -> Any:

@@ -29,7 +29,15 @@ from talentry.tools.docstrings import Entry, split_docstring
 from talentry.tools.foreign import standard_parameters
 from talentry.tools.foreign_validator import problems_in, validator_for
 from talentry.tools.rebuilt_results import as_recorded
-from talentry.tools.recorded_results import DECLARABLE, INSTANCE, ExactLeaf, class_leaves, restored
+from talentry.tools.recorded_results import (
+    INSTANCE,
+    ExactLeaf,
+    class_leaves,
+    drop_excluded,
+    excluded_fields,
+    is_declarable,
+    restored,
+)
 from talentry.tools.schema import cause_of, explained, json_schema, listed, type_adapter
 from talentry.tools.values import InvalidArguments, is_not_finite
 
@@ -126,7 +134,10 @@ class FunctionSignature:
             loaded = self._result_adapter.validate_json(json.dumps(result), extra="ignore", by_name=True)
         if isinstance(loaded, Iterator):
             loaded = list(loaded)  # an iterator is true even when it is empty
-        return as_recorded(loaded, result, exact)
+        loaded = as_recorded(loaded, result, exact)
+        if any(map(excluded_fields, _with_subclasses(self._classes))):
+            drop_excluded(loaded)
+        return loaded
 
     def lost_in_json(self, value: Any, exact: tuple[ExactLeaf, ...]) -> tuple[ExactLeaf, ...]:
         has_subclasses = any(map(type.__subclasses__, self._classes))
@@ -143,7 +154,7 @@ class FunctionSignature:
     def _needs_leaves(self, exact: Sequence[ExactLeaf]) -> bool:
         """Whether the declared type leaves open what one of these values is."""
         is_open = not self._result_kinds.isdisjoint(("any", "union"))
-        return any(kind != INSTANCE and (is_open or kind not in DECLARABLE) for kind, _ in exact)
+        return any(kind != INSTANCE and (is_open or not is_declarable(kind)) for kind, _ in exact)
 
     @functools.cached_property
     def _may_change(self) -> bool:
