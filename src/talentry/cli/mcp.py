@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import gc
 import logging
 import sys
 from pathlib import Path
@@ -57,6 +58,7 @@ def serve(server: "TalentServer | MCPProxy", options: argparse.Namespace, patien
     """Serve stdio or HTTP. At shutdown, HTTP requests get `patience` seconds to finish."""
     from talentry.gateways.mcp.callers import read_tokens
 
+    gc.freeze()  # so that no collection walks through all that has been imported
     if not options.http:
         asyncio.run(server.serve_stdio())
         return 0

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import inspect
+import operator
 import types
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass
@@ -194,7 +195,11 @@ class Tool(Generic[P, R]):
 
     def with_rules(self, *rules: Rule) -> Self:
         """Return a copy with more rules."""
-        return self._copy(**_with_rules(self.rules, rules, self.name))
+        # Each turn asks for the same one. By identity, since a rule equals its shadowed copy.
+        last: tuple[tuple[Rule, ...], Self] | None = vars(self).get("_ruled")
+        if last is None or len(last[0]) != len(rules) or not all(map(operator.is_, last[0], rules)):
+            last = vars(self)["_ruled"] = rules, self._copy(**_with_rules(self.rules, rules, self.name))
+        return last[1]
 
     def as_untrusted(self) -> Self:
         """Return a copy whose results ground nothing."""
@@ -234,7 +239,7 @@ class Tool(Generic[P, R]):
 
     def _copy(self, **changes: Any) -> Self:
         copy = object.__new__(type(self))
-        vars(copy).update(vars(self), _owned=None, **changes)
+        vars(copy).update(vars(self), _owned=None, _ruled=None, **changes)
         vars(copy).pop("spec", None)
         return copy
 

@@ -190,6 +190,8 @@ def loose(value: Any) -> Any:
             return [loose(item) for item in value]
         case None:
             return None
+    if type(value) is int:
+        return f"{value or ''}."
     text = "".join(folded(format(Decimal(repr(value)), "f") if type(value) is float else str(value)).split())
     if not text.isascii():
         kinds = ((letter, unicodedata.category(letter)) for letter in text)
