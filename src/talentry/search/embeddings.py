@@ -21,9 +21,13 @@ _MAX_CHARS = 4_000
 _load_lock = threading.Lock()
 
 
+def is_installed() -> bool:
+    return all(map(importlib.util.find_spec, _PACKAGES))
+
+
 def is_available() -> bool:
     """Say whether the extra is installed and the model is downloaded, so that `embed` needs no network."""
-    return all(map(importlib.util.find_spec, _PACKAGES)) and all(hub.cached(REPO, it) for it in (_TOKENIZER, _MODEL))
+    return is_installed() and all(hub.cached(REPO, it) for it in (_TOKENIZER, _MODEL))
 
 
 @functools.lru_cache(maxsize=8192)

@@ -167,15 +167,17 @@ async def test_no_embedding_outlives_its_fact(memory, embedder):
     assert not meaning._vectors and embeddings.embed.cache_info() == texts_cached
 
 
-async def test_only_semantic_true_downloads_the_model(memory, monkeypatch, caplog):
+async def test_a_search_tries_to_download_the_model_once_and_then_goes_by_keywords(memory, monkeypatch, caplog):
     def unavailable(text):
         raise ModelUnavailableError("No network.")
 
     monkeypatch.setattr(embeddings, "embed_uncached", unavailable)
     monkeypatch.setattr(hub, "cached", lambda repo, file: None)
-    seen = await observed(memory, PEANUTS, save("cat", "Buys cat food"), ALLERGY)
-    assert seen[2].startswith("1 of 2") and not caplog.records
+    monkeypatch.setattr(meaning, "_downloads", [])
+    await observed(memory, PEANUTS, save("cat", "Buys cat food"))
+    assert not caplog.records
+    for _ in range(2):
+        assert (await observed(memory, ALLERGY))[0].startswith("1 of 2")
+    assert caplog.text.count("keywords only") == 1
     with pytest.raises(ModelUnavailableError):
         Memory(memory.path, semantic=True)
-    monkeypatch.setattr(embeddings, "is_available", lambda: True)
-    assert await observed(memory, ALLERGY) == seen[2:] and "keywords only" in caplog.text

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import threading
+import time
 from collections import OrderedDict
 from collections.abc import Iterable
 from typing import Any
@@ -15,18 +16,20 @@ from talentry.search.words import spaced
 logger = logging.getLogger("talentry")
 _RELATED_COSINE = 0.3
 _CACHED = 30_000
+_RETRY_SECONDS = 600
+_downloads: list[float] = []
 _vectors: OrderedDict[bytes, Any] = OrderedDict()
 _lock = threading.Lock()
 
 
 def related(facts: list[Fact], query: str, max_new: int | None = None) -> list[Fact]:
-    """Return the facts that are close to the query in meaning, the closest first. It never downloads or raises.
+    """Return the facts that are close to the query in meaning, the closest first. It never raises.
 
     Args:
-        max_new: How many facts may be embedded now. The others wait for a later call.
+        max_new: How many facts may be embedded now. The others wait for a later call, and so does a download.
     """
     try:
-        if not (facts and query.strip() and embeddings.is_available()):
+        if not (facts and query.strip() and (embeddings.is_available() or (max_new is None and _may_download()))):
             return []
         wanted, vectors = embeddings.embed_uncached(encodable(query)), _vectors_of(facts, max_new)
     except Exception as error:  # onnxruntime's errors share no base, and the keywords still work
@@ -34,6 +37,15 @@ def related(facts: list[Fact], query: str, max_new: int | None = None) -> list[F
         return []
     cosines = {fact: float(wanted @ vector) for fact, vector in vectors.items()}
     return sorted((fact for fact in cosines if cosines[fact] >= _RELATED_COSINE), key=lambda fact: -cosines[fact])
+
+
+def _may_download() -> bool:
+    """Say yes only now and then, so that not every search waits for a network that is not there."""
+    now = time.monotonic()
+    if not embeddings.is_installed() or (_downloads and now - _downloads[-1] < _RETRY_SECONDS):
+        return False
+    _downloads[:] = [now]
+    return True
 
 
 def drop_embeddings(facts: Iterable[Fact] | None = None) -> None:

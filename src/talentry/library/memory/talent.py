@@ -55,8 +55,8 @@ class Memory(Talent):
 
         Args:
             owner_attrs: The attrs that say whose the facts are. By default, all whose names say who someone is.
-            semantic: Whether to search by meaning too. True downloads the model now if need be. By default, it is
-                used if it is there.
+            semantic: Whether to search by meaning too. True downloads the model now if need be. By default, the
+                first search downloads it, if the extra is installed.
         """
         if semantic:
             embeddings.embed_uncached("")
