@@ -13,7 +13,7 @@ from talentry.messages import ToolCall
 from talentry.procedures.logs import LogError, json_values
 from talentry.testing import assertions
 from talentry.testing.assertions import Expected, Unmet
-from talentry.tools.values import InvalidArguments, canonical
+from talentry.tools.values import InvalidArguments, call_values
 from talentry.trace import events as ev
 from talentry.trace.run import Run
 
@@ -107,4 +107,4 @@ def _expected(field: str, given: Any) -> list[Expected]:
 
 def _as_call(item: Any) -> ToolCall:
     made = msgspec.convert(item, _ExpectedCall)
-    return ToolCall(made.name, canonical(made.arguments))
+    return ToolCall(made.name, call_values(made.arguments, made.arguments, {}))
