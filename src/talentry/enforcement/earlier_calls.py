@@ -1,13 +1,11 @@
 """Finds a write that the same caller has left unsettled in another conversation, as before a crash or a restart."""
 
-import asyncio
-import contextlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeVar
 
 from talentry.messages import ToolCall
 from talentry.session.journal import TimeSource
-from talentry.session.opening import open_session
+from talentry.session.opening import load_recovered
 from talentry.session.run_state import RunState
 from talentry.session.state import Session
 from talentry.stores import Store
@@ -65,11 +63,9 @@ async def unsettled_runs(store: Store, clock: TimeSource, call_key: str, but: st
     rows, found = reversed(await store.runs(call=call_key)), []
     for row in [row for row in rows if row.session != but and row.id not in store.live_runs.cancellers]:
         if row.status == "running":
-            # Opening the session records the call as interrupted if its process has died.
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(patience), open_session(store, row.session, "", clock):
-                    pass
-        session = Session(row.session, await store.load(row.session))
+            session = await load_recovered(store, row.session, clock, patience)
+        else:
+            session = Session(row.session, await store.load(row.session))
         if (run := session.runs.get(row.id)) is None or run.started.call_key != call_key:
             continue
         is_fresh = bool(run.pending) or clock().timestamp() - run.events[-1].time < _DECISION_SECONDS

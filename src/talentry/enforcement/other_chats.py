@@ -1,15 +1,12 @@
 """Holds a write whose outcome is unknown in another chat of the same caller, where chats have no name to go by."""
 
-import asyncio
-import contextlib
-
 from talentry.enforcement.checks import UNKNOWN_OUTCOME, Clearance, Refusal, check_earlier_outcome, object_to
 from talentry.enforcement.direct_calls import same_call_key
 from talentry.messages import ToolCall
 from talentry.rules.windows import ACROSS_CONNECTIONS
 from talentry.session.journal import Journal
 from talentry.session.ledger import LedgerEntry
-from talentry.session.opening import open_session
+from talentry.session.opening import load_recovered
 from talentry.session.state import Session
 from talentry.stores import Pointer
 from talentry.tools.rule import Mode
@@ -54,11 +51,7 @@ async def _load(journal: Journal, pointer: Pointer) -> Session:
     session = Session(pointer.session, await store.load(pointer.session))
     if (entry := session.ledger.entries.get(pointer.id)) is None or entry.state != "running":
         return session
-    # Opening the session records the call as interrupted if its process has died.
-    with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(_HOLD_SECONDS) as deadline, open_session(store, session.name, "", journal.clock):
-            deadline.reschedule(None)
-    return Session(session.name, await store.load(session.name))
+    return await load_recovered(store, session.name, journal.clock, _HOLD_SECONDS)
 
 
 def _is_unsettled(entry: LedgerEntry, since: float) -> bool:

@@ -60,6 +60,14 @@ async def open_session(
         raise SessionError(f"Session {session!r} has been busy for {MAX_QUEUE_SECONDS} s with another turn.") from None
 
 
+async def load_recovered(store: Store, name: str, clock: TimeSource, patience: float) -> Session:
+    """Load a session. If it is free within `patience` seconds, the calls of a dead process are closed first."""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(patience) as deadline, open_session(store, name, "", clock):
+            deadline.reschedule(None)
+    return Session(name, await store.load(name))
+
+
 class _SharedHold:
     """Holds a session in a task of its own, since whoever came first need not be the last to leave."""
 
